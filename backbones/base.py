@@ -1,0 +1,78 @@
+"""The contract of a backbone: embeddings, then a stack of layers, on packed tokens."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from multihead.core.encoder import EncoderInfo, OwnHead
+from multihead.core.seeds import derive
+from multihead.core.spec import EMBEDDING_TABLE, FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, Specs
+from multihead.engine import paddle
+from multihead.engine.layout import Layout
+from multihead.engine.paths import Path
+from multihead.text.tokenizer import Tokenizer
+
+
+class Backbone(paddle.nn.Layer):
+    """Built from `config`, which must fit in JSON, and a tokenizer; the weights are set afterwards.
+
+    A subclass sets `info` and `layers`, and writes `embed` and `embedding_table`. Each of `layers` is called as
+    `layer(states, layout, path, seed, first_only=False)`. A `seed` of None turns dropout off. With
+    `first_only`, a layer returns only each sequence's first row.
+    """
+
+    inputs_attr: Specs = TOKEN_SPECS
+    outputs_attr: Specs = {"token_states": TOKEN_STATES, "first_token": FIRST_TOKEN, "embedding_table": EMBEDDING_TABLE}
+    info: EncoderInfo
+    layers: paddle.nn.LayerList
+
+    def __init__(self, config: Mapping[str, Any], tokenizer: Tokenizer) -> None:
+        super().__init__()
+        self.config = dict(config)
+        self.tokenizer = tokenizer
+        self.own_head = OwnHead()
+        self.origin: dict[str, Any] = {}
+
+    def get_config(self) -> dict[str, Any]:
+        """The arguments of `backbones.load` that gave this backbone."""
+        return dict(self.origin)
+
+    @property
+    def embedding_table(self) -> paddle.Tensor:
+        """The parameter [vocabulary, embedding] that token ids index."""
+        raise NotImplementedError
+
+    def embed(self, layout: Layout, path: Path, seed: int | None) -> paddle.Tensor:
+        """The states [tokens, width] that the first layer reads."""
+        raise NotImplementedError
+
+    def layer_at(self, number: int) -> paddle.nn.Layer:
+        """The layer that gives the states `number`, counting from 1."""
+        return self.layers[number - 1]
+
+    def finish(self, states: paddle.Tensor) -> paddle.Tensor:
+        """What follows the last layer."""
+        return states
+
+    def levels(self) -> dict[str, int]:
+        """Each parameter's height, by name: 0 for the embeddings, and n for the layer that gives the states n."""
+        parts = {name: name.split(".") for name, _ in self.named_parameters()}
+        return {name: int(path[1]) + 1 if path[0] == "layers" else 0 for name, path in parts.items()}
+
+    def forward(
+        self, layout: Layout, path: Path, layers: Collection[int], seed: int | None = None, *, first_only: bool = False
+    ) -> dict[int, paddle.Tensor]:
+        """The states after each of `layers`, where 0 is the embeddings. Layers past the deepest are not run.
+
+        With `first_only`, the deepest states have one row a sequence, that of its first token.
+        """
+        deepest = max(layers)
+        states = self.embed(layout, path, None if seed is None else derive(seed, 0))
+        if first_only and deepest == 0:
+            states = paddle.gather(states, layout.starts)
+        found = {0: states}
+        for number in range(1, deepest + 1):
+            own_seed = None if seed is None else derive(seed, number)
+            states = self.layer_at(number)(states, layout, path, own_seed, first_only=first_only and number == deepest)
+            if number in layers:
+                found[number] = self.finish(states) if number == self.info.depth else states
+        return {number: found[number] for number in layers}

@@ -1,0 +1,84 @@
+"""The contract of a head: parameters, scores and a loss."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from multihead.core.encoder import EncoderInfo, OwnHead
+from multihead.core.errors import ConfigError
+from multihead.core.options import Configurable, Rate
+from multihead.core.records import Schema
+from multihead.core.spec import Specs
+from multihead.engine import paddle
+
+Tensors = Mapping[str, paddle.Tensor]
+
+
+class Head(Configurable, paddle.nn.Layer):
+    """A subclass declares `inputs_attrs` and its `decoder`, and writes `build`, `forward` and `loss`.
+
+    `layer` is the encoder layer that it reads: 0 for the embeddings, -1 for the last, or "mix" for a
+    learned mix of them all.
+    """
+
+    inputs_attrs: Mapping[str, Specs] = {"reader": {}, "backbone": {}}
+    decoder: ClassVar[str]
+
+    def __init__(self, *, dropout: Rate = 0.1, layer: int | Literal["mix"] = -1) -> None:
+        super().__init__()
+        self.dropout = paddle.nn.Dropout(dropout)
+        self.layer = layer
+
+    def build(self, encoder: EncoderInfo, schema: Schema) -> None:
+        """Creates the parameters. Paddle's generator has been seeded for this task."""
+        raise NotImplementedError
+
+    def start_from(self, own: OwnHead) -> None:
+        """Takes what fits of the pretrained checkpoint's own head. Called after `build`, for a new model only."""
+
+    def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
+        """The scores that the decoder reads, from the inputs that are not targets.
+
+        Export traces this with sizes unknown, so it keeps to Paddle's ops and never reads a tensor's values.
+        """
+        raise NotImplementedError
+
+    def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor | float]:
+        """The summed loss and the count to divide it by. The count depends on the reader's arrays alone."""
+        raise NotImplementedError
+
+    def attach(self, encoder: EncoderInfo, schema: Schema) -> None:
+        """Settles which layers the head reads, and builds it."""
+        if isinstance(self.layer, str):
+            self.layers_read = tuple(range(encoder.depth + 1))
+            zero = paddle.nn.initializer.Constant(0.0)
+            self.layer_mix = self.create_parameter([encoder.depth + 1], default_initializer=zero)
+        elif -encoder.depth - 1 <= self.layer <= encoder.depth:
+            self.layers_read = (self.layer % (encoder.depth + 1),)
+        else:
+            raise ConfigError(f'A head asks for layer {self.layer}. Choose 0 to {encoder.depth}, -1 or "mix".')
+        self.build(encoder, schema)
+
+    def combine(self, states: Sequence[paddle.Tensor]) -> paddle.Tensor:
+        """One tensor of states out of those of `layers_read`."""
+        if len(states) == 1:
+            return states[0]
+        shares = paddle.nn.functional.softmax(self.layer_mix)
+        return paddle.add_n([shares[index] * state for index, state in enumerate(states)])
+
+
+def linear(inputs: int, outputs: int, std: float = 0.02) -> paddle.nn.Linear:
+    """A dense layer that starts as BERT's do."""
+    return paddle.nn.Linear(inputs, outputs, weight_attr=paddle.nn.initializer.Normal(0.0, std))
+
+
+def adopt(layer: paddle.nn.Layer, weights: Mapping[str, np.ndarray], prefix: str) -> bool:
+    """Copies `prefix.weight` and `prefix.bias` into a layer, if the weight is there and has the layer's shape."""
+    weight = weights.get(f"{prefix}.weight")
+    if weight is None or list(weight.shape) != list(layer.weight.shape):
+        return False
+    layer.weight.set_value(weight)
+    if (bias := weights.get(f"{prefix}.bias")) is not None:
+        layer.bias.set_value(bias)
+    return True

@@ -1,0 +1,1 @@
+"""Train one text encoder for several tasks, and serve them all from one model."""

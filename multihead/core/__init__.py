@@ -1,0 +1,1 @@
+"""What every other layer shares: errors, options, registries, specs and batches."""

@@ -1,0 +1,17 @@
+"""Lets a package name its public parts without importing them, and so without importing Paddle."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+
+def lazy_exports(package: str, homes: dict[str, str]) -> tuple[Callable[[str], Any], list[str]]:
+    """A package's `__getattr__` and `__all__`, given the module that each of its names lives in."""
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        module = importlib.import_module(homes[name])
+        return module if homes[name] == f"{package}.{name}" and not hasattr(module, name) else getattr(module, name)
+
+    return find, list(homes)

@@ -1,0 +1,42 @@
+"""The user's data before tokenizing: as it lay in the file, and as a task understood it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+INPUT_KEYS = ("text", "text_b", "words", "question", "context")
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One row, sentence or question.
+
+    `values` holds it by column name; a column with no name has its index as its key. `columns` gives
+    the keys in the file's order, for look-up by index, and leaves out keys that are only aliases.
+    """
+
+    values: Mapping[Any, Any]
+    columns: tuple[Any, ...]
+    where: str
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """What a task makes of a record: `inputs` under the keys that `predict` takes, and the right answer.
+
+    `target` is None where the record has no label. `where` is the place to name in a message.
+    """
+
+    inputs: Mapping[str, Any]
+    target: Any = None
+    where: str = ""
+    id: Any = None
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a task's training data settles. It is saved with the model, so `facts` must fit in JSON."""
+
+    labels: tuple[str, ...] = ()
+    counts: tuple[int, ...] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""From scores to predictions and metrics, in numpy alone."""

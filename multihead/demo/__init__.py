@@ -1,0 +1,1 @@
+"""The data and the config of `multihead demo`."""

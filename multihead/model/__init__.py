@@ -1,0 +1,1 @@
+"""The backbone with its heads, and how they are saved."""

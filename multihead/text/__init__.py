@@ -1,0 +1,1 @@
+"""From text to tokens: tokenizers, word alignment, windows and tag schemes."""

@@ -1,0 +1,1 @@
+"""Plans, feeds and runs training."""

@@ -1,0 +1,19 @@
+"""Readers turn a user's files or records into a task's examples and batches."""
+
+from multihead.core.lazy import lazy_exports
+
+__getattr__, __all__ = lazy_exports(
+    __name__,
+    {
+        "Reader": "multihead.readers.base",
+        "Column": "multihead.readers.columns",
+        "ClassifyReader": "multihead.readers.classify",
+        "MultiLabelReader": "multihead.readers.multi_label",
+        "RegressionReader": "multihead.readers.regression",
+        "MatchReader": "multihead.readers.match",
+        "SequenceLabelReader": "multihead.readers.sequence_label",
+        "MRCReader": "multihead.readers.mrc",
+        "MaskLMReader": "multihead.readers.mask_lm",
+        "DependencyReader": "multihead.readers.dependency",
+    },
+)

@@ -1,0 +1,42 @@
+"""What pyproject.toml cannot say: the folder mapping, and the choice between Paddle's two builds."""
+
+import os
+
+from setuptools import find_packages, setup
+
+MAPPED = ("readers", "backbones", "heads")
+OWN = ("core", "text", "decoding", "engine", "model", "inference", "training", "cli")
+
+
+def tree(folder: str, package: str) -> list[str]:
+    """The package that a folder installs as, and every package below it."""
+    return [package, *(f"{package}.{name}" for name in find_packages(folder))]
+
+
+paddle = "paddlepaddle-gpu" if os.environ.get("MULTIHEAD_GPU") == "1" else "paddlepaddle"
+
+setup(
+    packages=[
+        "multihead",
+        "multihead.demo",
+        *(name for part in OWN for name in tree(f"multihead/{part}", f"multihead.{part}")),
+        *(name for part in MAPPED for name in tree(part, f"multihead.{part}")),
+    ],
+    package_dir={"multihead": "multihead"} | {f"multihead.{part}": part for part in MAPPED},
+    package_data={"": ["py.typed", "*.jsonl", "*.tsv", "*.yaml", "*.md", "*.html", "*.css", "*.js"]},
+    install_requires=[
+        f"{paddle}>=3.3",
+        "filelock>=3.12",
+        "huggingface_hub>=0.30",
+        "numba>=0.61",
+        "numpy>=2.1",
+        "pydantic>=2.7",
+        "pyyaml>=6",
+        "regex>=2023.6.3",
+        "rich>=13",
+        "safetensors>=0.4",
+        "sentencepiece>=0.2",
+        "tokenizers>=0.20,<0.24",
+        "typer>=0.12",
+    ],
+)
