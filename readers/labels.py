@@ -1,0 +1,122 @@
+"""What counts as one label, and the `labels:` option that orders or names them."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from multihead.core.errors import ConfigError, DataError, listing, warn
+from multihead.core.records import Schema
+
+LabelsOption = str | Path | list[Any] | dict[Any, Any] | None
+
+_WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0)?")
+
+
+def clean_label(value: Any) -> str | None:
+    """A label as text, or None for an empty one. 1, 1.0 and " 1" are one label; "007" and "NA" stay as they are."""
+    if value is None or (isinstance(value, Real) and value != value):
+        return None
+    text = str(value).strip()
+    whole = _WHOLE.fullmatch(text)
+    return whole[1] if whole else text or None
+
+
+class LabelNames:
+    """The labels that a user has fixed, if any. The option is one of:
+
+    - a list of names, which the numbers 0, 1, 2... in the data also stand for, unless a name is a number;
+    - a mapping from names to their numbers, as in PALM's `label_map.json`;
+    - a mapping from what the data has to the name that it stands for;
+    - a JSON file of any of these, or a text file with one name a line.
+    """
+
+    def __init__(self, option: LabelsOption) -> None:
+        given = _load(Path(option)) if isinstance(option, str | Path) else option
+        self.fixed: tuple[str, ...] | None = None
+        self._aliases: dict[str, str] = {}
+        self._first_seen: dict[str, str] = {}
+        if isinstance(given, Mapping):
+            keys, values = _distinct(given), _names(given.values())
+            if all(map(_WHOLE.fullmatch, values)):
+                ranked = sorted(zip(map(int, values), keys, strict=True))
+                self.fixed, self._aliases = tuple(name for _, name in ranked), _numbering(ranked)
+            else:
+                self._aliases = dict(zip(keys, values, strict=True))
+                self.fixed = tuple(dict.fromkeys(self._aliases[key] for key in _by_number(keys) or keys))
+        elif given is not None:
+            self.fixed = _distinct(given)
+            self._aliases = _numbering(enumerate(self.fixed))
+
+    def name(self, label: str, where: str) -> str:
+        """The name that a clean label stands for. One that the option lacks is kept, for `schema` to refuse."""
+        name = self._aliases.get(label, label)
+        if self.fixed is not None and name not in self.fixed:
+            self._first_seen.setdefault(name, where)
+        return name
+
+    def schema(self, labels_seen: Iterable[str]) -> Schema:
+        """The labels and their counts, given every named label of the training data.
+
+        Where the list of labels alone would not name the data as the option does, `facts["labels"]` holds an
+        option that will.
+        """
+        counts = Counter(labels_seen)
+        labels = self.fixed or _by_number(counts) or tuple(sorted(counts))
+        if strangers := [label for label in counts if self.fixed and label not in self.fixed]:
+            raise DataError(
+                f"{self._first_seen.get(strangers[0], 'The training data')}: the label {strangers[0]!r} is not in "
+                f"`labels` ({listing(labels)}).\nAdd {listing(map(repr, strangers))} to `labels`, or mend the data."
+            )
+        spellings = defaultdict(list)
+        for label in labels:
+            spellings[label.casefold()].append(repr(label))
+        if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+            warn(f"Some labels differ only in case, and are kept apart: {listing(alike)}.")
+        plain = not self._aliases or self._aliases == _numbering(enumerate(labels))
+        return Schema(labels, tuple(counts[label] for label in labels), {} if plain else {"labels": self._aliases})
+
+
+def _numbering(numbered: Iterable[tuple[int, str]]) -> dict[str, str]:
+    """Names by number. There are none if a name is itself a number, since the data could then mean either."""
+    names = {str(number): name for number, name in numbered}
+    return {} if any(map(_WHOLE.fullmatch, names.values())) else names
+
+
+def _by_number(labels: Iterable[str]) -> tuple[str, ...]:
+    """The labels from least to greatest if all are whole numbers, and nothing otherwise."""
+    labels = list(labels)
+    return tuple(sorted(labels, key=float)) if all(map(_WHOLE.fullmatch, labels)) else ()
+
+
+def _names(values: Iterable[Any]) -> tuple[str, ...]:
+    names = tuple("" if isinstance(value, list | dict) else clean_label(value) or "" for value in values)
+    if not names or not all(names):
+        raise ConfigError("`labels` is empty, or has an entry that is not a name. List each label's name once.")
+    return names
+
+
+def _distinct(values: Iterable[Any]) -> tuple[str, ...]:
+    names = _names(values)
+    if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
+        raise ConfigError(f"`labels` has {listing(repeated)} more than once. List each label once.")
+    return names
+
+
+def _load(path: Path) -> list[Any] | dict[Any, Any]:
+    try:
+        raw = path.expanduser().read_bytes()
+        text = raw.decode(json.detect_encoding(raw))
+        if path.suffix.lower() != ".json":
+            return [line for line in text.splitlines() if line.strip()]
+        found = json.loads(text)
+    except OSError as error:
+        raise ConfigError(f"`labels` names {path}: {error.strerror}. Give a file's path, or a list.") from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} cannot be read: {error}. Save it as UTF-8, one label a line or as JSON.") from None
+    if not isinstance(found, list | dict):
+        raise DataError(f"{path} holds no labels. It should hold a list of names, or a mapping of names to numbers.")
+    return found
