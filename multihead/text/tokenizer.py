@@ -1,0 +1,161 @@
+"""Text becomes a checkpoint's own pieces, with their places in the user's text."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+
+from multihead.core.batch import Framed
+from multihead.core.errors import CheckpointError
+from multihead.text.template import Template
+from multihead.text.vocabularies import FILES, ROLES, read_vocabulary
+
+__all__ = ["FILES", "Pieces", "Tokenizer"]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_Piece = tuple[int, int, int, int]  # id, start, end, word
+
+
+@dataclass(frozen=True, slots=True)
+class Pieces:
+    """One text without special tokens. All three arrays are int64.
+
+    Piece `i` has the id `ids[i]`, and stands for `text[offsets[i, 0] : offsets[i, 1]]`, which never starts with
+    a blank. `words[i]` counts the words that the tokenizer split the text into before it looked for pieces.
+    """
+
+    ids: np.ndarray
+    offsets: np.ndarray
+    words: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Tokenizer:
+    """Never changes once it is built, so any number of threads can use one."""
+
+    def __init__(self, definition: str, roles: Mapping[str, str]) -> None:
+        """`definition` is the text of a tokenizer.json; `roles` names special tokens, as in `mask_token`."""
+        self._definition = definition
+        self._core = core = tokenizers.Tokenizer.from_str(definition)
+        core.no_padding()
+        core.no_truncation()
+        self._single, self._pair = Template.of(core, pair=False), Template.of(core, pair=True)
+        core.post_processor = None
+        core.encode_special_tokens = True
+
+        added = core.get_added_tokens_decoder()
+        known = {role: (roles.get(role), *usual) for role, usual in ROLES.items()}
+        found = {role: [n for n in names if n and core.token_to_id(n) is not None] for role, names in known.items()}
+        self._roles = {role: names[0] for role, names in found.items() if names}
+        ids = {role: core.token_to_id(name) for role, name in self._roles.items()}
+        if "unk_token" not in ids:
+            raise CheckpointError("it has no unknown token, such as [UNK]. Set `unk_token` in tokenizer_config.json")
+
+        self.vocab_size: int = max(core.get_vocab().values()) + 1
+        self.unk_id: int = ids["unk_token"]
+        self.mask_id: int | None = ids.get("mask_token")
+        self.mask_token: str | None = self._roles.get("mask_token")
+        self.special_ids: frozenset[int] = frozenset(ids.values()) | {i for i, token in added.items() if token.special}
+        mask = added.get(self.mask_id)
+        self._mask_strips = (bool(mask and mask.lstrip), bool(mask and mask.rstrip))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._definition, self._roles)
+
+    @classmethod
+    def from_folder(cls, folder: str | os.PathLike[str]) -> "Tokenizer":
+        """Reads a tokenizer.json, or else a vocab.txt, a vocab.json with merges.txt, or a SentencePiece model."""
+        try:
+            return cls(*read_vocabulary(Path(folder)))
+        except Exception as error:  # tokenizers raises nothing narrower for a damaged file
+            raise CheckpointError(
+                f"The tokenizer in {folder} cannot be read: {error}.\nFetch or save the checkpoint's files again."
+            ) from error
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes tokenizer.json and tokenizer_config.json, which transformers reads too."""
+        path = Path(folder)
+        path.mkdir(parents=True, exist_ok=True)
+        inputs = ["input_ids", *(["token_type_ids"] if self._pair.has_segments else []), "attention_mask"]
+        config = {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs, **self._roles}
+        definition = json.loads(self._definition) | {"padding": None, "truncation": None}
+        (path / "tokenizer.json").write_text(json.dumps(definition, ensure_ascii=False), encoding="utf-8")
+        (path / "tokenizer_config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
+
+    def pieces(self, texts: Iterable[str], *, keep_mask: bool = False) -> list[Pieces]:
+        """Each text's pieces. A special token that is typed in a text is plain text, bar the mask with `keep_mask`."""
+        # One text at a time: the library's batch call starts a thread pool, which then warns at every fork.
+        found = [self._around_masks(text) if keep_mask else self._plain(text) for text in texts]
+        table = np.fromiter(chain.from_iterable(chain.from_iterable(found)), np.int64).reshape(-1, 4)
+        ids, offsets, words = table[:, 0].copy(), table[:, 1:3].copy(), table[:, 3].copy()
+        bounds = np.cumsum([0, *map(len, found)]).tolist()
+        return [Pieces(ids[a:b], offsets[a:b], words[a:b]) for a, b in pairwise(bounds)]
+
+    def frame(self, first_ids: np.ndarray, second_ids: np.ndarray | None = None) -> Framed:
+        """One text or a pair between the checkpoint's special tokens, with its segment ids."""
+        return self._single.fill(first_ids) if second_ids is None else self._pair.fill(first_ids, second_ids)
+
+    def overhead(self, pair: bool) -> int:
+        """How many special tokens `frame` adds."""
+        return (self._pair if pair else self._single).overhead
+
+    def tokens(self, ids: Sequence[int] | np.ndarray) -> list[str]:
+        """Each piece as the vocabulary spells it. An id that it lacks is spelled as the unknown token."""
+        return [self._core.id_to_token(int(one)) or self._roles["unk_token"] for one in ids]
+
+    def decode(self, ids: Sequence[int] | np.ndarray) -> str:
+        """The text that the pieces spell, special tokens included."""
+        return self._core.decode([int(one) for one in ids], skip_special_tokens=False)
+
+    def _plain(self, text: str) -> list[_Piece]:
+        if not text.isascii():
+            text = _SURROGATE.sub("\ufffd", text)
+        encoding = self._core.encode(text, add_special_tokens=False)
+        ids = encoding.ids
+        found = [
+            (one, end - len(text[start:end].lstrip()) if text[start : start + 1].isspace() else start, end, word)
+            for one, (start, end), word in zip(ids, encoding.offsets, encoding.word_ids, strict=True)
+        ]
+        if self.special_ids.isdisjoint(ids):
+            return found
+        return [part for piece in found for part in self._spelled_out(piece, text)]
+
+    def _spelled_out(self, piece: _Piece, text: str) -> list[_Piece]:
+        """A SentencePiece vocabulary holds the special tokens as pieces too, so a typed one has to be broken up."""
+        one, start, end, word = piece
+        if one not in self.special_ids:
+            return [piece]
+        token = self._core.id_to_token(one)
+        if one == self.unk_id and text[start:end] != token:
+            return [piece]
+        parts = []
+        for shift, half in ((0, token[:1]), (1, token[1:])):
+            for part in self._core.model.tokenize(half):
+                first, last = (start + shift + len(half.encode()[:at].decode(errors="ignore")) for at in part.offsets)
+                parts.append((part.id, min(first, end), min(last, end), word))
+        return parts
+
+    def _around_masks(self, text: str) -> list[_Piece]:
+        if self.mask_token is None or self.mask_id is None or self.mask_token not in text:
+            return self._plain(text)
+        found: list[_Piece] = []
+        parts, at = text.split(self.mask_token), 0
+        for index, part in enumerate(parts):
+            before_mask = index < len(parts) - 1
+            kept = part.lstrip() if index and self._mask_strips[1] else part
+            shift, words = at + len(part) - len(kept), found[-1][3] + 1 if found else 0
+            kept = kept.rstrip() if before_mask and self._mask_strips[0] else kept
+            found += [(one, start + shift, end + shift, word + words) for one, start, end, word in self._plain(kept)]
+            at += len(part) + len(self.mask_token)
+            if before_mask:
+                found.append((self.mask_id, at - len(self.mask_token), at, found[-1][3] + 1 if found else 0))
+        return found
