@@ -1,0 +1,104 @@
+"""The one seam between an encoder and its arithmetic. Every path must agree with the reference."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from multihead.engine import host, paddle
+from multihead.engine.layer import LayerSettings, LayerWeights
+from multihead.engine.layout import Layout
+
+
+class Path(ABC):
+    """`reason` says why this path is the one in use.
+
+    Dropout is a pure function of its seed, of up to 63 bits, and a seed of None turns it off.
+    """
+
+    name: str
+
+    def __init__(self, reason: str = "it was asked for") -> None:
+        self.reason = reason
+
+    @abstractmethod
+    def encoder_layer(
+        self,
+        states: paddle.Tensor,
+        layout: Layout,
+        weights: LayerWeights,
+        settings: LayerSettings,
+        seed: int | None,
+        *,
+        first_only: bool = False,
+    ) -> paddle.Tensor:
+        """A post-norm layer on states [tokens, width]. `first_only` gives just the rows at `layout.starts`."""
+
+    @abstractmethod
+    def attention(
+        self,
+        qkv: paddle.Tensor,
+        layout: Layout,
+        *,
+        heads: int,
+        dropout: float,
+        seed: int | None,
+        window: int | None = None,
+    ) -> paddle.Tensor:
+        """From [tokens, 3 * width] to [tokens, width]. `window` is the furthest distance that is attended to."""
+
+    @abstractmethod
+    def dropout(self, x: paddle.Tensor, rate: float, seed: int | None) -> paddle.Tensor:
+        """Zeroes a share `rate` of the elements, and scales the others up to make good."""
+
+    @abstractmethod
+    def lookup(self, table: paddle.Tensor, ids: paddle.Tensor) -> paddle.Tensor:
+        """The rows `ids` [tokens] of a table [rows, width]."""
+
+    @abstractmethod
+    def norm(self, x: paddle.Tensor, norm_layer: paddle.nn.LayerNorm, rate: float, seed: int | None) -> paddle.Tensor:
+        """LayerNorm of [tokens, width], then dropout. The layer's bias may be None."""
+
+    @abstractmethod
+    def activate(self, x: paddle.Tensor, name: str) -> paddle.Tensor:
+        """The activation of that name, on each element."""
+
+    @abstractmethod
+    def squared_norm(self, grads: Sequence[paddle.Tensor]) -> float:
+        """The sum of the squares of all elements. It is not finite if one of them is not."""
+
+    @abstractmethod
+    def zeros_like(self, weight: paddle.Tensor) -> paddle.Tensor:
+        """A moment for `adamw` to start from."""
+
+    @abstractmethod
+    def adamw(
+        self,
+        weight: paddle.Tensor,
+        grad: paddle.Tensor,
+        mean: paddle.Tensor,
+        square: paddle.Tensor,
+        *,
+        lr: float,
+        beta1: float,
+        beta2: float,
+        eps: float,
+        weight_decay: float,
+        step: int,
+        scale: float,
+    ) -> None:
+        """Updates the weight and its moments in place, as PyTorch's AdamW would for `scale * grad`.
+
+        `step` counts this weight's updates, from 1.
+        """
+
+
+def choose(fused: bool = True) -> Path:
+    """The fused CPU path if it can run, and otherwise the reference."""
+    from multihead.engine.reference import ReferencePath
+
+    if not fused:
+        return ReferencePath("the fused path was not asked for")
+    if host.switched_off("MULTIHEAD_FUSED"):
+        return ReferencePath("MULTIHEAD_FUSED switches the fused path off")
+    if (device := paddle.get_device()) != "cpu":
+        return ReferencePath(f"the fused path is for the CPU, and the device is {device}")
+    return ReferencePath("there are no kernels")

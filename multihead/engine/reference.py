@@ -1,0 +1,133 @@
+"""The encoder's arithmetic in plain Paddle ops. It runs on any device, and can be traced with sizes unknown."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from multihead.engine import paddle
+from multihead.engine.activations import activation
+from multihead.engine.layer import LayerSettings, LayerWeights, dropout_seeds
+from multihead.engine.layout import Layout
+from multihead.engine.paths import Path
+from multihead.engine.randomness import kept, seeded
+
+functional = paddle.nn.functional
+
+
+class ReferencePath(Path):
+    name = "reference"
+
+    def encoder_layer(
+        self,
+        states: paddle.Tensor,
+        layout: Layout,
+        weights: LayerWeights,
+        settings: LayerSettings,
+        seed: int | None,
+        *,
+        first_only: bool = False,
+    ) -> paddle.Tensor:
+        attention_seed, output_seed, hidden_seed = dropout_seeds(seed)
+        width, eps = weights.out.shape[0], settings.norm_eps
+        qkv = functional.linear(states, weights.qkv, weights.qkv_bias)
+        mixed = self.attention(
+            qkv, layout, heads=settings.heads, dropout=settings.attention_dropout, seed=attention_seed
+        )
+        rows = layout.starts if first_only else None
+        if first_only:
+            states, mixed = paddle.gather(states, rows), paddle.gather(mixed, rows)
+        change = functional.linear(mixed, weights.out, weights.out_bias)
+        states = states + _dropout(change, settings.output_dropout, output_seed, rows)
+        states = functional.layer_norm(states, width, weights.attention_gain, weights.attention_shift, eps)
+        wide = self.activate(functional.linear(states, weights.up, weights.up_bias), settings.activation)
+        change = functional.linear(wide, weights.down, weights.down_bias)
+        states = states + _dropout(change, settings.hidden_dropout, hidden_seed, rows)
+        return functional.layer_norm(states, width, weights.output_gain, weights.output_shift, eps)
+
+    def attention(
+        self,
+        qkv: paddle.Tensor,
+        layout: Layout,
+        *,
+        heads: int,
+        dropout: float,
+        seed: int | None,
+        window: int | None = None,
+    ) -> paddle.Tensor:
+        grid, width = layout.grid, qkv.shape[-1] // 3
+        size = width // heads
+        query, key, value = (
+            part.reshape([0, 0, heads, size]).transpose([0, 2, 1, 3])
+            for part in paddle.split(functional.embedding(grid.tokens, qkv), 3, axis=2)
+        )
+        scores = paddle.matmul(query * size**-0.5, key, transpose_y=True).astype("float32")
+        hidden = 1.0 - grid.real.astype("float32").unsqueeze([1, 2])
+        if window is not None:
+            places = grid.tokens.astype("float32")
+            distances = (places.unsqueeze([1, 3]) - places.unsqueeze([1, 2])).abs()
+            hidden = hidden + (distances > window).astype("float32")
+        shares = functional.softmax(scores - 1e30 * hidden).astype(value.dtype)
+        if seed is not None:
+            rows = grid.tokens.unsqueeze(1) * heads + paddle.arange(heads).reshape([1, heads, 1])
+            shares = _dropout(shares, dropout, seed, rows)
+        mixed = paddle.matmul(shares, value).transpose([0, 2, 1, 3])
+        return paddle.gather(mixed.reshape([-1, width]), grid.cells)
+
+    def dropout(self, x: paddle.Tensor, rate: float, seed: int | None) -> paddle.Tensor:
+        return _dropout(x, rate, seed, None)
+
+    def lookup(self, table: paddle.Tensor, ids: paddle.Tensor) -> paddle.Tensor:
+        return functional.embedding(ids, table)
+
+    def norm(self, x: paddle.Tensor, norm_layer: paddle.nn.LayerNorm, rate: float, seed: int | None) -> paddle.Tensor:
+        return self.dropout(norm_layer(x), rate, seed)
+
+    def activate(self, x: paddle.Tensor, name: str) -> paddle.Tensor:
+        return activation(name)(x)
+
+    def squared_norm(self, grads: Sequence[paddle.Tensor]) -> float:
+        if not grads:
+            return 0.0
+        with paddle.no_grad():
+            # Rows first: one long float32 sum loses digits.
+            sums = [grad.astype("float32").square().sum(axis=-1).astype("float64").sum() for grad in grads]
+            return float(paddle.stack(sums).sum())
+
+    def zeros_like(self, weight: paddle.Tensor) -> paddle.Tensor:
+        return paddle.zeros_like(weight)
+
+    def adamw(
+        self,
+        weight: paddle.Tensor,
+        grad: paddle.Tensor,
+        mean: paddle.Tensor,
+        square: paddle.Tensor,
+        *,
+        lr: float,
+        beta1: float,
+        beta2: float,
+        eps: float,
+        weight_decay: float,
+        step: int,
+        scale: float,
+    ) -> None:
+        with paddle.no_grad():
+            grad = grad * scale
+            mean.scale_(beta1).add_(grad * (1 - beta1))
+            square.scale_(beta2).add_(grad.square().scale_(1 - beta2))
+            spread = square.sqrt().scale_(1 / math.sqrt(1 - beta2**step), bias=eps)
+            weight.scale_(1 - lr * weight_decay).subtract_((mean / spread).scale_(lr / (1 - beta1**step)))
+
+
+def _dropout(x: paddle.Tensor, rate: float, seed: int | None, rows: paddle.Tensor | None) -> paddle.Tensor:
+    """On the CPU, the very mask that the fused kernels draw. `rows` numbers x's rows, if they do not count from 0."""
+    if seed is None or rate == 0:
+        return x
+    if not x.place.is_cpu_place():
+        with seeded(seed):
+            return functional.dropout(x, rate)
+    *leading, columns = x.shape
+    numbers = np.arange(math.prod(leading)).reshape(leading or 1) if rows is None else rows.numpy()
+    mask = kept(seed, numbers, columns, rate) * np.float32(1 / (1 - rate) if rate < 1 else 0)
+    return x * paddle.to_tensor(mask.reshape(x.shape), dtype=x.dtype, place=x.place)

@@ -1,0 +1,92 @@
+"""Imports Paddle and tunes it for the CPU: threads, MKL's code path, and the allocator.
+
+Whatever the user has set stands. `MULTIHEAD_CPU_SETUP=0` leaves all of it as Paddle has it.
+"""
+
+import ctypes
+import importlib
+import os
+import platform
+import sys
+from typing import Any
+
+from multihead.engine import host
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def report() -> dict[str, Any]:
+    """What was applied. A setting is None where it was left alone."""
+    return dict(_applied)
+
+
+def threads() -> int:
+    """The number of threads that one computation uses."""
+    return _applied["threads"]
+
+
+def _asked_threads() -> tuple[int, str] | None:
+    """The user's own thread count, and the variable that gave it."""
+    for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"):
+        value = os.environ.get(name, "").split(",")[0].strip()
+        if value.isdecimal() and int(value) > 0 and not (name == "OMP_NUM_THREADS" and _paddle_wrote_threads()):
+            return int(value), name
+    return None
+
+
+def _paddle_wrote_threads() -> bool:
+    """Whether OMP_NUM_THREADS is only the 1 that an earlier `import paddle` put there.
+
+    The environment keeps the order in which it was written, and that import sets CUSTOM_DEVICE_ROOT first.
+    """
+    if "paddle" not in sys.modules or os.environ.get("OMP_NUM_THREADS") != "1":
+        return False
+    inherited = "\0OMP_NUM_THREADS=" in "\0" + host.read("/proc/self/environ")
+    names = list(os.environ)
+    return not inherited and "CUSTOM_DEVICE_ROOT" in names[: names.index("OMP_NUM_THREADS")]
+
+
+def _library_settings() -> dict[str, str]:
+    # An idle thread spins for a millisecond, which bridges the gap between two kernels and no more.
+    wanted = {} if "OMP_WAIT_POLICY" in os.environ else {"KMP_BLOCKTIME": "1"}
+    if host.is_amd_with_avx2():
+        # Paddle's MKL otherwise runs code for much older processors on anything that is not Intel's.
+        wanted["MKL_DEBUG_CPU_TYPE"] = "5"
+    return {name: value for name, value in wanted.items() if name not in os.environ}
+
+
+def _keep_freed_memory() -> bool:
+    """Has glibc reuse freed tensors. It would hand them back, and each step would fault their pages in again."""
+    tuned = any(name.startswith("MALLOC_") and name.endswith("_THRESHOLD_") for name in os.environ)
+    if tuned or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or platform.libc_ver()[0] != "glibc":
+        return False
+    mallopt = ctypes.CDLL(None).mallopt
+    return bool(mallopt(_M_MMAP_THRESHOLD, 1 << 30) and mallopt(_M_TRIM_THRESHOLD, 1 << 30))
+
+
+def _start() -> tuple[Any, dict[str, Any]]:
+    tune = not host.switched_off("MULTIHEAD_CPU_SETUP")
+    count, source = _asked_threads() or ((host.cores(), "cores available") if tune else (1, "Paddle's default"))
+    settings = _library_settings() if tune else {}
+    imported_before = "paddle" in sys.modules
+    with host.environment({**settings, "OMP_NUM_THREADS": str(count)}):
+        with host.undisturbed():
+            module = importlib.import_module("paddle")
+        if tune:
+            module.base.core.set_num_threads(count)
+            # MKL and OpenMP read their variables at the first product.
+            square = module.to_tensor([[0.0] * 64] * 64, dtype="float32", place=module.CPUPlace())
+            module.matmul(square, square)
+    return module, {
+        "tuned": tune,
+        "threads": count,
+        "threads_from": source,
+        "mkl_cpu_type": settings.get("MKL_DEBUG_CPU_TYPE"),
+        "kmp_blocktime": settings.get("KMP_BLOCKTIME"),
+        "allocator": "keeps freed memory" if tune and _keep_freed_memory() else None,
+        "paddle_imported_first": imported_before,
+    }
+
+
+paddle: Any
+paddle, _applied = _start()
