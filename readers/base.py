@@ -80,6 +80,23 @@ class Reader(Configurable):
         """The example as `multihead inspect --json` prints it."""
         return {**example.inputs, "label": example.target}
 
+    def align(self, example: Example) -> list[tuple[str, str]]:
+        """The example's pieces beside their tags, for `inspect` to show; nothing for a task without tags."""
+        return []
+
+    @property
+    def varies(self) -> bool:
+        """Whether some op changes the training examples anew on every pass."""
+        return False
+
+    def augment(self, examples: Sequence[Example], seeds: Sequence[int]) -> list[Example]:
+        """Training examples as the every-pass ops leave them, given a seed for each example and pass."""
+        return list(examples)
+
+    def prepare(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """An input to `predict`, after the maps that run in predict mode and find their inputs in it."""
+        return given
+
     def text_of(self, example: Example) -> Hashable:
         """Equal for two examples that have the same text, whether as a string or as a list of words."""
         return tuple(" ".join((v if isinstance(v, str) else " ".join(v)).split()) for v in example.inputs.values())
@@ -101,7 +118,8 @@ class Reader(Configurable):
         chosen = [*(c.chosen for c in columns if c.chosen is not None), *hints.values()]
         names = {name for c in columns for name in c.names} | {one for one in chosen if isinstance(one, str)}
         by_index = any(isinstance(one, int) for one in chosen)
-        for record in read_records(self.source, names=names, by_index=by_index, notes=notes, **self._file_options):
+        options = self._file_options | {"keep_blank": mode == "predict"}
+        for record in read_records(self.source, names=names, by_index=by_index, notes=notes, **options):
             values = pick(record, columns, hints, targets=mode != "predict")
             example = self.parse(values, record.where, notes)
             if example is not None:

@@ -1,0 +1,106 @@
+"""Tells a text file's format and delimiter from its extension and its first lines."""
+
+import re
+from collections.abc import Sequence
+
+from multihead.readers.formats.conll import FIELDS, cells_of, is_comment, is_heading
+from multihead.readers.formats.delimited import DELIMITERS, sample_rows, unquote, usual_width
+from multihead.readers.formats.header import TITLE_ROWS
+from multihead.readers.formats.json_text import is_json
+from multihead.readers.formats.request import Request
+
+_CONLL = (".conll", ".iob", ".iob2", ".bio", ".bmes")
+_SPAN_TAG = re.compile(r"[OBI]|[BIESLUM][-_][^\s\x02]+")
+_PLAIN_TAG = re.compile(r"[^\sa-z\x02\x80-\U0010ffff]+")
+_JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"(?:[^"\\]|\\.)*"\s*:|\s*\[(\s*\[)*\s*"[^"]*"\s*,\s*["\d]|\[{20}')
+
+
+def detect_format(sample: Sequence[str], suffix: str, request: Request) -> str:
+    full = [line for line in sample if line.strip()]
+    if suffix == ".csv" or request.delimiter:
+        return "csv"
+    if suffix in (".json", ".jsonl", ".ndjson") or (suffix != ".tsv" and _JSON_START.match("".join(full[:5]))):
+        return json_layout(full, suffix)
+    if suffix == ".conllu" or _is_conllu(full):
+        return "conllu"
+    if suffix in _CONLL or _is_conll(sample, request):
+        return "conll"
+    if suffix in (".tsv", ".tab") or any(_names(sample, mark, request, least=2) for mark in DELIMITERS):
+        return "tsv"
+    width, share = usual_width(sample_rows(sample, "\t"))
+    if width > 1 and share > (0.9 if request.keep_blank else 0.5):
+        return "tsv"
+    # Sentences have commas too, so only a user who counts columns in labelled data makes this a table.
+    counted = request.by_index and not request.keep_blank
+    return "csv" if counted and any(_fit(sample, mark) > 0.9 for mark in ";,") else "lines"
+
+
+def json_layout(full: Sequence[str], suffix: str) -> str:
+    """Whether JSON, given its first lines that are not blank, is one document or has a record on each line."""
+    first = full[0].strip() if full else ""
+    if len(full) > 1 and (is_json(first) or is_json(full[1]) and is_json(full[-1]) and not first.startswith("[")):
+        return "jsonl"
+    whole = first in ("[", "{") or re.match(r'\[\s*\{|\{\s*"(data|version)"', first)
+    return "jsonl" if suffix in (".jsonl", ".ndjson") and not whole else "json"
+
+
+def detect_delimiter(sample: Sequence[str], usual: str, request: Request) -> str:
+    """The mark that sets the usual names apart, or failing that, the one that gives the most even rows."""
+    marks = usual + DELIMITERS.replace(usual, "")
+    named = max(marks, key=lambda mark: _names(sample, mark, request, least=2))
+    if _names(sample, named, request, least=2):
+        return named
+    first = next((line for line in sample if line.strip()), "")
+    if usual == "\t" or request.knows(unquote(first.strip())):
+        return usual
+    # Semicolons come before commas, since a file that has them in every row has its commas in texts and numbers.
+    best = max(DELIMITERS, key=lambda mark: _fit(sample, mark))
+    return best if _fit(sample, best) > 0.5 else usual
+
+
+def _fit(sample: Sequence[str], mark: str) -> float:
+    rows = sample_rows(sample, mark)
+    width, share = usual_width(rows)
+    cuts_quotes = mark != "\t" and rows and all(any(cell.count('"') % 2 for cell in row) for row in rows)
+    return share if width > 1 and not cuts_quotes else 0
+
+
+def _names(sample: Sequence[str], mark: str, request: Request, least: int) -> int:
+    """How many usual names the best header has that this mark gives, in a table of at least so many columns."""
+    rows = sample_rows(sample[: 3 * TITLE_ROWS], mark)
+    best = 0
+    for index, row in enumerate(rows[:TITLE_ROWS]):
+        known = sum(request.knows(unquote(cell)) for cell in row) if len(row) >= least else 0
+        if known > 1 or (known and index == 0 and usual_width(rows)[0] == len(row)):
+            best = max(best, known)
+        elif known and usual_width(rows[index:]) == (len(row), 1) and 2 * index < len(rows):
+            best = max(best, known)
+    return best
+
+
+def _is_conllu(full: Sequence[str]) -> bool:
+    rows = [line.rstrip().split("\t") for line in full if not line.startswith("#")]
+    if not rows or rows[0][0] not in ("1", "1-2", "1-3", "0.1") or usual_width(rows)[0] != len(FIELDS):
+        return False
+    return all(re.fullmatch(r"\d+|_", row[6]) for row in rows if len(row) == len(FIELDS)) and any(
+        "_" in row for row in rows
+    )
+
+
+def _is_conll(sample: Sequence[str], request: Request) -> bool:
+    if any(line.startswith("-DOCSTART-") for line in sample):
+        return True
+    rows = [cells_of(line) for line in sample if line.strip() and not is_comment(line)]
+    rows = rows[1:] if rows and is_heading(rows[0]) else rows
+    width, share = usual_width(rows)
+    rows = [row for row in rows if len(row) == width]
+    if width < 2 or share < 0.75 or sum(" " in "".join(row) or "\x02" in row[0] for row in rows) > len(rows) / 5:
+        return False
+    tags = [row[-1] for row in rows]
+    tagging = "tags" in request.names
+    if all(map(_SPAN_TAG.fullmatch, tags)) and (tagging or any(len(tag) > 1 for tag in tags)):
+        return True
+    has_breaks = "\n\n" in "".join("x" if line.strip() else "\n\n" for line in sample).strip()
+    if not tagging or not has_breaks:
+        return False
+    return not request.keep_blank or all(map(_PLAIN_TAG.fullmatch, tags))

@@ -1,0 +1,103 @@
+"""Bytes become numbered lines, with a way to look ahead that works on pipes too."""
+
+import codecs
+import io
+import re
+from collections import deque
+from itertools import islice
+from typing import Any, Self
+
+from multihead.core.errors import ConfigError, DataError
+from multihead.readers.formats.request import MAX_BYTES, is_too_large, too_large
+
+SAMPLE = 200
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+class Bytes(io.RawIOBase):
+    """A stream whose `head` can be looked at before it is read. Closing it leaves the original open."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self.head: bytes = stream.read(1 << 16)
+        self._unread = io.BytesIO(self.head)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._unread.readinto(buffer) or self._stream.readinto(buffer)
+
+
+class Lines:
+    """Lines with their endings. `number` is that of the last one taken."""
+
+    def __init__(self, stream: Bytes, name: str, encoding: str | None) -> None:
+        self.name = name
+        self.number = 0
+        self._ahead: deque[str] = deque()
+        head = stream.head
+        self._encoding = next((codec for mark, codec in _MARKS.items() if head.startswith(mark)), encoding or "utf-8")
+        if self._encoding == "utf-8" and head.count(0) > len(head) / 10:
+            raise self._undecodable(1)
+        # A stray carriage return inside a text must not make two inputs of it.
+        newline = "" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
+        try:
+            # Bad bytes are let through, so that they can be refused with the number of their line.
+            self._text = io.TextIOWrapper(io.BufferedReader(stream), self._encoding, "surrogateescape", newline)
+        except LookupError:
+            raise ConfigError(f"Unknown encoding {encoding!r}. Give a name such as utf-8, cp1252 or gbk.") from None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> str:
+        line = self._ahead.popleft() if self._ahead else self._read()
+        if not line:
+            raise StopIteration
+        self.number += 1
+        if is_too_large(line):
+            raise too_large(self.where)
+        return line
+
+    @property
+    def where(self) -> str:
+        return f"{self.name}, line {self.number}"
+
+    def peek(self, count: int = SAMPLE) -> list[str]:
+        """The next lines, which stay to be taken. There are fewer at the end, or once they exceed a record's size."""
+        size = sum(map(len, self._ahead))
+        while len(self._ahead) < count and size <= MAX_BYTES and (line := self._read()):
+            self._ahead.append(line)
+            size += len(line)
+        return list(islice(self._ahead, count))
+
+    def rest(self) -> str:
+        """All that is left, however long its lines are."""
+        while line := self._read():
+            self._ahead.append(line)
+        text = "".join(self._ahead)
+        self._ahead.clear()
+        return text
+
+    def _read(self) -> str:
+        try:
+            line = self._text.readline(MAX_BYTES + 1)
+        except UnicodeError:
+            raise self._undecodable(self.number + len(self._ahead) + 1, " or later") from None
+        if not line.isascii() and _UNDECODED.search(line):
+            raise self._undecodable(self.number + len(self._ahead) + 1)
+        return line
+
+    def _undecodable(self, number: int, doubt: str = "") -> DataError:
+        return DataError(
+            f"{self.name}, line {number}{doubt}: this is not {self._encoding.removesuffix('-sig').upper()} text. "
+            "Save the file as UTF-8, or set `encoding` to its own, such as cp1252, gbk or utf-16-le."
+        )

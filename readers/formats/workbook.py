@@ -1,0 +1,68 @@
+"""An xlsx workbook's sheet of data, with each cell as the text that it shows."""
+
+import datetime
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from typing import IO, Any
+
+from multihead.core.errors import DataError, MultiheadError, missing_extra
+from multihead.core.records import Record
+from multihead.readers.formats.delimited import Row
+from multihead.readers.formats.header import TITLE_ROWS, filled
+from multihead.readers.formats.request import Request
+from multihead.readers.formats.table import read_table
+
+_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
+
+
+def read_workbook(file: IO[bytes], name: str, request: Request) -> Iterator[Record]:
+    """Reads the visible sheet that has most of the usual column names; of equals, the first."""
+    try:
+        import openpyxl
+    except ImportError:
+        raise missing_extra("Reading xlsx", "openpyxl", "tables") from None
+    try:
+        with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+            visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            heads = {sheet: [cells for _, cells in islice(_rows(sheet), TITLE_ROWS)] for sheet in visible}
+            known = {sheet: max(sum(map(request.knows, row)) for row in rows) for sheet, rows in heads.items() if rows}
+            if not known:
+                return
+            sheet = max(known, key=known.__getitem__)
+            if len(known) > 1:
+                request.notes.add(f"Only the sheet {sheet.title!r} was read, of {len(known)} with data", name)
+            yield from read_table(_rows(sheet), name, request)
+    except MultiheadError:
+        raise
+    except Exception as error:  # a damaged workbook fails in the zip, the XML or openpyxl, each in its own way
+        raise DataError(f"{name} cannot be read as xlsx ({error}). Save it again as xlsx or CSV.") from None
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    """The rows down to the last that holds anything, without the empty cells at their end."""
+    sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
+    last = 0
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = [_shown(cell) for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if filled(cells):
+            yield from ((empty, [""]) for empty in range(last + 1, number) if last)
+            yield number, cells
+            last = number
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value)
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        return value.date().isoformat()
+    if type(value) in (int, float) and value == int(value):
+        digits = cell.number_format or ""
+        return str(int(value)).zfill(len(digits) if set(digits) == {"0"} else 0)
+    return str(value)
