@@ -1,0 +1,106 @@
+"""Tag scores become a valid tag sequence and its spans."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from multihead.core.batch import TaskBatch, offsets_of
+from multihead.core.records import Example, Schema
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.tallies import Tally, Things
+from multihead.decoding.viterbi import FORBIDDEN, best_paths, k_best_paths, neighbours, posterior
+from multihead.text.alignment import Alignment, Sentence
+from multihead.text.schemes import Scheme
+
+
+class SequenceLabelDecoder(Decoder):
+    """Reads `logits` [tokens, tags], and `transitions` [tags + 1, tags + 1] if the head has a CRF.
+
+    A span's `score` is the mean probability of its words' tags.
+    """
+
+    def __init__(self, schema: Schema, options: Mapping[str, Any]) -> None:
+        super().__init__(schema, options)
+        self.scheme = Scheme.from_facts(schema.facts)
+        self._allowed = self.scheme.allowed(schema.labels)
+        self._rules = np.where(self._allowed, 0, FORBIDDEN).astype(np.float32)
+
+    def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
+        aligned: Alignment = batch.details
+        logits, bounds = scores["logits"][aligned.firsts].astype(np.float32, copy=False), aligned.bounds
+        logits -= logits.max(axis=1, keepdims=True)
+        if "transitions" in scores:
+            transitions = scores["transitions"] + self._rules
+            path = best_paths(logits, bounds, transitions)
+            shares = posterior(logits, bounds, transitions).marginals[np.arange(len(path)), path]
+        else:
+            transitions, path = self._rules, self._valid_path(logits, bounds)
+            shares = np.exp(logits[np.arange(len(path)), path]) / np.exp(logits).sum(axis=1)
+        tags, sure = [self.schema.labels[tag] for tag in path.tolist()], np.minimum(shares, 1).tolist()
+        ranges = list(pairwise(bounds.tolist()))
+        found = [self._prediction(s, tags[a:b], sure[a:b]) for s, (a, b) in zip(aligned.sentences, ranges, strict=True)]
+        if top_k:
+            totals = posterior(logits, bounds, transitions).log_totals
+            for prediction, (a, b), total in zip(found, ranges, totals, strict=True):
+                prediction["top_k"] = [
+                    {"tags": [self.schema.labels[tag] for tag in own], "score": math.exp(min(score - total, 0))}
+                    for own, score in k_best_paths(logits[a:b], transitions, top_k)
+                ]
+        return found
+
+    def metrics(self, judged: Judged) -> dict[str, float]:
+        tally = self._tally(judged)
+        if not self.scheme.plain:
+            return tally.overall()
+        each = [scores["f1"] for scores in tally.per_label().values()]
+        return {"accuracy": tally.overall()["recall"], "macro_f1": sum(each) / max(len(each), 1)}
+
+    def per_label(self, judged: Judged) -> dict[str, dict[str, float]]:
+        return self._tally(judged).per_label()
+
+    def confusions(self, judged: Judged) -> list[tuple[str, str]]:
+        return [
+            pair
+            for example, found in judged
+            if example.target
+            for pair in zip(example.target, found["tags"], strict=True)
+        ]
+
+    def error(self, example: Example, prediction: Prediction) -> float:
+        """Half of the number of spans, or plain tags, that are missed or made up."""
+        if not example.target:
+            return 0.0
+        return len(set(self._things(example.target)) ^ set(self._things(prediction["tags"]))) / 2
+
+    def _valid_path(self, logits: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """Each word's own best tag is nearly always valid, so only the sentences where it is not are searched."""
+        path, lengths = logits.argmax(axis=1), np.diff(bounds)
+        faults = ~self._allowed[neighbours(path, bounds, logits.shape[1])]
+        if faults.any():
+            faulty = np.zeros(len(lengths), bool)
+            faulty[np.repeat(np.arange(len(lengths)), lengths + (lengths > 0))[faults]] = True
+            rows = np.repeat(faulty, lengths)
+            path[rows] = best_paths(logits[rows], offsets_of(lengths[faulty]), self._rules)
+        return path
+
+    def _prediction(self, sentence: Sentence, tags: list[str], shares: list[float]) -> Prediction:
+        spans = []
+        for first, stop, label in self.scheme.spans(tags):
+            start, end = sentence.places[first][0], sentence.places[stop - 1][1]
+            score = sum(shares[first:stop]) / (stop - first)
+            spans.append({"start": start, "end": end, "text": sentence.text[start:end], "label": label, "score": score})
+        return {
+            "words": list(sentence.words),
+            "offsets": list(map(list, sentence.places)),
+            "tags": tags,
+            "spans": spans,
+        }
+
+    def _things(self, tags: Sequence[str]) -> Things:
+        return list(enumerate(tags)) if self.scheme.plain else self.scheme.spans(tags)
+
+    def _tally(self, judged: Judged) -> Tally:
+        return Tally((self._things(one.target), self._things(found["tags"])) for one, found in judged if one.target)

@@ -1,0 +1,108 @@
+"""How tags spell spans: which scheme a data set uses, which tag may follow which, and where the spans are."""
+
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+OUTSIDE = "O"
+UNTYPED = "span"
+
+_PREFIXED = re.compile(r"(?P<role>[BIESMLU])(?:[-_](?P<label>.+))?", re.DOTALL)
+_SUFFIXED = re.compile(r"(?P<label>.+)[-_](?P<role>[BIESMLU])", re.DOTALL)
+_FILLER = re.compile(r"[\[<]?(?:PAD|UNK|CLS|SEP|X)[\]>]?", re.IGNORECASE)
+_SAME_ROLE = {"M": "I", "L": "E", "U": "S"}
+
+
+class Span(NamedTuple):
+    """The words from `start` up to `end`."""
+
+    start: int
+    end: int
+    label: str
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """`name` is BIO, IOB1, IOE, BIOES, BMES, BILOU or plain. With `suffixed`, tags are written as in `PER-B`."""
+
+    name: str = "plain"
+    suffixed: bool = False
+
+    @classmethod
+    def detect(cls, labels: Collection[str], sequences: Sequence[Sequence[str]] = ()) -> "Scheme":
+        """The scheme of a set of tags. Only sequences of them can tell BIO from an IOB1 that has every B tag."""
+        tags = [tag for tag in labels if tag != OUTSIDE and not _FILLER.fullmatch(tag)]
+        for suffixed, pattern in ((False, _PREFIXED), (True, _SUFFIXED)):
+            matches = [match for tag in tags if (match := pattern.fullmatch(tag))]
+            letters = {match["role"] for match in matches}
+            typed = 2 * sum(bool(match["label"]) for match in matches) > len(tags)
+            bare = len(matches) == len(tags) and (("B" in letters and len(labels) > 1) or set(labels) == {"I", "O"})
+            if (typed and (not suffixed or "B" in letters)) or bare:
+                return cls(cls("BIO", suffixed)._named(letters, labels, sequences), suffixed)
+        return cls()
+
+    @classmethod
+    def from_facts(cls, facts: Mapping[str, Any]) -> "Scheme":
+        return cls(facts.get("scheme", "plain"), facts.get("suffixed", False))
+
+    def to_facts(self) -> dict[str, Any]:
+        return {"scheme": self.name, "suffixed": self.suffixed}
+
+    @property
+    def plain(self) -> bool:
+        return self.name == "plain"
+
+    def parts(self, tag: str) -> tuple[str, str]:
+        """A tag's role (B, I, E, S or O) and its label. A plain tag is a span of one word; a stray tag is outside."""
+        if self.plain:
+            return (OUTSIDE, "") if tag == OUTSIDE else ("S", tag)
+        return _parts(tag, self.suffixed)
+
+    def spans(self, tags: Sequence[str]) -> list[Span]:
+        """Reads as the CoNLL-2000 script does: a tag that cannot go on with a span starts one."""
+        found: list[Span] = []
+        open_label = None
+        for at, tag in enumerate(tags):
+            role, label = self.parts(tag)
+            if role in "IE" and label == open_label:
+                found[-1] = Span(found[-1].start, at + 1, label)
+            elif role != OUTSIDE:
+                found.append(Span(at, at + 1, label))
+            open_label = label if role in "BI" else None
+        return found
+
+    def allowed(self, labels: Sequence[str]) -> np.ndarray:
+        """Whether tag `j` may follow tag `i`, as bool[tags + 1, tags + 1]. The last index is the sentence's edge."""
+        parts = [*map(self.parts, labels), (OUTSIDE, "")]
+        roles, kinds = (np.array(column) for column in zip(*parts, strict=True))
+        is_open, goes_on = np.isin(roles, ["B", "I"]), np.isin(roles, ["I", "E"])
+        inside = is_open[:, None] & (kinds[:, None] == kinds)
+        if self.name == "IOB1":
+            return inside | ~((roles == "B") & np.isin(kinds, kinds[roles == "I"]))
+        # A rule holds for a label only if it has the tag that the rule calls for; it could never be predicted otherwise.
+        needs_start = goes_on & np.isin(kinds, kinds[roles == "B"])
+        needs_end = is_open & np.isin(kinds, kinds[roles == "E"])
+        return (inside & goes_on) | ~(needs_end[:, None] | needs_start)
+
+    def _named(self, letters: set[str], labels: Collection[str], sequences: Sequence[Sequence[str]]) -> str:
+        if letters & {"L", "U"}:
+            return "BILOU"
+        if "M" in letters:
+            return "BMES"
+        if letters & {"E", "S"}:
+            return "BIOES" if letters & {"B", "S"} else "IOE"
+        openers = [self.parts(tags[span.start])[0] for tags in sequences for span in self.spans(tags)]
+        if not openers:
+            parts = set(map(self.parts, labels))
+            return "BIO" if all(("B", label) in parts for role, label in parts if role == "I") else "IOB1"
+        return "IOB1" if openers.count("I") > openers.count("B") else "BIO"
+
+
+@functools.lru_cache(maxsize=4096)
+def _parts(tag: str, suffixed: bool) -> tuple[str, str]:
+    match = (_SUFFIXED if suffixed else _PREFIXED).fullmatch(tag)
+    return (_SAME_ROLE.get(match["role"], match["role"]), match["label"] or UNTYPED) if match else (OUTSIDE, "")

@@ -1,0 +1,122 @@
+"""Raw text becomes words, as nearly as is cheap in the way that a task's training data was split."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import regex
+
+Place = tuple[int, int]
+
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
+_LETTER = rf"[[\p{{L}}\p{{N}}_]--[{_UNSPACED}]]"
+_RUN = rf"{_LETTER}[{_LETTER}\p{{M}}\u00ad\u200c\u200d]*+"
+_IN_URL = rf"[[{_LETTER}\p{{M}}!-~]--[<>\"()]]"
+_CHARACTER = r"(?![\s\p{Cc}\u200b\ufeff])\X"
+_WORD = regex.compile(
+    rf"""
+      (?i:https?://|ftp://|www\.) (?:{_IN_URL}|\({_IN_URL}*+\))+ (?<![.,;:!?'\]}}])
+    | [@\#]? {_RUN} (?: (?:['’.:/@&+\-‐·]|(?<=\d),(?=\d)) {_RUN} )*+
+    | \.{{2,}} | -{{2,}}
+    | {_CHARACTER}
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+_CHARACTERS = regex.compile(_CHARACTER)
+_CLITIC = regex.compile(r"(?:n't|'\p{L}{1,2})$")
+_MOST_WORDS = 10_000
+_MOST_LETTERS = 40
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """Splits at blanks and around punctuation, and gives each emoji or letter of an unspaced script a word.
+
+    Inner punctuation (`7:30`, `what's`), `@name`, `#tag` and URLs stay whole. The fields, in lower case, are the
+    training data's exceptions: `whole` words such as `st.`, `clitics` such as `n't` that it splits off, and whether
+    its words are single `characters`.
+    """
+
+    whole: frozenset[str] = frozenset()
+    clitics: frozenset[str] = frozenset()
+    characters: bool = False
+
+    @classmethod
+    def learn(cls, sentences: Sequence[Sequence[str]]) -> "Splitter":
+        """Adopts each exception that the sentences follow more often than not."""
+        counts = Counter(word for words in sentences for word in words)
+        if counts and max(map(len, counts)) == 1:
+            return cls(characters=True)
+        folded: Counter[str] = Counter()
+        for word, count in counts.items():
+            folded[_fold(word)] += count
+        apart: Counter[str] = Counter()
+        for word, count in folded.items():
+            if clitic := _CLITIC.search(word):
+                apart[clitic[0]] += -count if clitic.start() else count
+        clitics = frozenset(+apart)
+        return cls(cls(clitics=clitics)._kept_whole(folded, sentences), clitics)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Splitter":
+        whole, clitics = (frozenset(saved.get(key, ())) for key in ("whole", "clitics"))
+        return cls(whole, clitics, saved.get("characters", False))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"whole": sorted(self.whole), "clitics": sorted(self.clitics), "characters": self.characters}
+
+    def split(self, text: str) -> list[Place]:
+        """Each word's (start, end) in the text."""
+        places = [match.span() for match in (_CHARACTERS if self.characters else _WORD).finditer(text)]
+        if self.clitics and ("'" in text or "’" in text):
+            places = [part for place in places for part in self._without_clitic(text, *place)]
+        return list(self._joined(text, places)) if self.whole else places
+
+    @cached_property
+    def _beginnings(self) -> frozenset[str]:
+        return frozenset(word[:size] for word in self.whole for size in range(1, len(word)))
+
+    def _without_clitic(self, text: str, start: int, end: int) -> list[Place]:
+        clitic = _CLITIC.search(_fold(text[start:end]))
+        if not clitic or not clitic.start() or clitic[0] not in self.clitics:
+            return [(start, end)]
+        return [(start, end - len(clitic[0])), (end - len(clitic[0]), end)]
+
+    def _joined(self, text: str, places: list[Place]) -> Iterator[Place]:
+        """Joins the longest run of touching words that spells a whole one."""
+        at = 0
+        while at < len(places):
+            start, last, reach = places[at][0], at, at
+            while (
+                reach + 1 < len(places)
+                and places[reach][1] == places[reach + 1][0]
+                and _fold(text[start : places[reach][1]]) in self._beginnings
+            ):
+                reach += 1
+                last = reach if _fold(text[start : places[reach][1]]) in self.whole else last
+            yield start, places[last][1]
+            at = last + 1
+
+    def _kept_whole(self, counts: Counter[str], sentences: Sequence[Sequence[str]]) -> frozenset[str]:
+        """The words that `split` breaks up, though the sentences have them whole more often than in those parts."""
+        by_first: defaultdict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
+        votes: Counter[str] = Counter()
+        for word, count in counts.items():
+            if len(word) <= _MOST_LETTERS and not (word.isascii() and word.isalnum()):
+                parts = tuple(word[start:end] for start, end in self.split(word))
+                if len(parts) > 1 and "".join(parts) == word:
+                    by_first[parts[0]][parts], votes[word] = word, count
+        sizes = {first: set(map(len, runs)) for first, runs in by_first.items()}
+        for sentence in sentences if votes else ():
+            words = tuple(map(_fold, sentence))
+            for at, first in enumerate(words):
+                for size in sizes.get(first, ()):
+                    if at + size <= len(words) and (found := by_first[first].get(words[at : at + size])):
+                        votes[found] -= 1
+        return frozenset(word for word, _ in (+votes).most_common(_MOST_WORDS))
+
+
+def _fold(word: str) -> str:
+    return word.lower().replace("’", "'")

@@ -1,0 +1,75 @@
+"""Reads words with a tag each: entities, slots, parts of speech."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from multihead.core.batch import Mode, TaskBatch
+from multihead.core.errors import DataError, listing, warn
+from multihead.core.notes import Notes
+from multihead.core.records import Example, Schema
+from multihead.core.spec import Spec
+from multihead.readers.columns import Column
+from multihead.readers.formats import describe_source
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label
+from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader, cells
+from multihead.text.schemes import OUTSIDE, Scheme
+
+
+class SequenceLabelReader(WordReader):
+    """`text` and `label` name the columns of the words and the tags; `labels` orders the tags or names numeric ones.
+
+    An example's target is a tuple with a tag for each word.
+    """
+
+    outputs_attr = {**WORD_SPECS, "tags": Spec("int64", ("words",), target=True)}
+
+    def __init__(
+        self, source: Any = None, *, label: str | int | None = None, labels: LabelsOption = None, **options: Any
+    ) -> None:
+        super().__init__(source, **options)
+        self._tags = Column("tags", ("tags", "ner_tags", "labels", "label"), label, option="label", target=True)
+        self._names = LabelNames(labels)
+
+    def columns(self) -> Sequence[Column]:
+        return [self._words, self._tags]
+
+    def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
+        tags = [clean_label(tag) for tag in cells(values.get("tags"))]
+        tags = tags if any(tags) else []
+        inputs = self.inputs_of(values, where, {"tags": tags} if "tags" in values else {})
+        if None in tags:
+            raise DataError(
+                f"{where}: the word {inputs['words'][tags.index(None)]!r} has an empty tag.\n"
+                "Tag every word, with O outside the spans, or leave the whole sentence without tags."
+            )
+        return Example(inputs, tuple(self._names.name(tag, where) for tag in tags if tag) or None)
+
+    def learn(self, examples: Sequence[Example]) -> Schema:
+        sequences = [example.target for example in examples if example.target]
+        schema = self._names.schema(tag for tags in sequences for tag in tags)
+        if not schema.labels:
+            raise DataError(f"{describe_source(self.source)} has no tags. Set `label` to the column that holds them.")
+        scheme = Scheme.detect(schema.labels, sequences)
+        seen = [tag for tag, count in zip(schema.labels, schema.counts, strict=True) if count]
+        if strays := [repr(tag) for tag in seen if tag != OUTSIDE and scheme.parts(tag)[0] == OUTSIDE]:
+            warn(f"The tags are {scheme.name}, except for {listing(strays)}. Those count as outside every span.")
+        if seen and all(tag.isdecimal() for tag in seen):
+            warn("The tags are numbers, so each word is scored alone. To get spans, name the numbers with `labels`.")
+        return self.with_splitting(replace(schema, facts={**schema.facts, **scheme.to_facts()}), examples)
+
+    def check(self, examples: Sequence[Example], notes: Notes) -> None:
+        known = set(self.schema.labels)
+        strangers = [(tag, one.where) for one in examples for tag in one.target or () if tag not in known]
+        if strangers:
+            names = listing(dict.fromkeys(repr(tag) for tag, _ in strangers))
+            notes.add(f"Tags that the training data lacks count as misses: {names}", strangers[0][1], len(strangers))
+
+    def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
+        if mode == "predict":
+            return self.batch_of(examples, {})
+        ids = {tag: index for index, tag in enumerate(self.schema.labels)}
+        return self.batch_of(examples, {"tags": [[ids.get(t, NO_LABEL) for t in one.target or ()] for one in examples]})
+
+    def describe(self, example: Example) -> dict[str, Any]:
+        return {"words": list(self.sentence(example).words), "tags": example.target and list(example.target)}
