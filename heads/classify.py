@@ -1,0 +1,68 @@
+"""One label out of several."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from multihead.core.encoder import EncoderInfo
+from multihead.core.errors import ConfigError, unknown
+from multihead.core.options import NonNegative, Rate
+from multihead.core.records import Schema
+from multihead.core.spec import Spec
+from multihead.engine import paddle
+from multihead.heads.base import Tensors
+from multihead.heads.pooling import Pooling
+from multihead.heads.sentence import SentenceHead
+
+
+class Classify(SentenceHead):
+    """Cross-entropy. Class weights are scaled to average 1 over the training set, so that only their ratios count."""
+
+    decoder = "classify"
+    targets = {"label_ids": Spec("int64", ("sequences",), target=True)}
+    problem_type = "single_label_classification"
+
+    def __init__(
+        self,
+        *,
+        pooling: Pooling = "first",
+        class_weights: Literal["balanced"] | dict[Any, NonNegative] | list[NonNegative] | None = None,
+        label_smoothing: Rate = 0.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(pooling=pooling, **options)
+        self.class_weights = class_weights
+        self.label_smoothing = label_smoothing
+
+    def build(self, encoder: EncoderInfo, schema: Schema) -> None:
+        super().build(encoder, schema)
+        self.register_buffer("label_weights", paddle.to_tensor(self._weights(schema), "float32"), persistable=False)
+
+    def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor]:
+        ids, count = inputs["label_ids"], len(self.schema.labels)
+        known = (ids >= 0).astype("float32")
+        wanted = paddle.nn.functional.one_hot(ids.clip(min=0), count)
+        if self.label_smoothing:
+            wanted = wanted * (1 - self.label_smoothing) + self.label_smoothing / count
+        log_shares = paddle.nn.functional.log_softmax(scores["logits"].astype("float32"))
+        return -(log_shares * (wanted * self.label_weights * known.unsqueeze(1))).sum(), known.sum()
+
+    def _weights(self, schema: Schema) -> np.ndarray:
+        given, labels = self.class_weights, schema.labels
+        counts = np.array(schema.counts if any(schema.counts) else [1] * len(labels))
+        if given is None:
+            return np.ones(len(labels))
+        if isinstance(given, str):
+            weights = 1 / np.maximum(counts, 1)
+        elif isinstance(given, list):
+            if len(given) != len(labels):
+                raise ConfigError(f"class_weights has {len(given)} numbers for {len(labels)} labels. Give one each.")
+            weights = np.array(given)
+        else:
+            named = {str(label).strip(): weight for label, weight in given.items()}
+            if strangers := [label for label in named if label not in labels]:
+                raise ConfigError(f"class_weights: {unknown('label', strangers[0], labels)}")
+            weights = np.array([named.get(label, 1.0) for label in labels])
+        if not weights @ counts:
+            raise ConfigError("class_weights gives every training example a weight of 0. Make one of them positive.")
+        return weights * counts.sum() / (weights @ counts)

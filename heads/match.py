@@ -1,0 +1,46 @@
+"""One score for a query and a candidate."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from multihead.core.encoder import OwnHead
+from multihead.core.options import NonNegative
+from multihead.core.records import Schema
+from multihead.core.spec import Spec
+from multihead.engine import paddle
+from multihead.heads.base import Tensors
+from multihead.heads.pooling import Pooling
+from multihead.heads.sentence import SentenceHead
+
+
+class Match(SentenceHead):
+    """A logistic loss: on the score of a pair that is judged alone, and on the lead of a better over a worse one.
+
+    `margin` is taken off that lead first.
+    """
+
+    decoder = "match"
+    targets = {
+        "relevance": Spec("float32", ("sequences",), target=True),
+        "ranked": Spec("int64", ("comparisons", 2), target=True),
+    }
+    problem_type = None
+
+    def __init__(self, *, pooling: Pooling = "first", margin: NonNegative = 0.0, **options: Any) -> None:
+        super().__init__(pooling=pooling, **options)
+        self.margin = margin
+
+    def output_names(self, schema: Schema) -> tuple[str, ...]:
+        return ("match",)
+
+    def columns_in(self, own: OwnHead) -> Sequence[int]:
+        return () if own.problem_type == "regression" else [0]
+
+    def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor]:
+        logits, relevance, ranked = scores["logits"].astype("float32").squeeze(1), inputs["relevance"], inputs["ranked"]
+        alone = (relevance >= 0).astype("float32")
+        total = ((paddle.nn.functional.softplus(logits) - logits * relevance) * alone).sum()
+        if ranked.shape[0]:
+            leads = paddle.gather(logits, ranked[:, 0]) - paddle.gather(logits, ranked[:, 1])
+            total = total + paddle.nn.functional.softplus(self.margin - leads).sum()
+        return total, alone.sum() + ranked.shape[0]

@@ -1,0 +1,38 @@
+"""A yes or a no for each label."""
+
+from typing import Any
+
+import numpy as np
+
+from multihead.core.encoder import EncoderInfo
+from multihead.core.options import Share
+from multihead.core.records import Schema
+from multihead.core.spec import Spec
+from multihead.engine import paddle
+from multihead.heads.base import Tensors
+from multihead.heads.pooling import Pooling
+from multihead.heads.sentence import SentenceHead
+
+
+class MultiLabel(SentenceHead):
+    """Binary cross-entropy, summed over an example's labels. With no `threshold`, the decoder tunes one on dev."""
+
+    decoder = "multi_label"
+    targets = {"label_flags": Spec("float32", ("sequences", "labels"), target=True)}
+    problem_type = "multi_label_classification"
+
+    def __init__(self, *, pooling: Pooling = "first", threshold: Share | None = None, **options: Any) -> None:
+        super().__init__(pooling=pooling, **options)
+
+    def build(self, encoder: EncoderInfo, schema: Schema) -> None:
+        super().build(encoder, schema)
+        if total := schema.facts.get("examples"):
+            # Starting at each label's odds keeps the loss near a classifier's, however many labels there are.
+            counts = np.array(schema.counts)
+            self.classifier.bias.set_value(np.log((counts + 0.5) / (total - counts + 0.5)).astype(np.float32))
+
+    def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor]:
+        flags, logits = inputs["label_flags"], scores["logits"].astype("float32")
+        known = (flags[:, 0] >= 0).astype("float32")
+        losses = paddle.nn.functional.softplus(logits) - logits * flags
+        return (losses.sum(axis=1) * known).sum(), known.sum()

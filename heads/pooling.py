@@ -1,0 +1,95 @@
+"""One vector for each sequence, out of packed token states."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from multihead.core.encoder import EncoderInfo, OwnHead
+from multihead.core.spec import FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, Specs
+from multihead.engine import paddle
+from multihead.engine.activations import activation
+from multihead.heads.base import Tensors, adopt, linear
+from multihead.heads.portable import weights_of
+
+Pooling = Literal["first", "mean", "max", "pooler", "mean_pooler"]
+
+
+@dataclass(frozen=True)
+class PoolerForm:
+    """How an architecture's own pooler is built, and whether checkpoints can set it up otherwise."""
+
+    activation: str = "tanh"
+    norm: bool = False
+    adjustable: bool = False
+
+    @classmethod
+    def of(cls, encoder: EncoderInfo) -> "PoolerForm":
+        forms = {"distilbert": cls("relu"), "modernbert": cls("gelu", norm=True, adjustable=True)}
+        return forms.get(encoder.architecture, cls())
+
+
+def reduction_of(pooling: Pooling) -> str:
+    """What a pooling does ahead of any dense layer: "first", "mean" or "max"."""
+    return {"pooler": "first", "mean_pooler": "mean"}.get(pooling, pooling)
+
+
+def pooling_of(own: OwnHead) -> Pooling:
+    """The pooling that a checkpoint's own classifier was trained on."""
+    if "pooler.weight" in own.weights:
+        return "mean_pooler" if own.pooling == "mean" else "pooler"
+    return "mean" if own.pooling == "mean" else "first"
+
+
+def needs(pooling: Pooling) -> dict[str, Specs]:
+    """What a pooling reads. Asking for the first token alone spares the encoder most of its last layer."""
+    if reduction_of(pooling) == "first":
+        return {"reader": {}, "backbone": {"first_token": FIRST_TOKEN}}
+    return {"reader": {"offsets": TOKEN_SPECS["offsets"]}, "backbone": {"token_states": TOKEN_STATES}}
+
+
+def pool(inputs: Tensors, pooling: Pooling) -> paddle.Tensor:
+    """The states [sequences, width] ahead of any dense layer."""
+    reduction = reduction_of(pooling)
+    if reduction == "first":
+        return inputs["first_token"]
+    states, offsets = inputs["token_states"], inputs["offsets"]
+    starts, ends = offsets[:-1].unsqueeze(1), offsets[1:].unsqueeze(1)
+    return _mean(states, starts, ends) if reduction == "mean" else _max(states, starts, ends)
+
+
+def _mean(states: paddle.Tensor, starts: paddle.Tensor, ends: paddle.Tensor) -> paddle.Tensor:
+    # As a matrix product, which is the one op that is fast everywhere and that every exporter knows.
+    places = paddle.arange(ends.max(), dtype="int64").unsqueeze(0)
+    members = paddle.logical_and(places >= starts, places < ends).astype(states.dtype)
+    return paddle.matmul(members, states) / (ends - starts).astype(states.dtype)
+
+
+def _max(states: paddle.Tensor, starts: paddle.Tensor, ends: paddle.Tensor) -> paddle.Tensor:
+    places = starts + paddle.arange((ends - starts).max(), dtype="int64").unsqueeze(0)
+    rows = paddle.nn.functional.embedding(paddle.minimum(places, ends - 1), states)
+    # The padding repeats a real row, and would share in its gradient if it could tie with it.
+    return (rows - 1e4 * (places >= ends).astype(states.dtype).unsqueeze(2)).max(axis=1)
+
+
+class Pooler(paddle.nn.Layer):
+    """A dense layer and an activation, then a norm in the architectures whose own pooler has one."""
+
+    def __init__(self, encoder: EncoderInfo, activation_name: str | None) -> None:
+        super().__init__()
+        form = PoolerForm.of(encoder)
+        self.activation_name = activation_name or form.activation
+        self.activation = paddle.tanh if self.activation_name == "tanh" else activation(self.activation_name)
+        self.dense = linear(encoder.width, encoder.width, encoder.init_std)
+        self.norm = paddle.nn.LayerNorm(encoder.width, encoder.norm_eps) if form.norm else None
+
+    def forward(self, states: paddle.Tensor) -> paddle.Tensor:
+        states = self.activation(self.dense(states))
+        return states if self.norm is None else self.norm(states)
+
+    def start_from(self, own: OwnHead) -> None:
+        if adopt(self.dense, own.weights, "pooler") and self.norm is not None:
+            adopt(self.norm, own.weights, "pooler.norm")
+
+    def own_weights(self) -> dict[str, np.ndarray]:
+        return weights_of(self.dense, "pooler") | ({} if self.norm is None else weights_of(self.norm, "pooler.norm"))

@@ -1,0 +1,90 @@
+"""What the heads share that score a whole sequence: pooling, then one dense layer."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from multihead.core.encoder import EncoderInfo, OwnHead
+from multihead.core.errors import ConfigError
+from multihead.core.records import Schema
+from multihead.core.spec import Specs
+from multihead.engine import paddle
+from multihead.heads.base import Head, Tensors, linear
+from multihead.heads.pooling import Pooler, PoolerForm, Pooling, needs, pool, pooling_of, reduction_of
+from multihead.heads.portable import require_last_layer, weights_of
+
+
+class SentenceHead(Head):
+    """Gives `logits` [sequences, outputs]. A subclass declares its `targets` and writes `loss`.
+
+    `problem_type` is the word that a checkpoint of transformers has for such a task.
+    """
+
+    targets: ClassVar[Specs]
+    problem_type: ClassVar[str | None]
+
+    def __init__(self, *, pooling: Pooling = "first", pooler_activation: str | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        if pooler_activation is not None and not pooling.endswith("pooler"):
+            raise ConfigError(f"`pooling: {pooling}` has no activation. Drop `pooler_activation`, or use `pooler`.")
+        self.pooling = pooling
+        self.pooler_activation = pooler_activation
+        needed = needs(pooling)
+        self.inputs_attrs = {**needed, "reader": {**needed["reader"], **self.targets}}
+
+    def output_names(self, schema: Schema) -> tuple[str, ...]:
+        return schema.labels
+
+    def build(self, encoder: EncoderInfo, schema: Schema) -> None:
+        self.encoder_info, self.schema = encoder, schema
+        self.pooler = Pooler(encoder, self.pooler_activation) if self.pooling.endswith("pooler") else None
+        self.classifier = linear(encoder.width, len(self.output_names(schema)), encoder.init_std)
+
+    def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
+        states = pool(inputs, self.pooling)
+        return {"logits": self.classifier(self.dropout(states if self.pooler is None else self.pooler(states)))}
+
+    def start_from(self, own: OwnHead) -> None:
+        """Takes the pooler, and the classifier too if it was trained on the same vectors for the same labels."""
+        if self.pooler is not None:
+            self.pooler.start_from(own)
+        weight = own.weights.get("classifier.weight")
+        same_vectors = (
+            self.pooling == pooling_of(own)
+            and self.layers_read == (self.encoder_info.depth,)
+            and (self.pooler is None or self.pooler.activation_name == own.pooler_activation)
+        )
+        if own.kind != "sequence" or weight is None or not same_vectors:
+            return
+        if list(weight.shape) == list(self.classifier.weight.shape) and (columns := self.columns_in(own)):
+            bias = own.weights.get("classifier.bias", np.zeros(len(columns), np.float32))
+            self.set_classifier(weight[:, columns], bias[list(columns)])
+
+    def columns_in(self, own: OwnHead) -> Sequence[int]:
+        """Each output's column in the checkpoint's classifier of the same shape; empty if it does another task."""
+        places = {label.strip(): index for index, label in enumerate(own.labels)}
+        return [places[label] for label in self.schema.labels] if places.keys() == set(self.schema.labels) else ()
+
+    def set_classifier(self, weight: np.ndarray, bias: np.ndarray) -> None:
+        self.classifier.weight.set_value(np.ascontiguousarray(weight, np.float32))
+        self.classifier.bias.set_value(np.ascontiguousarray(bias, np.float32))
+
+    def as_own_head(self) -> OwnHead:
+        """This head as the architecture's own sequence classifier."""
+        require_last_layer(self, self.encoder_info)
+        form = PoolerForm.of(self.encoder_info)
+        if self.pooler is None or not (
+            form.adjustable or (self.pooling == "pooler" and self.pooler.activation_name == form.activation)
+        ):
+            raise ConfigError(
+                f"In transformers, {self.encoder_info.architecture} classifies through its own pooler, but this head "
+                f"has `pooling: {self.pooling}`{f' with {self.pooler_activation}' if self.pooler_activation else ''}.\n"
+                "Train it with `head: {pooling: pooler}`, or export to ONNX."
+            )
+        weights = self.pooler.own_weights() | weights_of(self.classifier, "classifier")
+        if (shift := weights.pop("pooler.norm.bias", None)) is not None:
+            # Whether norms have a bias is one setting for a whole checkpoint, so this one moves into the classifier's.
+            weights["classifier.bias"] += shift @ weights["classifier.weight"]
+        names, reduction = self.output_names(self.schema), reduction_of(self.pooling)
+        return OwnHead("sequence", weights, names, self.problem_type, reduction, self.pooler.activation_name)

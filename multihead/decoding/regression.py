@@ -1,0 +1,45 @@
+"""A number for each example, on the user's own scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from multihead.core.batch import TaskBatch
+from multihead.core.records import Example, Schema
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.metrics import mean, pearson, ranks
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A user's value is `mean + std * logit`."""
+
+    mean: float
+    std: float
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Scale":
+        return cls(schema.facts.get("mean", 0.0), schema.facts.get("std", 1.0))
+
+
+class RegressionDecoder(Decoder):
+    """Reads `logits` [sequences, 1]. A number has no runners-up, so `top_k` adds nothing."""
+
+    lower_is_better = frozenset({"rmse"})
+
+    def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
+        scale = Scale.of(self.schema)
+        values = scale.mean + scale.std * scores["logits"][:, 0].astype(np.float64)
+        return [{"value": value} for value in values.tolist()]
+
+    def metrics(self, judged: Judged) -> dict[str, float]:
+        right = np.array([example.target for example, _ in judged], np.float64)
+        predicted = np.array([prediction["value"] for _, prediction in judged], np.float64)
+        return {
+            "pearson": pearson(right, predicted),
+            "spearman": pearson(ranks(right), ranks(predicted)),
+            "rmse": mean((right - predicted) ** 2) ** 0.5,
+        }
+
+    def error(self, example: Example, prediction: Prediction) -> float:
+        return abs(prediction["value"] - example.target)

@@ -1,0 +1,82 @@
+"""One label for a text, or for a pair of texts."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from multihead.core.errors import DataError, listing, warn
+from multihead.core.notes import Notes
+from multihead.core.records import Example, Schema
+from multihead.core.spec import TOKEN_SPECS, Spec
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label
+from multihead.readers.sentence import SentenceReader
+from multihead.readers.values import as_text, is_list
+from multihead.text.tokenizer import Tokenizer
+
+_TAG = re.compile(r"O|[BIESLUM](-.+)?")
+
+
+class ClassifyReader(SentenceReader):
+    """`label_ids` is -1 for an example whose label is empty, or unknown to the model."""
+
+    outputs_attr = {**TOKEN_SPECS, "label_ids": Spec("int64", ("sequences",), target=True)}
+    _ids: Mapping[str, int]
+
+    def __init__(self, source: Any = None, *, labels: LabelsOption = None, **options: Any) -> None:
+        super().__init__(source, **options)
+        self._names = LabelNames(labels)
+
+    def target_of(self, value: Any, where: str) -> str | None:
+        if isinstance(value, Mapping):
+            raise DataError(f"{where}: the label is {value!r:.60}. Set `label` to a column of names or numbers.")
+        label = clean_label(as_text(value, where) if is_list(value) else value)
+        return None if label is None else self._names.name(label, where)
+
+    def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
+        example = super().parse(values, where, notes)
+        if is_list(values.get("label")) and len(values["label"]) > 1 and not _spans_tagged(example.target or ""):
+            notes.add(
+                "A list of labels is taken as one label. For a tag per word use the task type sequence_label, "
+                "and for several labels per text, multi_label",
+                where,
+            )
+        return example
+
+    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+        several = [example for example in examples if len((example.target or "").split()) > 1]
+        tagged = [example for example in several if _spans_tagged(example.target)]
+        aligned = [e for e in several if len(e.target.split()) == len(e.inputs["text"].split())]
+        # Plain tags look like any words, so only the whole set's lengths can give them away.
+        if not tagged and len(aligned) > 0.8 * len(several) and len(aligned) > len(examples) / 2:
+            tagged = aligned
+        if tagged:
+            what = "A label looks like a sequence of tags. For a tag per word, use the task type sequence_label"
+            notes.add(what, tagged[0].where, len(tagged))
+        return super().link(examples, notes)
+
+    def learn_targets(self, labelled: Sequence[Example]) -> Schema:
+        schema = self._names.schema(example.target for example in labelled)
+        if len(schema.labels) == 1:
+            warn(f"Every example has the label {schema.labels[0]!r}, so there is nothing to learn. Check `label`.")
+        return schema
+
+    def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
+        bound = super().bind(tokenizer, schema, max_len)
+        bound._ids = {label: index for index, label in enumerate(schema.labels)}
+        return bound
+
+    def check(self, examples: Sequence[Example], notes: Notes) -> None:
+        super().check(examples, notes)
+        if unseen := [e for e in examples if e.target is not None and e.target not in self._ids]:
+            names = listing(dict.fromkeys(repr(example.target) for example in unseen), 10)
+            notes.add(f"Labels that training lacks count as misses: {names}", unseen[0].where, len(unseen))
+
+    def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
+        return {"label_ids": np.array([self._ids.get(example.target, -1) for example in examples], np.int64)}
+
+
+def _spans_tagged(label: str) -> bool:
+    tags = label.split()
+    return len(tags) > 1 and all(map(_TAG.fullmatch, tags))

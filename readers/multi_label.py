@@ -1,0 +1,97 @@
+"""Any number of labels for a text, or for a pair of texts."""
+
+import copy
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from multihead.core.batch import Mode
+from multihead.core.errors import DataError, listing
+from multihead.core.notes import Notes
+from multihead.core.records import Example, Schema
+from multihead.core.spec import TOKEN_SPECS, Spec
+from multihead.readers.base import Reader
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label
+from multihead.readers.sentence import SentenceReader
+from multihead.readers.values import is_list, unpacked
+from multihead.text.tokenizer import Tokenizer
+
+_SEPARATORS = re.compile("[,;|\x02]")
+_NUMBERS = re.compile(r"[0-9\s]+")
+
+
+class MultiLabelReader(SentenceReader):
+    """A target is a list of labels. An empty list says that none applies; an empty cell says nothing.
+
+    A row of `label_flags` is all -1 for an example that says nothing.
+    """
+
+    outputs_attr = {**TOKEN_SPECS, "label_flags": Spec("float32", ("sequences", "labels"), target=True)}
+    label_names = ("labels", "label")
+    _ids: Mapping[str, int]
+
+    def __init__(
+        self,
+        source: Any = None,
+        *,
+        labels: LabelsOption = None,
+        separator: Annotated[str, Field(min_length=1)] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(source, **options)
+        self._names = LabelNames(labels)
+        self._separator = separator
+
+    def stream(self, mode: Mode, notes: Notes, like: Reader | None = None) -> Iterator[Example]:
+        reader = copy.copy(self)
+        if self._separator is None and isinstance(like, MultiLabelReader):
+            reader._separator = like._separator
+        return super(MultiLabelReader, reader).stream(mode, notes, like)
+
+    def target_of(self, value: Any, where: str) -> list[str]:
+        value = unpacked(value)
+        parts = self._split(value) if isinstance(value, str) else value if is_list(value) else [value]
+        if any(is_list(part) or isinstance(part, Mapping) for part in parts):
+            raise DataError(f"{where}: the labels are {value!r:.60}. Give a list of names, or names between commas.")
+        labels = [label for label in map(clean_label, parts) if label is not None]
+        if len(labels) > 2 and set(labels) <= {"0", "1"}:
+            return [self._names.name(str(index), where) for index, flag in enumerate(labels) if flag == "1"]
+        names = dict.fromkeys(self._names.name(label, where) for label in labels)
+        return sorted(names) if isinstance(parts, set | frozenset) else list(names)
+
+    def learn_targets(self, labelled: Sequence[Example]) -> Schema:
+        schema = self._names.schema(label for example in labelled for label in example.target)
+        if labelled and not schema.labels:
+            raise DataError(f"{labelled[0].where}: no row has any label. Set `label` to the column that holds them.")
+        return replace(schema, facts={**schema.facts, "examples": len(labelled)})
+
+    def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
+        bound = super().bind(tokenizer, schema, max_len)
+        bound._ids = {label: index for index, label in enumerate(schema.labels)}
+        return bound
+
+    def check(self, examples: Sequence[Example], notes: Notes) -> None:
+        super().check(examples, notes)
+        if unseen := [(label, e.where) for e in examples for label in e.target or () if label not in self._ids]:
+            names = listing(dict.fromkeys(repr(label) for label, _ in unseen), 10)
+            notes.add(f"Labels that training lacks count as misses: {names}", unseen[0][1], len(unseen))
+
+    def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
+        flags = np.zeros((len(examples), len(self._ids)), np.float32)
+        for row, example in zip(flags, examples, strict=True):
+            if example.target is None:
+                row[:] = -1
+            else:
+                row[[self._ids[label] for label in example.target if label in self._ids]] = 1
+        return {"label_flags": flags}
+
+    def _split(self, text: str) -> list[str]:
+        if self._separator is not None:
+            return text.split(self._separator)
+        if text.strip() in (self._names.fixed or ()):
+            return [text]
+        return text.split() if _NUMBERS.fullmatch(text) else _SEPARATORS.split(text)

@@ -1,0 +1,47 @@
+"""A number for a text, or for a pair of texts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from multihead.core.errors import DataError, warn
+from multihead.core.records import Example, Schema
+from multihead.core.spec import TOKEN_SPECS, Spec
+from multihead.decoding.regression import Scale
+from multihead.readers.sentence import SentenceReader
+from multihead.readers.values import as_number
+
+
+class RegressionReader(SentenceReader):
+    """`values` are standardised, so that one learning rate suits any scale. `known` is 0 where a label is empty."""
+
+    outputs_attr = {
+        **TOKEN_SPECS,
+        "values": Spec("float32", ("sequences",), target=True),
+        "known": Spec("float32", ("sequences",), target=True),
+    }
+    label_names = ("label", "score", "value")
+
+    def target_of(self, value: Any, where: str) -> float:
+        number = as_number(value)
+        if number is None:
+            raise DataError(
+                f"{where}: the label {value!r:.60} is not a number.\nWrite it as 3.5 or 3,5, or leave the cell empty. "
+                "For labels that are names, use the task type classify."
+            )
+        return number
+
+    def learn_targets(self, labelled: Sequence[Example]) -> Schema:
+        if not labelled:
+            return Schema()
+        values = np.array([example.target for example in labelled])
+        if constant := values.min() == values.max():
+            warn(f"Every example has the value {values[0]:g}, so there is nothing to learn. Check `label`.")
+        return Schema(facts={"mean": float(values.mean()), "std": 1.0 if constant else float(values.std())})
+
+    def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
+        scale = Scale.of(self.schema)
+        values = [0.0 if e.target is None else (e.target - scale.mean) / scale.std for e in examples]
+        known = [example.target is not None for example in examples]
+        return {"values": np.array(values, np.float32), "known": np.array(known, np.float32)}

@@ -1,0 +1,111 @@
+"""What the readers share that give one answer for a whole text, or for a pair of texts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from multihead.core.batch import Mode, TaskBatch, Tokens
+from multihead.core.errors import DataError
+from multihead.core.notes import Notes
+from multihead.core.records import Example, Schema
+from multihead.readers.base import Reader
+from multihead.readers.columns import Column
+from multihead.readers.values import as_text, is_empty
+from multihead.text.truncation import fit
+
+TEXT_NAMES = ("text", "text_a", "sentence", "sentence1", "words", "tokens")
+TextColumns = str | int | Annotated[list[str | int], Field(min_length=1, max_length=2)] | None
+
+
+class SentenceReader(Reader):
+    """A subclass writes `target_of` and `targets`, and `learn_targets` if its labels settle anything.
+
+    `facts["pairs"]` records whether training saw pairs. A model with no such record takes one text or two.
+    """
+
+    label_names: ClassVar[tuple[str, ...]] = ("label",)
+
+    def __init__(
+        self, source: Any = None, *, text: TextColumns = None, label: str | int | None = None, **options: Any
+    ) -> None:
+        super().__init__(source, **options)
+        self._texts: list[str | int | None] = [*text] if isinstance(text, list) else [text]
+        self._label = label
+
+    def target_of(self, value: Any, where: str) -> Any:
+        """An example's target, given a label that is not empty."""
+        raise NotImplementedError
+
+    def learn_targets(self, labelled: Sequence[Example]) -> Schema:
+        return Schema()
+
+    def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
+        """The arrays that the loss needs. An example's target may be None."""
+        raise NotImplementedError
+
+    def columns(self) -> Sequence[Column]:
+        first, second = [*self._texts, None][:2]
+        columns = [Column("text", TEXT_NAMES, first)]
+        if first is None or second is not None:
+            columns.append(Column("text_b", ("text_b", "sentence2"), second, "text", required=False))
+        return [*columns, Column("label", self.label_names, self._label, target=True)]
+
+    def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
+        inputs = {key: as_text(values[key], where) for key in ("text", "text_b") if key in values}
+        if not inputs["text"].strip():
+            notes.add("A text is empty", where)
+        label = values.get("label")
+        return Example(inputs, None if is_empty(label) else self.target_of(label, where))
+
+    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+        for example in examples:
+            if example.target is None:
+                notes.add("A row with an empty label adds nothing to this task's loss or score", example.where)
+        if any(example.inputs.get("text_b", "").strip() for example in examples):
+            return examples
+        return [replace(e, inputs={"text": e.inputs["text"]}) if "text_b" in e.inputs else e for e in examples]
+
+    def learn(self, examples: Sequence[Example]) -> Schema:
+        labelled = [example for example in examples if example.target is not None]
+        if examples and not labelled:
+            raise DataError(
+                f"{examples[0].where}: this row's label is empty, and so is every other's.\n"
+                "Set `label` to the column that holds the labels."
+            )
+        schema = self.learn_targets(labelled)
+        pairs = {"pairs": any("text_b" in example.inputs for example in examples)} if examples else {}
+        return replace(schema, facts={**schema.facts, **pairs})
+
+    def check(self, examples: Sequence[Example], notes: Notes) -> None:
+        paired = [example for example in examples if "text_b" in example.inputs]
+        if self._pairs and examples and not paired:
+            raise DataError(
+                f"{examples[0].where}: there is one text, but the task was trained on pairs.\n"
+                "Set `text` to a list of the two columns."
+            )
+        if self._pairs is False and paired:
+            notes.add("A second text is ignored, since the task was trained on one", paired[0].where, len(paired))
+
+    def take(self, given: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        first = super().take(given)
+        if first is None or self._pairs is False:
+            return first
+        if given.get("text_b") is not None:
+            return {**first, "text_b": given["text_b"]}
+        return None if self._pairs else first
+
+    def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
+        firsts = [example.inputs["text"] for example in examples]
+        sequences, cut = fit(self.tokenizer, firsts, list(map(self.second_text, examples)), self.max_len)
+        return TaskBatch(examples, Tokens.pack(sequences), {} if mode == "predict" else self.targets(examples), cut=cut)
+
+    def second_text(self, example: Example) -> str | None:
+        """The text that goes beside the first, in the form that training saw."""
+        return None if self._pairs is False else example.inputs.get("text_b", "" if self._pairs else None)
+
+    @property
+    def _pairs(self) -> bool | None:
+        return self.schema.facts.get("pairs") if hasattr(self, "schema") else None

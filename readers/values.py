@@ -1,0 +1,60 @@
+"""A cell's value as the text, the list or the number that its author meant."""
+
+import ast
+import json
+import math
+import re
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from multihead.core.errors import DataError
+
+_DECIMAL = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+
+
+def is_empty(value: Any) -> bool:
+    """True for None, NaN and blanks. An empty list is a value."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, Real) and value != value)
+
+
+def is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | set | frozenset | np.ndarray)
+
+
+def as_text(value: Any, where: str) -> str:
+    """A string as it is, a number written out, a list of words joined, and "" for a missing value."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Mapping | bytes):
+        raise DataError(f"{where}: a text is {value!r:.60}. Give a string, or choose the column that holds one.")
+    if is_list(value):
+        return " ".join(as_text(word, where) for word in value)
+    return "" if is_empty(value) else str(value)
+
+
+def as_number(value: Any) -> float | None:
+    """A finite number, written with a decimal point or a decimal comma; None for anything else."""
+    if isinstance(value, str):
+        text = value.strip().replace("\N{MINUS SIGN}", "-")
+        value = text.replace(",", ".") if _DECIMAL.fullmatch(text) else None
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def unpacked(value: Any) -> Any:
+    """The list or mapping that a table's cell spells in JSON or as Python prints it. Other values stay as they are."""
+    if isinstance(value, str) and value.strip()[:1] + value.strip()[-1:] in ("[]", "{}"):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return parse(value.strip())
+            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                continue
+    return value
