@@ -7,6 +7,7 @@ __getattr__, __all__ = lazy_exports(
     {
         "Reader": "multihead.readers.base",
         "Column": "multihead.readers.columns",
+        "ops": "multihead.readers.ops",
         "ClassifyReader": "multihead.readers.classify",
         "MultiLabelReader": "multihead.readers.multi_label",
         "RegressionReader": "multihead.readers.regression",

@@ -2,17 +2,36 @@
 
 import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import tee
 from typing import Any, Self
 
 from multihead.core.batch import Mode, TaskBatch
-from multihead.core.errors import DataError
+from multihead.core.errors import DataError, listing
 from multihead.core.notes import Notes
 from multihead.core.options import Configurable, Count, Rate
-from multihead.core.records import Example, Schema
+from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import TOKEN_SPECS, Specs
-from multihead.readers.columns import Column, pick
-from multihead.readers.formats import describe_source, read_records
+from multihead.readers.columns import Column, Picker, hints_from, value_of
+from multihead.readers.formats import describe_source, read_records, split_source
+from multihead.readers.ops.base import Op, as_ops
+from multihead.readers.ops.chain import Step, check_order, run_on_input, run_once, vary
 from multihead.text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """What it takes to parse an example anew: its record, the steps that it has yet to go through, and its keys."""
+
+    record: Record
+    steps: Sequence[Step]
+    keys: Mapping[str, Any]
+    parsed: Example
+
+
+@dataclass(frozen=True, slots=True)
+class _Varying(Example):
+    origin: _Origin | None = field(default=None, compare=False, repr=False)
 
 
 class Reader(Configurable):
@@ -38,11 +57,22 @@ class Reader(Configurable):
         format: str | None = None,
         encoding: str | None = None,
         header: bool | None = None,
+        delimiter: str | None = None,
+        quoting: bool | None = None,
+        ops: Any = (),
     ) -> None:
         self.source = source
         self.dev_fraction = dev_fraction
         self._id = Column("id", ("id",), id, required=False)
         self._file_options: dict[str, Any] = {"format": format, "encoding": encoding, "header": header}
+        self._file_options |= {"delimiter": delimiter, "quoting": quoting}
+        self._borrowed = False
+        self.ops: list[Op] = as_ops(ops)
+        check_order(self.ops)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        return config | {"ops": list(self.ops)} if "ops" in config else config
 
     def columns(self) -> Sequence[Column]:
         """What `parse` needs from each record."""
@@ -87,15 +117,18 @@ class Reader(Configurable):
     @property
     def varies(self) -> bool:
         """Whether some op changes the training examples anew on every pass."""
-        return False
+        return any(op.every_pass and "train" in op.modes for op in self.ops)
 
     def augment(self, examples: Sequence[Example], seeds: Sequence[int]) -> list[Example]:
         """Training examples as the every-pass ops leave them, given a seed for each example and pass."""
-        return list(examples)
+        if not self.varies:
+            return list(examples)
+        return [self._varied(example, seed) for example, seed in zip(examples, seeds, strict=True)]
 
     def prepare(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """An input to `predict`, after the maps that run in predict mode and find their inputs in it."""
-        return given
+        ops = [op for op in self.ops if "predict" in op.modes]
+        return run_on_input(ops, given, self.columns()) if ops else given
 
     def text_of(self, example: Example) -> Hashable:
         """Equal for two examples that have the same text, whether as a string or as a list of words."""
@@ -108,22 +141,39 @@ class Reader(Configurable):
         return bound
 
     def with_source(self, source: Any) -> Self:
-        """A reader with the same options, on other data."""
-        return type(self)(**self.get_config() | {"source": source})
+        """A reader with the same options, on other data. Outside training, they yield where they do not fit it."""
+        other = type(self)(**self.get_config() | {"source": source})
+        other._borrowed = True
+        return other
 
     def stream(self, mode: Mode, notes: Notes, like: "Reader | None" = None) -> Iterator[Example]:
-        """The examples one by one. Columns that this reader was not told of are also sought where `like` has them."""
+        """The examples one by one. Columns that this reader was not told of are also sought where `like` has them.
+
+        Outside training, a reader with no ops of its own takes those of `like`.
+        """
+        borrowed = self._borrowed and mode != "train"
+        like = like or (self if borrowed else None)
         columns = [*self.columns(), self._id]
-        hints = {c.key: c.chosen for c in (like.columns() if like else ()) if c.chosen is not None}
-        chosen = [*(c.chosen for c in columns if c.chosen is not None), *hints.values()]
-        names = {name for c in columns for name in c.names} | {one for one in chosen if isinstance(one, str)}
-        by_index = any(isinstance(one, int) for one in chosen)
-        options = self._file_options | {"keep_blank": mode == "predict"}
-        for record in read_records(self.source, names=names, by_index=by_index, notes=notes, **options):
-            values = pick(record, columns, hints, targets=mode != "predict")
-            example = self.parse(values, record.where, notes)
-            if example is not None:
-                yield Example(example.inputs, example.target, record.where, values.get("id"))
+        picker = Picker(
+            columns, hints_from([*like.columns(), like._id], columns) if like else {}, targets=mode != "predict"
+        )
+        ops = [op for op in self.ops or (like.ops if like and mode != "train" else ()) if mode in op.modes]
+        chosen = [*picker.choices(), *(key for op in ops for key in op.inputs)]
+        options = self._file_options | {
+            "names": {name for c in columns for name in c.names} | {one for one in chosen if isinstance(one, str)},
+            "by_index": any(isinstance(one, int) for one in chosen),
+            "keep_blank": mode == "predict",
+            "borrowed": borrowed,
+        }
+        parts = split_source(self.source)
+        for part in parts:
+            records = read_records(part, notes=notes, **options)
+            records, steps = run_once(ops, records, picker, notes, lenient=mode == "predict")
+            count = 0
+            for count, example in enumerate(self._examples(records, steps, picker, notes), 1):  # noqa: B007
+                yield example
+            if not count and len(parts) > 1:
+                notes.add("Files with no examples were skipped", describe_source(part))
 
     def read(self, mode: Mode = "train", like: "Reader | None" = None) -> list[Example]:
         """All the examples, in file order. Whatever was skipped or repaired is reported once."""
@@ -131,7 +181,54 @@ class Reader(Configurable):
         examples = list(self.stream(mode, notes, like))
         if mode != "predict":
             if not examples:
-                raise DataError(f"{describe_source(self.source)} has no examples. Check the path and the format.")
+                reasons = "".join(f" {what} ({count:,})." for what, count in notes.counts.items())
+                raise DataError(
+                    f"{describe_source(self.source)} has no examples.{reasons} Check the path and the format."
+                )
+            origins = {one.where: one.origin for one in examples if isinstance(one, _Varying)}
             examples = self.link(examples, notes)
+            if origins:
+                examples = [
+                    _Varying(one.inputs, one.target, one.where, one.id, origins.get(one.where)) for one in examples
+                ]
         notes.report()
         return examples
+
+    def _examples(
+        self, records: Iterator[Record], steps: Sequence[Step], picker: Picker, notes: Notes
+    ) -> Iterator[Example]:
+        """`steps` start with an every-pass op. Until a pass comes, an example has been through the others only."""
+        if steps:
+            origins, records = tee(records)
+            for step in steps:
+                records = records if step.op.every_pass else step.run(records, notes)
+        for record, values, keys in picker.pick(records):
+            origin = next(origins) if steps else None
+            example = self.parse(values, record.where, notes)
+            if example is None:
+                continue
+            # CoNLL-U's `id` column numbers the words of a sentence.
+            id = None if isinstance(values.get("id"), list) else values.get("id")
+            if origin is None:
+                yield Example(example.inputs, example.target, record.where, id)
+            else:
+                yield _Varying(example.inputs, example.target, record.where, id, _Origin(origin, steps, keys, example))
+
+    def _varied(self, example: Example, seed: int) -> Example:
+        origin = example.origin if isinstance(example, _Varying) else None
+        if origin is None:
+            raise DataError(f"{example.where or 'An example'} has no record to augment. Use the examples of `read`.")
+        record = vary(origin.steps, origin.record, seed)
+        try:
+            new = self.parse({name: value_of(record, key) for name, key in origin.keys.items()}, record.where, Notes())
+        except DataError as error:
+            names = listing(step.op.name for step in origin.steps if step.op.every_pass)
+            raise DataError(
+                f"{error}\nThe record was sound before {names} ran. Check the `inputs` and `outputs`."
+            ) from None
+        if new is None or (new.target is None and origin.parsed.target is not None):
+            return example
+        # Whatever `link` made of the example stays, unless the ops changed that very part.
+        changed = {key: value for key, value in new.inputs.items() if value != origin.parsed.inputs.get(key)}
+        target = example.target if new.target == origin.parsed.target else new.target
+        return replace(example, inputs={**example.inputs, **changed}, target=target)

@@ -1,11 +1,14 @@
 """Finds the columns that a reader needs among those that a record has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 from multihead.core.errors import DataError, listing
 from multihead.core.records import Record
+
+HEAD = 1000
 
 
 @dataclass(frozen=True)
@@ -30,23 +33,131 @@ def find(record: Record, wanted: str | int) -> Any:
         return record.columns[wanted] if -len(record.columns) <= wanted < len(record.columns) else None
     if wanted in record.values:
         return wanted
-    return next((key for key in record.values if str(key).strip().lower() == wanted.lower()), None)
+    return next((key for key in record.values if str(key).strip().lower() == wanted.strip().lower()), None)
+
+
+def value_of(record: Record, key: Any) -> Any:
+    """The value under a key that the file has, or None if this record lacks it."""
+    if key in record.values:
+        return record.values[key]
+    found = find(record, key) if isinstance(key, str) else None
+    return None if found is None else record.values[found]
+
+
+def union(head: Sequence[Record]) -> Record:
+    """One record with all the columns of a file's first few, since those of JSON may differ from row to row."""
+    values: dict[Any, Any] = {}
+    for record in head:
+        values.update(record.values)
+    columns = tuple(dict.fromkeys(key for record in head for key in record.columns))
+    return Record(values, columns, head[0].where)
+
+
+class Picker:
+    """Takes a reader's values out of records.
+
+    `hints` are the choices that were made for the training file, by column key. They serve where the user made
+    none for this one, and yield to the usual names if they do not fit it.
+    """
+
+    def __init__(self, columns: Sequence[Column], hints: Mapping[str, str | int], *, targets: bool) -> None:
+        self.columns = columns
+        self._hints = hints
+        self._targets = targets
+
+    def choices(self) -> list[str | int]:
+        return [*(column.chosen for column in self.columns if column.chosen is not None), *self._hints.values()]
+
+    def column_called(self, name: str | int) -> Column | None:
+        """The column that has this as its key, as the user's choice, or as a usual name where there is no choice."""
+        for column in self.columns:
+            choice = self._hints.get(column.key, column.chosen)
+            if name in (column.key, choice) or (name in column.names and not isinstance(choice, str)):
+                return column
+        return None
+
+    def locate(self, record: Record) -> dict[str, Any]:
+        """The record's key for each column that it has."""
+        found = {column.key: self._first(record, self._tries(column)) for column in self.columns}
+        named = {key for key in found.values() if key is not None}
+        indexed = {key: find(record, hint) for key, hint in self._hints.items() if isinstance(hint, int)}
+        indexed = {key: place for key, place in indexed.items() if key in found}
+        # A dev file is most likely laid out as the training file is, unless its own names say otherwise.
+        alike = self._targets and all(
+            place is not None and (place == found[key] or place not in named) for key, place in indexed.items()
+        )
+        for key, place in indexed.items():
+            if (alike and self._column(key).chosen is not None) or (found[key] is None and place not in named):
+                found[key] = place
+        return {key: place for key, place in found.items() if place is not None}
+
+    def pick(self, records: Iterator[Record]) -> Iterator[tuple[Record, dict[str, Any], Mapping[str, Any]]]:
+        """Each record of one file, with its values and with its keys, both by column key.
+
+        A record that lacks a target which others in the file have gets None for it.
+        """
+        shared, records = self._target_keys(records) if self._targets else ({}, records)
+        seen: tuple[Any, ...] | None = None
+        keys: dict[str, Any] = {}
+        for record in records:
+            if record.columns != seen:
+                seen, keys = record.columns, self.locate(record) | shared
+                self._require(record, keys)
+            yield record, {name: value_of(record, key) for name, key in keys.items()}, keys
+
+    def _target_keys(self, records: Iterator[Record]) -> tuple[dict[str, Any], Iterator[Record]]:
+        """Settled for the whole file, so that a row without its label does not get another column's value."""
+        targets = [column for column in self.columns if column.target]
+        count = HEAD
+        while head := list(islice(records, count)):
+            whole, records = union(head), chain(head, records)
+            keys = self.locate(whole)
+            if len(head) < count or all(column.key in keys for column in targets if self._needed(column, whole)):
+                self._require(whole, keys)
+                return {column.key: keys[column.key] for column in targets if column.key in keys}, records
+            count *= 4
+        return {}, records
+
+    def _column(self, key: str) -> Column:
+        return next(column for column in self.columns if column.key == key)
+
+    def _tries(self, column: Column) -> list[str | int]:
+        hint = self._hints.get(column.key)
+        if column.chosen is not None and column.chosen != hint:
+            return [column.chosen]
+        return [hint, *column.names] if isinstance(hint, str) else list(column.names)
+
+    @staticmethod
+    def _first(record: Record, tries: Iterable[str | int]) -> Any:
+        return next((key for one in tries if (key := find(record, one)) is not None), None)
+
+    def _needed(self, column: Column, record: Record) -> bool:
+        if column.target and not self._targets:
+            return False
+        hint = self._hints.get(column.key)
+        if column.key == "id":
+            return column.chosen is not None and column.chosen != hint
+        return column.required or column.chosen is not None or (hint is not None and 0 in record.columns)
+
+    def _require(self, record: Record, keys: Mapping[str, Any]) -> None:
+        for column in self.columns:
+            if column.key not in keys and self._needed(column, record):
+                hint = self._hints.get(column.key)
+                tries = dict.fromkeys([*self._tries(column), *([hint] if isinstance(hint, int) else [])])
+                raise DataError(
+                    f"{record.where}: no column {' or '.join(map(repr, tries))}. "
+                    f"The columns are: {listing(f'{key!s:.60}' for key in record.columns)}.\n"
+                    f"Set `{column.option or column.key}` to the right one's name, or to its index "
+                    "(from 0) if the file has no header."
+                )
 
 
 def pick(record: Record, columns: Sequence[Column], hints: Mapping[str, str | int], *, targets: bool) -> dict[str, Any]:
-    """The record's values by column key. `hints` are the training file's choices, tried where the user made none."""
-    values = {}
-    for column in columns:
-        hint = hints.get(column.key)
-        tries: list[str | int | None] = [hint, *column.names] if isinstance(hint, str) else [*column.names, hint]
-        tries = tries if column.chosen is None else [column.chosen]
-        key = next((key for one in tries if one is not None and (key := find(record, one)) is not None), None)
-        if key is not None:
-            values[column.key] = record.values[key]
-        elif (column.required or column.chosen is not None) and (targets or not column.target):
-            names = " or ".join(repr(one) for one in tries if one is not None)
-            raise DataError(
-                f"{record.where}: no column {names}. The columns are: {listing(record.columns)}.\n"
-                f"Set `{column.option or column.key}` to the right one's name or index."
-            )
-    return values
+    """One record's values by column key."""
+    return next(Picker(columns, hints, targets=targets).pick(iter([record])))[1]
+
+
+def hints_from(like: Sequence[Column], columns: Sequence[Column]) -> dict[str, str | int]:
+    """The choices made for `like`, for the columns that have no other of their own."""
+    theirs = {column.key: column.chosen for column in like if column.chosen is not None}
+    return {c.key: theirs[c.key] for c in columns if c.key in theirs and c.chosen in (None, theirs[c.key])}

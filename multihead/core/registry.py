@@ -57,6 +57,10 @@ class Registry:
                     return part
         raise ConfigError(f"{unknown(self.kind, name, self.names())} A {self.kind} of your own needs its plugin named.")
 
+    def holds(self, part: object) -> bool:
+        """Whether the object is of this registry's kind."""
+        return any(_address(base) == self._base for base in type(part).__mro__)
+
     def name_of(self, part: type) -> str:
         address = _address(part)
         named = {target: name for name, target in self._built_in.items()}
@@ -112,7 +116,18 @@ BACKBONES = Registry(
 OPS = Registry(
     "op",
     "multihead.readers.ops.base:Op",
-    {},
+    {
+        "lowercase": "multihead.readers.ops.cleaning:Lowercase",
+        "normalize": "multihead.readers.ops.cleaning:Normalize",
+        "replace": "multihead.readers.ops.cleaning:Replace",
+        "join": "multihead.readers.ops.cleaning:Join",
+        "map_labels": "multihead.readers.ops.cleaning:MapLabels",
+        "length_filter": "multihead.readers.ops.selecting:LengthFilter",
+        "drop_labels": "multihead.readers.ops.selecting:DropLabels",
+        "split_sentences": "multihead.readers.ops.selecting:SplitSentences",
+        "word_dropout": "multihead.readers.ops.noise:WordDropout",
+        "typos": "multihead.readers.ops.noise:Typos",
+    },
 )
 HOOKS = Registry(
     "hook",

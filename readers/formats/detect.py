@@ -38,7 +38,7 @@ def detect_format(sample: Sequence[str], suffix: str, request: Request) -> str:
 def json_layout(full: Sequence[str], suffix: str) -> str:
     """Whether JSON, given its first lines that are not blank, is one document or has a record on each line."""
     first = full[0].strip() if full else ""
-    if len(full) > 1 and (is_json(first) or is_json(full[1]) and is_json(full[-1]) and not first.startswith("[")):
+    if len(full) > 1 and (is_json(first) or (is_json(full[1]) and is_json(full[-1]) and not first.startswith("["))):
         return "jsonl"
     whole = first in ("[", "{") or re.match(r'\[\s*\{|\{\s*"(data|version)"', first)
     return "jsonl" if suffix in (".jsonl", ".ndjson") and not whole else "json"
@@ -71,9 +71,8 @@ def _names(sample: Sequence[str], mark: str, request: Request, least: int) -> in
     best = 0
     for index, row in enumerate(rows[:TITLE_ROWS]):
         known = sum(request.knows(unquote(cell)) for cell in row) if len(row) >= least else 0
-        if known > 1 or (known and index == 0 and usual_width(rows)[0] == len(row)):
-            best = max(best, known)
-        elif known and usual_width(rows[index:]) == (len(row), 1) and 2 * index < len(rows):
+        width, share = usual_width(rows[index:])
+        if known > 1 or (width == len(row) and (index == 0 or (share == 1 and 2 * index < len(rows)))):
             best = max(best, known)
     return best
 

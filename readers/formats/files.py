@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from multihead.core.errors import DataError
 from multihead.core.records import Record
+from multihead.readers.formats.borrowed import loosen
 from multihead.readers.formats.conll import read_conll, read_conllu
 from multihead.readers.formats.delimited import read_rows
 from multihead.readers.formats.detect import detect_delimiter, detect_format, json_layout
@@ -36,6 +37,8 @@ def read_file(file: IO[bytes], name: str, request: Request) -> Iterator[Record]:
         packed = stream.head.startswith(b"\x1f\x8b")
         if packed:
             stream = Bytes(gzip.GzipFile(fileobj=stream))
+        if request.borrowed:
+            request = loosen(request, suffix, stream.head)
         for kind, (magic, read) in _BINARY.items():
             if request.format == kind or (not request.format and (stream.head.startswith(magic) or suffix[1:] == kind)):
                 yield from read(file if file.seekable() and not packed else io.BytesIO(stream.readall()), name, request)

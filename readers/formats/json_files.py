@@ -40,9 +40,9 @@ def _items(document: Any, name: str, request: Request) -> list[Any]:
     if not isinstance(document, dict) or is_squad(document):
         return [document]
     parts = list(document.values())
-    if isinstance(document.get("columns"), list) and isinstance(rows := document.get("data"), list):
-        if all(isinstance(row, list) and len(row) == len(document["columns"]) for row in rows):
-            return [dict(zip(map(str, document["columns"]), row, strict=True)) for row in rows]
+    names, rows = document.get("columns"), document.get("data")
+    if isinstance(names, list) and isinstance(rows, list) and all(_is_row(row, len(names)) for row in rows):
+        return [dict(zip(map(str, names), row, strict=True)) for row in rows]
     if any(map(request.knows, document)):
         if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
             return [{key: column[index] for key, column in document.items()} for index in parts[0]]
@@ -57,6 +57,10 @@ def _items(document: Any, name: str, request: Request) -> list[Any]:
     if not arrays and parts and all(isinstance(part, dict) and any(map(request.knows, part)) for part in parts):
         return [{"id": key, **part} for key, part in document.items()]
     return document[arrays[0]] if arrays else [document]
+
+
+def _is_row(row: Any, width: int) -> bool:
+    return isinstance(row, list) and len(row) == width
 
 
 def _is_sentence(document: dict[str, list[Any]]) -> bool:

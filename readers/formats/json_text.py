@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from multihead.core.errors import DataError
@@ -20,7 +20,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     if len(values) < len(pairs):
         keys = sorted(key for key, _ in pairs)
-        twice = next(key for key, following in zip(keys, keys[1:], strict=False) if key == following)
+        twice = next(key for key, following in pairwise(keys) if key == following)
         raise ValueError(f"an object has the key {twice!r} twice")
     return values
 

@@ -70,7 +70,9 @@ def read_objects(rows: Iterable[Any], name: str, request: Request) -> Iterator[R
 def _is_header(cells: list[Any], request: Request) -> bool:
     if request.header is False or not all(isinstance(cell, str) for cell in cells):
         return False
-    return bool(request.header) or (all if request.by_index else any)(map(request.knows, cells))
+    return bool(request.header and not request.borrowed) or (all if request.by_index else any)(
+        map(request.knows, cells)
+    )
 
 
 def rows_of_columns(columns: Mapping[Any, Any], name: str) -> Iterator[dict[Any, Any]]:

@@ -23,6 +23,7 @@ class Request:
     delimiter: str | None
     quoting: bool | None
     keep_blank: bool
+    borrowed: bool
 
     def knows(self, cell: str) -> bool:
         return cell.strip().lower() in self.names

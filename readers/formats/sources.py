@@ -30,11 +30,13 @@ def read_records(
     delimiter: str | None = None,
     quoting: bool | None = None,
     keep_blank: bool = False,
+    borrowed: bool = False,
 ) -> Iterator[Record]:
     """A source's records, in order. All formats but JSON documents are read as they are asked for.
 
     `names` are the column names that the caller would recognise; they tell a header from data. With `by_index`, a
     first row is data unless it plainly is a header. With `keep_blank`, a blank input is a record like any other.
+    `borrowed` says that the options were chosen for another file, and yield where this one plainly differs.
     """
     if source is None:
         raise ConfigError("The reader has no data. Give it a path, a list of paths, or records in memory.")
@@ -44,7 +46,7 @@ def read_records(
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ConfigError(f"delimiter is {delimiter!r}, but should be one character, such as ',' or ';'.")
     known = frozenset(name.strip().lower() for name in names)
-    request = Request(known, by_index, notes, format, encoding, header, delimiter, quoting, keep_blank)
+    request = Request(known, by_index, notes, format, encoding, header, delimiter, quoting, keep_blank, borrowed)
     for part in split_source(source):
         if _is_path(part):
             yield from _read_path(part, request)

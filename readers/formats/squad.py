@@ -10,7 +10,7 @@ from multihead.readers.formats.memory import to_record
 
 def is_squad(item: Any) -> bool:
     """Whether this is an article or a paragraph."""
-    return isinstance(item, dict) and ("qas" in item or isinstance(item.get("paragraphs"), list) and _has_qas(item))
+    return isinstance(item, dict) and ("qas" in item or (isinstance(item.get("paragraphs"), list) and _has_qas(item)))
 
 
 def _has_qas(article: dict[str, Any]) -> bool:

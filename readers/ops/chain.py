@@ -1,0 +1,150 @@
+"""Checks a list of ops against a source's columns, and runs it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from random import Random
+from typing import Any
+
+from multihead.core.errors import ConfigError, DataError, listing
+from multihead.core.notes import Notes
+from multihead.core.records import Record
+from multihead.core.seeds import derive
+from multihead.readers.columns import HEAD, Column, Picker, find, union, value_of
+from multihead.readers.ops.base import Expand, Filter, Key, Op
+
+
+@dataclass(frozen=True)
+class Step:
+    """An op with the keys that it reads and writes in one file's records."""
+
+    op: Op
+    inputs: tuple[Any, ...]
+    outputs: tuple[Any, ...]
+
+    def call(self, record: Record, **extras: Any) -> Any:
+        # Lists are copied, so that an op which changes one in place cannot spoil the later passes.
+        values = [list(one) if isinstance(one := value_of(record, key), list) else one for key in self.inputs]
+        try:
+            given = self.op.apply(*values, **extras)
+            if isinstance(self.op, Filter):
+                return bool(given)
+            return list(given) if isinstance(self.op, Expand) and not isinstance(given, str) else given
+        except Exception as error:
+            raise DataError(
+                f"{record.where}: the op {self.op.name} failed ({type(error).__name__}: {error}). "
+                f"It was given {listing(f'{value!r:.60}' for value in values)}. Mend the op or the record."
+            ) from error
+
+    def write(self, record: Record, given: Any, where: str) -> Record:
+        if len(self.outputs) == 1:
+            given = (given,)
+        elif not isinstance(given, tuple | list) or len(given) != len(self.outputs):
+            raise DataError(
+                f"{record.where}: the op {self.op.name} gave {given!r:.60} for the outputs {listing(self.outputs)}. "
+                "Return a tuple with a value for each, or set `outputs`."
+            )
+        values = {**record.values, **dict(zip(self.outputs, given, strict=True))}
+        added = tuple(key for key in self.outputs if key not in record.values)
+        return Record(values, record.columns + added, where)
+
+    def run(self, records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+        for record in records:
+            given = self.call(record)
+            if not self.op.changes_count:
+                yield self.write(record, given, record.where)
+            elif isinstance(given, str):
+                raise DataError(f"{record.where}: the op {self.op.name} gave a string. Return a list of results.")
+            elif not given:
+                notes.add(f"The op {self.op.name} dropped records", record.where)
+            elif isinstance(self.op, Filter):
+                yield record
+            else:
+                yield from (self.write(record, one, f"{record.where}, part {n}") for n, one in enumerate(given, 1))
+
+
+def check_order(ops: Sequence[Op]) -> None:
+    varying = None
+    for op in (op for op in ops if "train" in op.modes):
+        if varying and op.changes_count:
+            raise ConfigError(
+                f"The op {varying.name} runs on every pass, but {op.name} comes after it and changes the number of "
+                f"records, which is settled before training. Put {op.name} first."
+            )
+        varying = varying or (op if op.every_pass else None)
+
+
+def plan(ops: Sequence[Op], shape: Record, picker: Picker, *, lenient: bool) -> list[Step]:
+    """The steps for records that have the columns of `shape`. If `lenient`, an op that lacks an input is left out."""
+    steps = []
+    first_text = next((column.key for column in picker.columns if not column.target), "text")
+    for op in ops:
+        own = picker.locate(shape)
+        wanted = op.inputs or (first_text,)
+        inputs = tuple(_locate(key, shape, own, picker, bool(op.inputs)) for key in wanted)
+        if None in inputs:
+            if lenient:
+                continue
+            raise ConfigError(
+                f"The op {op.name} reads {wanted[inputs.index(None)]!r}, but neither the source nor an op before it "
+                f"gives that ({shape.where}). The columns are: {listing(shape.values)}. Choose its `inputs` there."
+            )
+        places = own | {key: place for key in op.outputs if (place := find(shape, key)) is not None}
+        places |= dict(zip(wanted, inputs, strict=True))
+        if op.every_pass and (new := [key for key in op.outputs if key not in places]):
+            raise ConfigError(
+                f"The op {op.name} runs on every pass, so it can only change a column that is there, and "
+                f"{new[0]!r} is not. Set its `outputs` to one of: {listing(shape.values)}."
+            )
+        step = Step(op, inputs, tuple(places.get(key, key) for key in op.outputs) or inputs)
+        steps.append(step)
+        shape = step.write(shape, step.outputs, shape.where)
+    return steps
+
+
+def _locate(key: Key, shape: Record, own: Mapping[str, Any], picker: Picker, named: bool) -> Any:
+    """A key that is not in this file may still be a name for one of the reader's columns that is."""
+    column = picker.column_called(key)
+    place = own.get(column.key) if column else None
+    # An index belongs to the training file, as the reader's own choice of it does.
+    if not named or (place is not None and isinstance(key, int)):
+        return place
+    return place if (found := find(shape, key)) is None else found
+
+
+def run_once(
+    ops: Sequence[Op], records: Iterator[Record], picker: Picker, notes: Notes, *, lenient: bool
+) -> tuple[Iterator[Record], list[Step]]:
+    """One file's records after the ops ahead of the first every-pass one, and the steps that are left."""
+    head = list(islice(records, HEAD)) if ops else []
+    steps = plan(ops, union(head), picker, lenient=lenient) if head else []
+    records = chain(head, records)
+    while steps and not steps[0].op.every_pass:
+        records = steps.pop(0).run(records, notes)
+    return records, steps
+
+
+def run_on_input(ops: Sequence[Op], given: Mapping[str, Any], columns: Sequence[Column]) -> Mapping[str, Any]:
+    """Runs maps on an input to `predict`, whose keys are the tasks' own and not the training file's."""
+    record = Record(given, tuple(given), "An input to predict")
+    columns = [column for column in columns if not column.target]
+    if columns:
+        columns[0] = replace(columns[0], names=(*columns[0].names, "text", "words"))
+    hints = {column.key: column.chosen for column in columns if column.chosen is not None}
+    picker = Picker(columns, hints, targets=False)
+    before = Picker([replace(column, chosen=None) for column in columns], {}, targets=False).locate(record)
+    # With no columns to count, an index can only stand for the reader's own choice of it.
+    steps = plan(ops, replace(record, columns=()), picker, lenient=True)
+    for step in steps:
+        record = step.write(record, step.call(record), record.where)
+    written = {key for step in steps for key in step.outputs}
+    after = picker.locate(replace(record, columns=()))
+    return {**record.values, **{before.get(key, key): record.values[at] for key, at in after.items() if at in written}}
+
+
+def vary(steps: Sequence[Step], record: Record, seed: int) -> Record:
+    """The record after the steps that follow on from a chain's first every-pass op."""
+    for number, step in enumerate(steps):
+        extras = {"rng": Random(derive(seed, "op", number))} if step.op.every_pass else {}
+        record = step.write(record, step.call(record, **extras), record.where)
+    return record
