@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from multihead.core.errors import warn
 from multihead.engine import host, paddle
 from multihead.engine.layer import LayerSettings, LayerWeights
 from multihead.engine.layout import Layout
@@ -101,4 +102,12 @@ def choose(fused: bool = True) -> Path:
         return ReferencePath("MULTIHEAD_FUSED switches the fused path off")
     if (device := paddle.get_device()) != "cpu":
         return ReferencePath(f"the fused path is for the CPU, and the device is {device}")
-    return ReferencePath("there are no kernels")
+    try:
+        from multihead.engine.fused.path import FusedPath
+
+        return FusedPath()
+    except Exception as error:  # A missing, mismatched or disabled compiler fails in ways of its own.
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        reason = f"numba could not provide the CPU kernels ({cause})"
+    warn(f"Using the slower reference path, because {reason}. Reinstall numba, or set MULTIHEAD_FUSED=0.")
+    return ReferencePath(reason)

@@ -57,10 +57,8 @@ class ReferencePath(Path):
     ) -> paddle.Tensor:
         grid, width = layout.grid, qkv.shape[-1] // 3
         size = width // heads
-        query, key, value = (
-            part.reshape([0, 0, heads, size]).transpose([0, 2, 1, 3])
-            for part in paddle.split(functional.embedding(grid.tokens, qkv), 3, axis=2)
-        )
+        padded = paddle.gather(qkv, grid.tokens.reshape([-1])).reshape([grid.tokens.shape[0], -1, 3 * heads, size])
+        query, key, value = paddle.split(padded.transpose([0, 2, 1, 3]), 3, axis=1)
         scores = paddle.matmul(query * size**-0.5, key, transpose_y=True).astype("float32")
         hidden = 1.0 - grid.real.astype("float32").unsqueeze([1, 2])
         if window is not None:

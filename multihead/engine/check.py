@@ -1,0 +1,39 @@
+"""Holds a path to the reference on this very machine."""
+
+import numpy as np
+
+from multihead.core.batch import Tokens, offsets_of
+from multihead.engine import paddle
+from multihead.engine.layer import EncoderLayer
+from multihead.engine.layout import Layout
+from multihead.engine.paths import Path
+from multihead.engine.reference import ReferencePath
+
+TOLERANCE = 1e-4
+_LENGTHS, _WIDTH = (7, 1, 200, 18), 64
+
+
+def agreement(path: Path) -> dict[str, float]:
+    """The largest difference from the reference in an `output`, and in a `gradient`, of one layer with dropout on.
+
+    A difference is absolute, or relative to its tensor's largest element where that is above 1.
+    """
+    random = np.random.default_rng(0)
+    rates = {"hidden_dropout": 0.1, "attention_dropout": 0.1, "output_dropout": 0.1}
+    layer = EncoderLayer(_WIDTH, 2, 4 * _WIDTH, activation="gelu", norm_eps=1e-12, **rates)
+    for weight in layer.parameters():
+        weight.set_value(weight.numpy() + random.normal(0, 0.1, weight.shape).astype(np.float32))
+    ids = np.zeros(sum(_LENGTHS), np.int64)
+    layout = Layout.of(Tokens(ids, ids, offsets_of(_LENGTHS)))
+    states, direction = map(paddle.to_tensor, random.standard_normal((2, len(ids), _WIDTH), np.float32))
+    states.stop_gradient = False
+
+    def results(path: Path) -> list[np.ndarray]:
+        with paddle.enable_grad():
+            out = layer(states, layout, path, 1)
+            grads = paddle.grad((out * direction).sum(), [states, *layer.parameters()])
+        return [tensor.numpy() for tensor in (out, *grads)]
+
+    pairs = zip(results(path), results(ReferencePath()), strict=True)
+    gaps = np.array([np.abs(ours - theirs).max() / max(1, np.abs(theirs).max()) for ours, theirs in pairs])
+    return {"output": float(gaps[0]), "gradient": float(gaps[1:].max())}

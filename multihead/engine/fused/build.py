@@ -1,0 +1,142 @@
+"""Compiles the kernels into one piece of machine code for this processor, and keeps it on disk.
+
+numba's own cache would miss a change in a helper's file, and loading from it starts the whole compiler, which
+costs a second and tens of megabytes in every process.
+"""
+
+import contextlib
+import hashlib
+import inspect
+import os
+import sys
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+from llvmlite import binding, ir
+
+from multihead.engine import randomness
+from multihead.engine.fused.kernels.vectors import OPTIONS
+
+Kernel = Callable[..., None]
+_HERE = Path(__file__).parent
+_LONG = ir.IntType(64)
+# A call's frame is 8-byte slots: these, and then the kernel's own arguments.
+NEXT_TASK, NEXT_THREAD, TASKS, SCRATCH, SCRATCH_SIZE, ARGUMENTS = range(6)
+
+
+def argument_types(kernel: Kernel) -> list[Any]:
+    """The numba types that a kernel's annotations stand for."""
+    plain = {int: numba.int64, float: numba.float64}
+    annotations = [parameter.annotation for parameter in inspect.signature(kernel).parameters.values()]
+    return [plain.get(annotation) or annotation.__metadata__[0] for annotation in annotations]
+
+
+def features() -> str:
+    """The processor's instruction sets, in LLVM's notation."""
+    try:
+        return binding.get_host_cpu_features().flatten()
+    except RuntimeError:
+        return ""
+
+
+def load(kernels: Sequence[Kernel]) -> Any:
+    """An LLVM engine that holds, for each kernel, a C function `multihead_NAME(frame)`."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("NUMBA_DISABLE_JIT is set")
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    machine = target.create_target_machine(binding.get_host_cpu_name(), features(), opt=3, jit=True)
+    places = [folder / f"kernels-{_fingerprint()}.bin" for folder in _folders()]
+    code = next(filter(None, map(_read, places)), None)
+    if code is None:
+        print("Compiling the CPU kernels. This takes some seconds, and only the first time.", file=sys.stderr)
+        code = machine.emit_object(_compile(kernels))
+        any(_write(place, code) for place in places)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
+
+
+def _fingerprint() -> str:
+    sources = [Path(__file__), Path(randomness.__file__), *sorted((_HERE / "kernels").glob("*.py"))]
+    tools = (numba.__version__, llvmlite.__version__, binding.get_process_triple(), binding.get_host_cpu_name())
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + repr((tools, features())).encode()).hexdigest()[:24]
+
+
+def _folders() -> list[Path]:
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen) / "multihead"]
+    folders = [_HERE / "__pycache__"]
+    with contextlib.suppress(RuntimeError):  # The user may have no home.
+        folders.append(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "multihead")
+    return folders
+
+
+def _read(place: Path) -> bytes | None:
+    """The code in a file, unless it is missing or damaged."""
+    try:
+        content = place.read_bytes()
+    except OSError:
+        return None
+    return content[32:] if hashlib.sha256(content[32:]).digest() == content[:32] else None
+
+
+def _write(place: Path, code: bytes) -> bool:
+    draft = place.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(hashlib.sha256(code).digest() + code)
+        draft.replace(place)
+    except OSError:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        return False
+    return True
+
+
+def _compile(kernels: Sequence[Kernel]) -> Any:
+    entries, bodies = ir.Module(), []
+    for kernel in kernels:
+        (compiled,) = numba.njit(numba.void(*argument_types(kernel)), **OPTIONS)(kernel).overloads.values()
+        body = compiled.target_context.declare_function(entries, compiled.fndesc)
+        _add_entry(entries, f"multihead_{kernel.__name__}", body)
+        bodies.append(compiled.library.get_llvm_str())
+    module = binding.parse_assembly(bodies[0])
+    entries.triple, entries.data_layout = module.triple, module.data_layout
+    for text in (*bodies[1:], str(entries)):
+        module.link_in(binding.parse_assembly(text))
+    module.verify()
+    return module
+
+
+def _add_entry(module: Any, name: str, body: Any) -> None:
+    """What each thread runs: it claims its scratch, and then takes tasks until there are none left."""
+    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [_LONG.as_pointer()]), name)
+    begin, take, work, end = (entry.append_basic_block() for _ in range(4))
+    builder = ir.IRBuilder(begin)
+
+    def slot(number: int, kind: Any = _LONG) -> Any:
+        return builder.bitcast(builder.gep(entry.args[0], [_LONG(number)]), kind.as_pointer())
+
+    # numba's functions start with a place for the result and one for an exception. Kernels have neither.
+    result, exception, _, scratch_kind, *kinds = body.function_type.args
+    unused = [builder.bitcast(builder.alloca(_LONG), kind) for kind in (result, exception)]
+    thread = builder.atomic_rmw("add", slot(NEXT_THREAD), _LONG(1), "monotonic")
+    offset = builder.mul(thread, builder.load(slot(SCRATCH_SIZE)))
+    scratch = builder.gep(builder.load(slot(SCRATCH, scratch_kind)), [offset])
+    arguments = [builder.load(slot(number, kind)) for number, kind in enumerate(kinds, ARGUMENTS)]
+    builder.branch(take)
+    builder.position_at_end(take)
+    task = builder.atomic_rmw("add", slot(NEXT_TASK), _LONG(1), "monotonic")
+    builder.cbranch(builder.icmp_signed("<", task, builder.load(slot(TASKS))), work, end)
+    builder.position_at_end(work)
+    builder.call(body, [*unused, task, scratch, *arguments])
+    builder.branch(take)
+    builder.position_at_end(end)
+    builder.ret_void()

@@ -1,0 +1,202 @@
+"""Attention for one head of one text at a time, over blocks of queries whose scores stay in the cache.
+
+The backward pass works the scores out again, so nothing of the size of length squared is ever kept.
+"""
+
+import math
+
+import numpy as np
+
+from multihead.engine.fused.kernels.products import ONE, multiply, pack, pack_turned, padded, shared
+from multihead.engine.fused.kernels.vectors import (
+    LANES,
+    Floats,
+    Integers,
+    at,
+    exp,
+    if_less,
+    inlined,
+    lane_numbers,
+    largest,
+    load,
+    magnitude,
+    null,
+    row_key,
+    spread,
+    store,
+    total,
+    where_kept,
+    write,
+)
+
+QUERIES = 48
+ZERO = np.int64(0)
+
+
+def scratch_size(longest: int, size: int) -> int:
+    length, size = longest + 2 * LANES, size + LANES
+    return 5 * length * size + 2 * QUERIES * length + QUERIES * size
+
+
+@inlined
+def _reach(first: int, count: int, length: int, window: int) -> tuple[int, int]:
+    """The first key that a block of queries can see, rounded down to a panel's edge, and the number from there."""
+    low = max(0, first - window) & -LANES
+    return low, min(length, first + count + window) - low
+
+
+@inlined
+def _stride(length: int) -> int:
+    """An odd number of cache lines, so that a column of scores is spread over the cache's sets."""
+    return padded(length) | LANES
+
+
+@shared
+def _exponentiate(row: Floats, keys: int, own: int, window: int, temperature: float) -> float:
+    """Turns a row of scores into softmax's numerators, and returns one over their sum. `own` is the query's column."""
+    low, high = max(0, own - window), min(keys, own + window + 1)
+    peak = spread(-math.inf)
+    for j in range(0, keys, LANES):
+        x = load(row, j)
+        if j < low or j + LANES > high:
+            columns = lane_numbers() + j
+            x = if_less(columns, low, -math.inf, if_less(columns, high, x, -math.inf))
+            store(row, j, x)
+        peak = if_less(peak, x, x, peak)
+    top, sums = largest(peak), spread(0.0)
+    for j in range(0, keys, LANES):
+        x = exp((load(row, j) - top) * temperature)
+        store(row, j, x)
+        sums += x
+    return 1.0 / total(sums)
+
+
+def attend(
+    task: int,
+    scratch: Floats,
+    out: Floats,
+    qkv: Floats,
+    offsets: Integers,
+    heads: int,
+    size: int,
+    window: int,
+    first_only: int,
+    seed: int,
+    threshold: int,
+    scale: float,
+) -> None:
+    """From qkv [tokens, 3, heads, size] to out [tokens, heads, size], or with `first_only` [texts, heads, size]."""
+    text, head, width = task // heads, task % heads, heads * size
+    token, length = offsets[text], offsets[text + 1] - offsets[text]
+    query = at(qkv, token * 3 * width + head * size)
+    out = at(out, (text if first_only else token) * width + head * size)
+    stride, room = _stride(length), padded(length) * padded(size)
+    turned_keys, values, scores = scratch, at(scratch, room), at(scratch, 2 * room)
+    pack_turned(at(query, width), 3 * width, turned_keys, size, length)
+    pack(at(query, 2 * width), 3 * width, values, length, size)
+    asked = min(1, length) if first_only else length
+    for first in range(0, asked, QUERIES):
+        count = min(QUERIES, asked - first)
+        low, seen = _reach(first, count, length, window)
+        block, panels = at(query, first * 3 * width), at(turned_keys, low * size)
+        multiply(scores, stride, null(), ZERO, block, 3 * width, ONE, panels, size, count, padded(seen), size)
+        for i in range(count):
+            row, key = at(scores, i * stride), row_key(seed, (token + first + i) * heads + head)
+            factor = scale * _exponentiate(row, seen, first + i - low, window, 1 / math.sqrt(size))
+            for j in range(0, seen, LANES):
+                store(
+                    row,
+                    j,
+                    load(row, j) * (where_kept(key, low + j, threshold, factor) if threshold else spread(factor)),
+                )
+        panels = at(values, low * LANES)
+        multiply(at(out, first * width), width, null(), ZERO, scores, stride, ONE, panels, length, count, size, seen)
+
+
+def attend_backward(
+    task: int,
+    scratch: Floats,
+    grad_qkv: Floats,
+    grad_out: Floats,
+    qkv: Floats,
+    offsets: Integers,
+    heads: int,
+    size: int,
+    window: int,
+    first_only: int,
+    seed: int,
+    threshold: int,
+    scale: float,
+) -> None:
+    text, head, width = task // heads, task % heads, heads * size
+    token, length, wide, temperature = offsets[text], offsets[text + 1] - offsets[text], 3 * width, 1 / math.sqrt(size)
+    query, grad_query = at(qkv, token * wide + head * size), at(grad_qkv, token * wide + head * size)
+    grad_out = at(grad_out, (text if first_only else token) * width + head * size)
+    stride, span = _stride(length), padded(size)
+    room = padded(length) * span
+    turned_keys, turned_values, keys = scratch, at(scratch, room), at(scratch, 2 * room)
+    # The keys' and the values' gradients gather here, side by side, where their rows are close together.
+    gathered, shares = at(scratch, 3 * room), at(scratch, 5 * room)
+    grad_scores, spare = at(shares, QUERIES * stride), at(shares, 2 * QUERIES * stride)
+    pack_turned(at(query, width), wide, turned_keys, size, length)
+    pack_turned(at(query, 2 * width), wide, turned_values, size, length)
+    pack(at(query, width), wide, keys, length, size)
+    for j in range(0, 2 * length * span, LANES):
+        store(gathered, j, 0.0)
+    asked = min(1, length) if first_only else length
+    for first in range(0, asked, QUERIES):
+        count = min(QUERIES, asked - first)
+        low, seen = _reach(first, count, length, window)
+        block, grad = at(query, first * wide), at(grad_out, first * width)
+        panels = at(turned_keys, low * size)
+        multiply(shares, stride, null(), ZERO, block, wide, ONE, panels, size, count, padded(seen), size)
+        panels = at(turned_values, low * size)
+        multiply(grad_scores, stride, null(), ZERO, grad, width, ONE, panels, size, count, padded(seen), size)
+        for i in range(count):
+            row, grad_row = at(shares, i * stride), at(grad_scores, i * stride)
+            key = row_key(seed, (token + first + i) * heads + head)
+            factor = _exponentiate(row, seen, first + i - low, window, temperature)
+            _softmax_backward(row, grad_row, seen, factor, temperature, key, low, threshold, scale)
+        panels, target = at(keys, low * LANES), at(grad_query, first * wide)
+        multiply(target, wide, null(), ZERO, grad_scores, stride, ONE, panels, length, count, size, seen)
+        target = at(gathered, 2 * low * span)
+        pack(block, wide, spare, count, size)
+        multiply(target, 2 * span, target, 2 * span, grad_scores, ONE, stride, spare, count, seen, span, count)
+        target = at(target, span)
+        pack(grad, width, spare, count, size)
+        multiply(target, 2 * span, target, 2 * span, shares, ONE, stride, spare, count, seen, span, count)
+    for i in range(length):
+        for j in range(0, size, LANES):
+            if i >= asked:
+                write(at(grad_query, i * wide), j, size, spread(0.0))
+            write(at(grad_query, i * wide + width), j, size, load(gathered, 2 * i * span + j))
+            write(at(grad_query, i * wide + 2 * width), j, size, load(gathered, (2 * i + 1) * span + j))
+
+
+@inlined
+def _softmax_backward(
+    row: Floats,
+    grad_row: Floats,
+    keys: int,
+    factor: float,
+    temperature: float,
+    key: int,
+    low: int,
+    threshold: int,
+    scale: float,
+) -> None:
+    """Takes numerators and the gradient of the dropped shares; leaves those shares and the gradient of the scores."""
+    # A share is never negative, so its sign can carry the mask from the first loop to the second.
+    along = spread(0.0)
+    for j in range(0, keys, LANES):
+        share = load(row, j) * factor
+        mask = where_kept(key, low + j, threshold, scale) if threshold else spread(scale)
+        weighted = load(grad_row, j) * mask * share
+        along += weighted
+        store(grad_row, j, weighted)
+        store(row, j, if_less(0.0, mask, share, 0.0 - share))
+    mean = total(along)
+    for j in range(0, keys, LANES):
+        signed = load(row, j)
+        store(grad_row, j, (load(grad_row, j) - magnitude(signed) * mean) * temperature)
+        store(row, j, if_less(signed, 0.0, 0.0, signed * scale))

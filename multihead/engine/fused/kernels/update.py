@@ -1,0 +1,62 @@
+"""The optimizer's two passes over every weight: the gradient's norm, and AdamW."""
+
+from multihead.engine.fused.kernels.vectors import (
+    LANES,
+    Doubles,
+    Floats,
+    all_zero,
+    if_less,
+    magnitude,
+    read,
+    root,
+    spread,
+    total,
+    write,
+)
+
+ELEMENTS = 65536
+_RUN = 1024
+
+
+def squares(task: int, scratch: Floats, sums: Doubles, x: Floats, size: int) -> None:
+    """The task's own part of the sum of squares. Short runs are summed in float32, and those in float64."""
+    whole = 0.0
+    for start in range(task * ELEMENTS, min(size, (task + 1) * ELEMENTS), _RUN):
+        end, part = min(size, start + _RUN), spread(0.0)
+        for j in range(start, end, LANES):
+            value = read(x, j, end)
+            part += value * value
+        whole += total(part)
+    sums[task] = whole
+
+
+def adamw(
+    task: int,
+    scratch: Floats,
+    weights: Floats,
+    grads: Floats,
+    means: Floats,
+    mean_squares: Floats,
+    size: int,
+    scale: float,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    decay: float,
+    step_size: float,
+    correction: float,
+) -> None:
+    end = min(size, (task + 1) * ELEMENTS)
+    for j in range(task * ELEMENTS, end, LANES):
+        grad, mean, square = read(grads, j, end) * scale, read(means, j, end), read(mean_squares, j, end)
+        weight = read(weights, j, end) * decay
+        # Most rows of an embedding table never get a gradient. Left unwritten, their moments take no memory.
+        if not all_zero(magnitude(grad) + magnitude(mean) + square):
+            mean = mean * beta1 + grad * (1 - beta1)
+            square = square * beta2 + grad * grad * (1 - beta2)
+            # The mean of a rare word's row would decay into denormals, which some processors are very slow at.
+            mean = if_less(magnitude(mean), 1e-30, 0.0, mean)
+            write(means, j, end, mean)
+            write(mean_squares, j, end, square)
+            weight -= mean * step_size / (root(square) * correction + eps)
+        write(weights, j, end, weight)

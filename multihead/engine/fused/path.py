@@ -1,0 +1,170 @@
+"""The fused path. It hands whatever its kernels were not written for to the reference."""
+
+import math
+import mmap
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from multihead.engine import paddle, setup
+from multihead.engine.fused import build, layer
+from multihead.engine.fused.autograd import Backward, Gradients, differentiable
+from multihead.engine.fused.kernels.rows import ACTIVATIONS
+from multihead.engine.fused.ops import Attention, Dropout, Ops, Tensor
+from multihead.engine.fused.team import Team
+from multihead.engine.layer import LayerSettings, LayerWeights
+from multihead.engine.layout import Layout
+from multihead.engine.reference import ReferencePath
+
+
+class FusedPath(ReferencePath):
+    """`threads` and `own_products` follow the machine unless they are given."""
+
+    name = "fused"
+
+    def __init__(self, *, threads: int | None = None, own_products: bool | None = None) -> None:
+        team = Team(threads or setup.threads())
+        if own_products is None:
+            # The tile is shaped for 16 registers of 8 floats. On anything else Paddle's BLAS is the safer bet.
+            sets = set(build.features().split(","))
+            own_products = {"+avx2", "+fma"} <= sets and "+avx512f" not in sets and team.threads == setup.threads()
+        self._ops = Ops(team, own_products)
+        products = "their own" if own_products else "Paddle's"
+        super().__init__(f"the CPU kernels run here, on {team.threads} thread(s) with {products} matrix products")
+
+    def encoder_layer(
+        self,
+        states: Tensor,
+        layout: Layout,
+        weights: LayerWeights,
+        settings: LayerSettings,
+        seed: int | None,
+        *,
+        first_only: bool = False,
+    ) -> Tensor:
+        tensors = [states, *(getattr(weights, name) for name in layer.INPUTS[1:])]
+        offsets = _offsets(layout, states)
+        if offsets is None or not _suits(*tensors) or not _is_layer(states, weights, settings):
+            return super().encoder_layer(states, layout, weights, settings, seed, first_only=first_only)
+        return differentiable(partial(layer.encoder_layer, self._ops, offsets, settings, seed, first_only), *tensors)
+
+    def attention(
+        self, qkv: Tensor, layout: Layout, *, heads: int, dropout: float, seed: int | None, window: int | None = None
+    ) -> Tensor:
+        offsets = _offsets(layout, qkv)
+        if offsets is None or not _suits(qkv) or qkv.shape[1] % (3 * heads) or (window or 0) < 0:
+            return super().attention(qkv, layout, heads=heads, dropout=dropout, seed=seed, window=window)
+        ops, how = self._ops, Attention(offsets, heads, Dropout.of(dropout, seed), window)
+
+        def forward(inputs: Sequence[Tensor], _needs: Sequence[bool]) -> tuple[Tensor, Backward]:
+            return ops.attend(inputs[0], how), lambda grad: [ops.attend_backward(grad, inputs[0], how)]
+
+        return differentiable(forward, qkv)
+
+    def dropout(self, x: Tensor, rate: float, seed: int | None) -> Tensor:
+        ops, how = self._ops, Dropout.of(rate, seed)
+        if not how.threshold or not _suits(x):
+            return super().dropout(x, rate, seed)
+        return differentiable(lambda inputs, _: (ops.drop(inputs[0], how), lambda grad: [ops.drop(grad, how)]), x)
+
+    def norm(self, x: Tensor, norm_layer: paddle.nn.LayerNorm, rate: float, seed: int | None) -> Tensor:
+        ops, own = self._ops, [norm_layer.weight, *([] if norm_layer.bias is None else [norm_layer.bias])]
+        if not _suits(x, *own) or x.ndim != 2 or any(tensor.shape != x.shape[1:] for tensor in own):
+            return super().norm(x, norm_layer, rate, seed)
+
+        def forward(inputs: Sequence[Tensor], needs: Sequence[bool]) -> tuple[Tensor, Backward]:
+            x, gain, shift = (*inputs, None)[:3]
+            out, normed = ops.norm(x, gain, shift, norm_layer._epsilon)
+
+            def backward(grad: Tensor) -> Gradients:
+                pairs = zip(needs[1:], (normed.normalized, None), strict=False)
+                sums = [ops.column_sums(grad, factors) if need else None for need, factors in pairs]
+                return [ops.norm_backward(grad, gain, normed)[0] if needs[0] else None, *sums]
+
+            return out, backward
+
+        return self.dropout(differentiable(forward, x, *own), rate, seed)
+
+    def activate(self, x: Tensor, name: str) -> Tensor:
+        if name not in ACTIVATIONS or not _suits(x):
+            return super().activate(x, name)
+        ops = self._ops
+
+        def forward(inputs: Sequence[Tensor], needs: Sequence[bool]) -> tuple[Tensor, Backward]:
+            out, slopes = ops.activate(inputs[0], name, slopes=needs[0], overwrite=False)
+            return out, lambda grad: [ops.times(grad, slopes, overwrite=False)]
+
+        return differentiable(forward, x)
+
+    def squared_norm(self, grads: Sequence[Tensor]) -> float:
+        plain = super().squared_norm
+        return sum(
+            (
+                self._ops.squared_norm(grad) if _suits(grad) and grad.is_contiguous() else plain([grad])
+                for grad in grads
+            ),
+            0.0,
+        )
+
+    def zeros_like(self, weight: Tensor) -> Tensor:
+        size = math.prod(weight.shape)
+        if not _suits(weight) or size < 2**18 or not hasattr(mmap, "MAP_PRIVATE"):
+            return super().zeros_like(weight)
+        # Fresh pages from the system are zeros that take no memory until they are written.
+        pages = mmap.mmap(-1, 4 * size, flags=mmap.MAP_PRIVATE)
+        return paddle.Tensor(np.frombuffer(pages, np.float32).reshape(weight.shape), weight.place, False, True)
+
+    def adamw(
+        self,
+        weight: Tensor,
+        grad: Tensor,
+        mean: Tensor,
+        square: Tensor,
+        *,
+        lr: float,
+        beta1: float,
+        beta2: float,
+        eps: float,
+        weight_decay: float,
+        step: int,
+        scale: float,
+    ) -> None:
+        tensors = (weight, grad, mean, square)
+        if _suits(*tensors) and all(tensor.is_contiguous() and tensor.shape == weight.shape for tensor in tensors):
+            step_size, correction = lr / (1 - beta1**step), 1 / math.sqrt(1 - beta2**step)
+            self._ops.adamw(tensors, scale, beta1, beta2, eps, 1 - lr * weight_decay, step_size, correction)
+        else:
+            super().adamw(
+                *tensors, lr=lr, beta1=beta1, beta2=beta2, eps=eps, weight_decay=weight_decay, step=step, scale=scale
+            )
+
+
+def _suits(*tensors: Tensor | None) -> bool:
+    """Whether all are float32 with elements in the CPU's memory, and not stand-ins in a trace."""
+    return all(
+        isinstance(tensor, Tensor)
+        and tensor.is_dense()
+        and tensor.dtype == paddle.float32
+        and tensor.place.is_cpu_place()
+        and tensor.ndim > 0
+        and tensor.size > 0
+        and tensor._is_initialized()
+        for tensor in tensors
+    )
+
+
+def _offsets(layout: Layout, x: Tensor) -> np.ndarray | None:
+    """The layout's offsets, if they divide x's rows into sequences. The kernels would trust any."""
+    offsets = layout.host_offsets
+    if offsets is None or x.ndim != 2 or offsets[0] != 0 or offsets[-1] != x.shape[0]:
+        return None
+    return np.ascontiguousarray(offsets, np.int64) if (offsets[1:] > offsets[:-1]).all() else None
+
+
+def _is_layer(states: Tensor, weights: LayerWeights, settings: LayerSettings) -> bool:
+    width, inner = states.shape[1], weights.up.shape[-1]
+    shapes = {"qkv": [width, 3 * width], "out": [width, width], "up": [width, inner], "down": [inner, width]}
+    shapes |= {"qkv_bias": [3 * width], "up_bias": [inner]}
+    fit = all(list(tensor.shape) == shapes.get(name, [width]) for name, tensor in vars(weights).items())
+    return fit and width % settings.heads == 0 and settings.activation in ACTIVATIONS

@@ -1,0 +1,74 @@
+"""Runs a kernel's tasks on the OpenMP threads that Paddle's own products use, so that no two pools compete."""
+
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+
+from multihead.engine import paddle
+from multihead.engine.fused import build
+from multihead.engine.fused.kernels import attention, products, rows, update
+
+_KERNELS = (
+    *(products.product, products.transpose, attention.attend, attention.attend_backward),
+    *(rows.activate, rows.times, rows.drop, rows.norm, rows.norm_backward, rows.column_sums),
+    *(update.squares, update.adamw),
+)
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_Fork = ctypes.CFUNCTYPE(None, _Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+_loading = threading.Lock()
+
+
+@functools.cache
+def _engine() -> Any:
+    return build.load(_KERNELS)
+
+
+def _find_fork() -> Callable[..., None] | None:
+    for library in (Path(paddle.__file__).parent / "libs" / "libiomp5.so", "libgomp.so.1"):
+        try:
+            return _Fork(("GOMP_parallel", ctypes.CDLL(str(library))))
+        except (OSError, AttributeError):
+            continue
+    return None
+
+
+class Team:
+    """A call shares nothing with any other, so any number of Python threads may use one team at once."""
+
+    def __init__(self, threads: int) -> None:
+        self._fork = _find_fork()
+        self.threads = threads if self._fork else 1
+        self._entries = {}
+        with _loading:
+            for kernel in _KERNELS:
+                codes = "".join("d" if kind == numba.float64 else "Q" for kind in build.argument_types(kernel)[2:])
+                address = _engine().get_function_address(f"multihead_{kernel.__name__}")
+                self._entries[kernel] = _Entry(address), struct.Struct("Q" * build.ARGUMENTS + codes)
+
+    def run(self, kernel: build.Kernel, tasks: int, *arguments: Any, scratch: int = 0) -> None:
+        """Tensors and arrays are passed by address, and None as no address. `scratch` counts a thread's floats."""
+        entry, layout = self._entries[kernel]
+        threads = self.threads if tasks > 1 else 1
+        scratch += -scratch % 16
+        memory = np.empty(threads * scratch + 16, np.float32) if scratch else None
+        aligned = (_word(memory) + 63) & -64
+        frame = ctypes.create_string_buffer(layout.pack(0, 0, tasks, aligned, scratch, *map(_word, arguments)))
+        if self._fork and threads > 1:
+            self._fork(entry, frame, threads, 0)
+        else:
+            entry(frame)
+
+
+def _word(argument: Any) -> Any:
+    if isinstance(argument, paddle.Tensor):
+        return argument.data_ptr()
+    if isinstance(argument, np.ndarray):
+        return argument.ctypes.data
+    return 0 if argument is None else argument
