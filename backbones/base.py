@@ -3,6 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from multihead.backbones.checkpoint import Checkpoint
+from multihead.backbones.names import Names
+from multihead.backbones.reading import read_weights
 from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.seeds import derive
 from multihead.core.spec import EMBEDDING_TABLE, FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, Specs
@@ -18,12 +21,17 @@ class Backbone(paddle.nn.Layer):
     A subclass sets `info` and `layers`, and writes `embed` and `embedding_table`. Each of `layers` is called as
     `layer(states, layout, path, seed, first_only=False)`. A `seed` of None turns dropout off. With
     `first_only`, a layer returns only each sequence's first row.
+
+    `names` says what transformers calls the weights, if it has the architecture. `dropout_keys` are the keys of
+    the config that the `dropout` of `backbones.load` sets, besides any that are there with "dropout" in their name.
     """
 
     inputs_attr: Specs = TOKEN_SPECS
     outputs_attr: Specs = {"token_states": TOKEN_STATES, "first_token": FIRST_TOKEN, "embedding_table": EMBEDDING_TABLE}
     info: EncoderInfo
     layers: paddle.nn.LayerList
+    names: Names | None = None
+    dropout_keys: tuple[str, ...] = ("dropout",)
 
     def __init__(self, config: Mapping[str, Any], tokenizer: Tokenizer) -> None:
         super().__init__()
@@ -35,6 +43,10 @@ class Backbone(paddle.nn.Layer):
     def get_config(self) -> dict[str, Any]:
         """The arguments of `backbones.load` that gave this backbone."""
         return dict(self.origin)
+
+    def load_pretrained(self, checkpoint: Checkpoint) -> None:
+        """Sets every parameter, and `own_head`. Without `names`, the checkpoint's names are the parameters' own."""
+        self.own_head = read_weights(self, checkpoint)
 
     @property
     def embedding_table(self) -> paddle.Tensor:

@@ -1,0 +1,152 @@
+"""ModernBERT: pre-norm layers with rotary positions and a gated feed-forward block. Most attend within a window."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from multihead.backbones.base import Backbone
+from multihead.backbones.configs import require, setting
+from multihead.backbones.embeddings import Table
+from multihead.backbones.names import MODERNBERT, Names
+from multihead.core.encoder import EncoderInfo
+from multihead.core.errors import ConfigError
+from multihead.core.options import Count, NonNegative, Positive, Rate
+from multihead.engine import paddle
+from multihead.engine.activations import activation
+from multihead.engine.layer import dense, dropout_seeds
+from multihead.engine.layout import Layout
+from multihead.engine.paths import Path
+from multihead.text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How a layer attends: the base of its rotary angles, and the furthest distance, if there is a limit."""
+
+    theta: float
+    window: int | None
+
+
+class ModernLayer(paddle.nn.Layer):
+    """The first layer has no norm before attention, because the embeddings end in one."""
+
+    def __init__(self, config: Mapping[str, Any], info: EncoderInfo, reach: Reach, *, first: bool) -> None:
+        super().__init__()
+        width, inner = info.width, setting(config, "intermediate_size", Count, 1152)
+        self.heads = setting(config, "num_attention_heads", Count, 12)
+        if width % (2 * self.heads):
+            raise ConfigError(f"hidden_size is {width}, but should give each of {self.heads} heads an even share.")
+        self.size, self.window, self.activation = width // self.heads, reach.window, info.activation
+        self.attention_dropout = setting(config, "attention_dropout", Rate, 0.0)
+        self.inner_dropout = setting(config, "mlp_dropout", Rate, 0.0)
+        # Rounded step by step as in transformers: the angle of a late position magnifies the last digit.
+        powers = np.float32(reach.theta) ** (np.arange(0, self.size, 2, dtype=np.float32) / np.float32(self.size))
+        self.frequencies = (1 / powers).tolist()
+
+        attention_bias, mlp_bias = (setting(config, key, bool, False) for key in ("attention_bias", "mlp_bias"))
+        self.attention_norm = None if first else _norm(config, info)
+        self.qkv = dense(width, 3 * width, attention_bias)
+        self.out = dense(width, width, attention_bias)
+        self.feed_forward_norm = _norm(config, info)
+        self.up = dense(width, 2 * inner, mlp_bias)
+        self.down = dense(inner, width, mlp_bias)
+
+    def forward(
+        self, states: paddle.Tensor, layout: Layout, path: Path, seed: int | None, first_only: bool = False
+    ) -> paddle.Tensor:
+        attention_seed, output_seed, inner_seed = dropout_seeds(seed)
+        normed = states if self.attention_norm is None else path.norm(states, self.attention_norm, 0.0, None)
+        mixed = path.attention(
+            self._rotated(self.qkv(normed), layout.positions),
+            layout,
+            heads=self.heads,
+            dropout=self.attention_dropout,
+            seed=attention_seed,
+            window=self.window,
+        )
+        if first_only:
+            states, mixed = paddle.gather(states, layout.starts), paddle.gather(mixed, layout.starts)
+        states = states + path.dropout(self.out(mixed), self.attention_dropout, output_seed)
+        signal, gate = paddle.split(self.up(path.norm(states, self.feed_forward_norm, 0.0, None)), 2, axis=1)
+        gated = path.activate(signal, self.activation) * gate
+        return states + self.down(path.dropout(gated, self.inner_dropout, inner_seed))
+
+    def _rotated(self, qkv: paddle.Tensor, positions: paddle.Tensor) -> paddle.Tensor:
+        """Turns the two halves of each head's query and key about one another, by angles that grow with position."""
+        width = self.heads * self.size
+        angles = positions.astype("float32").reshape([-1, 1, 1]) * paddle.to_tensor(self.frequencies, "float32")
+        cos, sin = paddle.cos(angles).astype(qkv.dtype), paddle.sin(angles).astype(qkv.dtype)
+        turning, values = paddle.split(qkv, [2 * width, width], axis=1)
+        x, y = paddle.split(turning.reshape([-1, 2 * self.heads, self.size]), 2, axis=2)
+        turned = paddle.concat([x * cos - y * sin, y * cos + x * sin], axis=2)
+        return paddle.concat([turned.reshape([-1, 2 * width]), values], axis=1)
+
+
+class ModernBert(Backbone):
+    names: Names = MODERNBERT
+    dropout_keys = ("embedding_dropout", "attention_dropout", "mlp_dropout")
+
+    def __init__(self, config: Mapping[str, Any], tokenizer: Tokenizer) -> None:
+        super().__init__(config, tokenizer)
+        require(config, is_decoder=False, is_causal=False, rope_scaling=None)
+        width = setting(config, "hidden_size", Count, 768)
+        self.info = info = EncoderInfo(
+            architecture=self.names.model_type,
+            width=width,
+            depth=setting(config, "num_hidden_layers", Count, 22),
+            vocab_size=setting(config, "vocab_size", Count, 50368),
+            embedding_width=width,
+            max_len=setting(config, "max_position_embeddings", Count, 8192),
+            activation=setting(config, "hidden_activation", str, "gelu"),
+            norm_eps=setting(config, "norm_eps", Positive, 1e-5),
+            init_std=setting(config, "initializer_range", NonNegative, 0.02),
+        )
+        activation(info.activation)
+        self.embedding_dropout = setting(config, "embedding_dropout", Rate, 0.0)
+        self.embeddings = paddle.nn.LayerDict({"words": Table(info.vocab_size, width), "norm": _norm(config, info)})
+        self.layers = paddle.nn.LayerList(
+            ModernLayer(config, info, reach, first=index == 0) for index, reach in enumerate(_reaches(config, info))
+        )
+        self.final_norm = _norm(config, info)
+
+    @property
+    def embedding_table(self) -> paddle.Tensor:
+        return self.embeddings["words"].weight
+
+    def embed(self, layout: Layout, path: Path, seed: int | None) -> paddle.Tensor:
+        rows = path.lookup(self.embedding_table, layout.token_ids)
+        return path.norm(rows, self.embeddings["norm"], self.embedding_dropout, seed)
+
+    def finish(self, states: paddle.Tensor) -> paddle.Tensor:
+        return self.final_norm(states)
+
+    def levels(self) -> dict[str, int]:
+        last = {f"final_norm.{name}": self.info.depth for name, _ in self.final_norm.named_parameters()}
+        return super().levels() | last
+
+
+def _norm(config: Mapping[str, Any], info: EncoderInfo) -> paddle.nn.LayerNorm:
+    bias = None if setting(config, "norm_bias", bool, False) else False
+    return paddle.nn.LayerNorm(info.width, epsilon=info.norm_eps, bias_attr=bias)
+
+
+def _reaches(config: Mapping[str, Any], info: EncoderInfo) -> list[Reach]:
+    """transformers 5 writes `layer_types` and `rope_parameters`; earlier releases wrote a period and two bases."""
+    period = setting(config, "global_attn_every_n_layers", Count, 3)
+    usual = ["sliding_attention" if index % period else "full_attention" for index in range(info.depth)]
+    kinds = setting(config, "layer_types", list[Literal["full_attention", "sliding_attention"]], usual)
+    if len(kinds) != info.depth:
+        raise ConfigError(f"layer_types has {len(kinds)} entries, but should have one for each of {info.depth} layers.")
+    ropes = setting(config, "rope_parameters", dict[str, dict[str, Any] | None], {})
+
+    def theta(kind: str, older_key: str, default: float) -> float:
+        rope = ropes.get(kind) or {}
+        require(rope, rope_type="default")
+        return setting(rope, "rope_theta", Positive, setting(config, older_key, Positive, default))
+
+    full = Reach(theta("full_attention", "global_rope_theta", 160_000.0), None)
+    window = setting(config, "local_attention", Count, 128) // 2
+    sliding = Reach(theta("sliding_attention", "local_rope_theta", 10_000.0), window)
+    return [full if kind == "full_attention" else sliding for kind in kinds]

@@ -1,0 +1,23 @@
+"""RoBERTa and XLM-R: BERT, with positions that count on from the padding token's id."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from multihead.backbones.bert import Bert, Measures
+from multihead.backbones.configs import setting
+from multihead.backbones.names import ROBERTA, XLM_ROBERTA
+from multihead.core.options import Whole
+
+
+class Roberta(Bert):
+    names = ROBERTA
+
+    @staticmethod
+    def measure(config: Mapping[str, Any]) -> Measures:
+        first = setting(config, "pad_token_id", Whole, 1) + 1
+        return replace(Bert.measure({"vocab_size": 50265, **config}), first_position=first)
+
+
+class XLMRoberta(Roberta):
+    names = XLM_ROBERTA

@@ -1,0 +1,80 @@
+"""Puts a backbone, alone or with one head, back into the form that transformers loads."""
+
+from typing import Any
+
+import numpy as np
+
+from multihead.backbones.base import Backbone
+from multihead.backbones.names import Names
+from multihead.backbones.own_head import CLASSES, is_needed
+from multihead.core.encoder import OwnHead
+from multihead.core.errors import ConfigError, listing
+
+# These describe the head that the checkpoint came with, or mean something only to PaddleNLP.
+_STALE = ("id2label", "label2id", "num_labels", "_num_labels", "num_classes", "problem_type", "finetuning_task")
+_STALE_PREFIXES = ("paddlenlp_", "sbert_", "sentence_transformers", "task_id")
+
+
+def transformers_weights(backbone: Backbone, own_head: OwnHead | None = None) -> dict[str, np.ndarray]:
+    """The contents of a model.safetensors: contiguous float32 arrays, none of them a view of a parameter."""
+    head = own_head or OwnHead()
+    names, config = _names(backbone), transformers_config(backbone, head)
+    prefix = names.prefix if head.kind else ""
+    weights = {}
+    for name, parameter in backbone.state_dict().items():
+        values, parts = parameter.astype("float32").numpy(), names.of(name, config)
+        if name == "embeddings.tasks.weight":  # transformers has no task_id, and reads the first row
+            values = np.roll(values, -int(backbone.config.get("task_id") or 0), axis=0)
+        for theirs, part in zip(parts, np.split(values, len(parts), axis=-1), strict=True):
+            weights[prefix + theirs] = part.T if names.turns(name) else part
+    for ours, theirs in names.heads[head.kind].items():
+        if ours in head.weights:
+            weights[theirs.partition("|")[0].replace("*", prefix)] = head.weights[ours].T
+    return {name: np.ascontiguousarray(values, np.float32) for name, values in weights.items()}
+
+
+def transformers_config(backbone: Backbone, own_head: OwnHead | None = None) -> dict[str, Any]:
+    """The contents of a config.json. A head that transformers' class for its kind cannot hold is an error."""
+    head, names = own_head or OwnHead(), _names(backbone)
+    config = {k: v for k, v in backbone.config.items() if k not in _STALE and not k.startswith(_STALE_PREFIXES)}
+    config["model_type"] = names.model_type
+    config["architectures"] = [names.stem + (CLASSES[head.kind] if head.kind else "Model")]
+    config["tie_word_embeddings"] = "mlm.decoder.weight" not in head.weights
+    if head.kind in ("sequence", "token"):
+        count = head.weights["classifier.weight"].shape[1]
+        labels = head.labels or tuple(f"LABEL_{index}" for index in range(count))
+        config["id2label"] = {str(index): label for index, label in enumerate(labels)}
+        config["label2id"] = {label: index for index, label in enumerate(labels)}
+        if head.problem_type:
+            config["problem_type"] = head.problem_type
+    if head.kind and not names.post_norm:
+        config["classifier_bias"] = "pooler.bias" in head.weights or "mlm.dense.bias" in head.weights
+        config["classifier_activation"] = head.pooler_activation
+        config["classifier_pooling"] = "mean" if head.pooling == "mean" else "cls"
+    if head.kind and (faults := _misfits(head, names, config)):
+        raise ConfigError(
+            f"transformers' {config['architectures'][0]} cannot hold this head: {'; '.join(faults)}. "
+            "Export the encoder alone, or use ONNX."
+        )
+    return config
+
+
+def _names(backbone: Backbone) -> Names:
+    if backbone.names is None:
+        raise ConfigError(f"transformers has no class for the backbone {type(backbone).__name__}. Export it as ONNX.")
+    return backbone.names
+
+
+def _misfits(head: OwnHead, names: Names, config: dict[str, Any]) -> list[str]:
+    table = names.heads[head.kind]
+    needed = [ours for ours in table if is_needed(ours, names, config)]
+    faults = []
+    if missing := [ours for ours in needed if ours not in head.weights]:
+        faults.append(f"it needs {listing(missing)}")
+    if head.kind != "mlm" and (extra := [ours for ours in head.weights if ours not in needed]):
+        faults.append(f"it has no place for {listing(extra)}")
+    if head.kind == "sequence" and head.pooling not in (("first",) if names.post_norm else ("first", "mean")):
+        faults.append(f"it has no {head.pooling} pooling")
+    if head.kind == "sequence" and names.post_norm and head.pooler_activation != names.pooler_activation:
+        faults.append(f"its pooler ends in {names.pooler_activation}, not {head.pooler_activation}")
+    return faults
