@@ -1,6 +1,5 @@
 """One vector for each sequence, out of packed token states."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -10,23 +9,9 @@ from multihead.core.spec import FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, Specs
 from multihead.engine import paddle
 from multihead.engine.activations import activation
 from multihead.heads.base import Tensors, adopt, linear
-from multihead.heads.portable import weights_of
+from multihead.heads.portable import Form, Norm, weights_of
 
 Pooling = Literal["first", "mean", "max", "pooler", "mean_pooler"]
-
-
-@dataclass(frozen=True)
-class PoolerForm:
-    """How an architecture's own pooler is built, and whether checkpoints can set it up otherwise."""
-
-    activation: str = "tanh"
-    norm: bool = False
-    adjustable: bool = False
-
-    @classmethod
-    def of(cls, encoder: EncoderInfo) -> "PoolerForm":
-        forms = {"distilbert": cls("relu"), "modernbert": cls("gelu", norm=True, adjustable=True)}
-        return forms.get(encoder.architecture, cls())
 
 
 def reduction_of(pooling: Pooling) -> str:
@@ -77,11 +62,11 @@ class Pooler(paddle.nn.Layer):
 
     def __init__(self, encoder: EncoderInfo, activation_name: str | None) -> None:
         super().__init__()
-        form = PoolerForm.of(encoder)
-        self.activation_name = activation_name or form.activation
+        form = Form.of(encoder)
+        self.activation_name = activation_name or form.pooler_activation
         self.activation = paddle.tanh if self.activation_name == "tanh" else activation(self.activation_name)
         self.dense = linear(encoder.width, encoder.width, encoder.init_std)
-        self.norm = paddle.nn.LayerNorm(encoder.width, encoder.norm_eps) if form.norm else None
+        self.norm = Norm(encoder, encoder.width) if form.pooler_everywhere else None
 
     def forward(self, states: paddle.Tensor) -> paddle.Tensor:
         states = self.activation(self.dense(states))
@@ -92,4 +77,4 @@ class Pooler(paddle.nn.Layer):
             adopt(self.norm, own.weights, "pooler.norm")
 
     def own_weights(self) -> dict[str, np.ndarray]:
-        return weights_of(self.dense, "pooler") | ({} if self.norm is None else weights_of(self.norm, "pooler.norm"))
+        return weights_of(self.dense, "pooler") | ({} if self.norm is None else self.norm.own_weights("pooler.norm"))

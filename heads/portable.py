@@ -1,11 +1,58 @@
 """What the heads share that can be written as a checkpoint's own head."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import ConfigError
 from multihead.engine import paddle
 from multihead.heads.base import Head
+
+
+@dataclass(frozen=True)
+class Form:
+    """How an architecture's own heads are built. With no `mlm_activation`, that head has the encoder's.
+
+    `pooler_everywhere` is ModernBERT's way: every head starts with a dense layer, an activation and a norm,
+    and a checkpoint chooses the activation and the pooling.
+    """
+
+    pooler_activation: str = "tanh"
+    mlm_activation: str | None = None
+    pooler_everywhere: bool = False
+
+    @classmethod
+    def of(cls, encoder: EncoderInfo) -> "Form":
+        return {
+            "roberta": cls(mlm_activation="gelu"),
+            "xlm-roberta": cls(mlm_activation="gelu"),
+            "distilbert": cls("relu"),
+            "modernbert": cls("gelu", "gelu", pooler_everywhere=True),
+        }.get(encoder.architecture, cls())
+
+
+class Norm(paddle.nn.Layer):
+    """A layer norm. ModernBERT's seldom has a place for a bias, so there it stays as the checkpoint had it."""
+
+    def __init__(self, encoder: EncoderInfo, width: int) -> None:
+        super().__init__()
+        self.eps, self.width = encoder.norm_eps, width
+        self.learns_bias = not Form.of(encoder).pooler_everywhere
+        self.weight = self.create_parameter([width], default_initializer=paddle.nn.initializer.Constant(1.0))
+        if self.learns_bias:
+            self.bias = self.create_parameter([width], is_bias=True)
+        else:
+            self.register_buffer("bias", paddle.zeros([width]))
+
+    def forward(self, states: paddle.Tensor) -> paddle.Tensor:
+        return paddle.nn.functional.layer_norm(states, [self.width], self.weight, self.bias, self.eps)
+
+    def own_weights(self, prefix: str) -> dict[str, np.ndarray]:
+        weights = weights_of(self, prefix)
+        if not self.learns_bias and not weights[f"{prefix}.bias"].any():
+            del weights[f"{prefix}.bias"]
+        return weights
 
 
 def weights_of(layer: paddle.nn.Layer, prefix: str) -> dict[str, np.ndarray]:

@@ -11,8 +11,8 @@ from multihead.core.records import Schema
 from multihead.core.spec import Specs
 from multihead.engine import paddle
 from multihead.heads.base import Head, Tensors, linear
-from multihead.heads.pooling import Pooler, PoolerForm, Pooling, needs, pool, pooling_of, reduction_of
-from multihead.heads.portable import require_last_layer, weights_of
+from multihead.heads.pooling import Pooler, Pooling, needs, pool, pooling_of, reduction_of
+from multihead.heads.portable import Form, require_last_layer, weights_of
 
 
 class SentenceHead(Head):
@@ -73,9 +73,10 @@ class SentenceHead(Head):
     def as_own_head(self) -> OwnHead:
         """This head as the architecture's own sequence classifier."""
         require_last_layer(self, self.encoder_info)
-        form = PoolerForm.of(self.encoder_info)
+        form = Form.of(self.encoder_info)
         if self.pooler is None or not (
-            form.adjustable or (self.pooling == "pooler" and self.pooler.activation_name == form.activation)
+            form.pooler_everywhere
+            or (self.pooling == "pooler" and self.pooler.activation_name == form.pooler_activation)
         ):
             raise ConfigError(
                 f"In transformers, {self.encoder_info.architecture} classifies through its own pooler, but this head "
@@ -83,8 +84,5 @@ class SentenceHead(Head):
                 "Train it with `head: {pooling: pooler}`, or export to ONNX."
             )
         weights = self.pooler.own_weights() | weights_of(self.classifier, "classifier")
-        if (shift := weights.pop("pooler.norm.bias", None)) is not None:
-            # Whether norms have a bias is one setting for a whole checkpoint, so this one moves into the classifier's.
-            weights["classifier.bias"] += shift @ weights["classifier.weight"]
         names, reduction = self.output_names(self.schema), reduction_of(self.pooling)
         return OwnHead("sequence", weights, names, self.problem_type, reduction, self.pooler.activation_name)

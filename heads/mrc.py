@@ -1,0 +1,78 @@
+"""Where in a context an answer starts and ends."""
+
+from typing import Any
+
+from pydantic import FiniteFloat
+
+from multihead.core.encoder import EncoderInfo, OwnHead
+from multihead.core.errors import ConfigError
+from multihead.core.options import Count, Rate
+from multihead.core.records import Schema
+from multihead.core.spec import TOKEN_STATES, Spec
+from multihead.decoding.mrc import MAX_ANSWER_LEN
+from multihead.engine import paddle
+from multihead.heads.base import Head, Tensors, adopt, linear
+from multihead.heads.pooling import Pooler
+from multihead.heads.portable import Form, require_last_layer, weights_of
+
+
+class MRC(Head):
+    """Gives `logits` [tokens, 2]. The loss is the mean of the start's and the end's cross-entropy in each window.
+
+    On ModernBERT each token first passes through a pooler, as in that architecture's own head. The decoder reads
+    `null_threshold` and `max_answer_len`.
+    """
+
+    inputs_attrs = {
+        "reader": {
+            "candidates": Spec("int64", ("sequences", "places"), target=True),
+            "answer_bounds": Spec("int64", ("sequences", 2), target=True),
+        },
+        "backbone": {"token_states": TOKEN_STATES},
+    }
+    decoder = "mrc"
+
+    def __init__(
+        self,
+        *,
+        null_threshold: FiniteFloat | None = None,
+        max_answer_len: Count = MAX_ANSWER_LEN,
+        pooler_activation: str | None = None,
+        dropout: Rate = 0.0,
+        **options: Any,
+    ) -> None:
+        super().__init__(dropout=dropout, **options)
+        self.pooler_activation = pooler_activation
+
+    def build(self, encoder: EncoderInfo, schema: Schema) -> None:
+        self.encoder_info = encoder
+        per_token = Form.of(encoder).pooler_everywhere
+        if self.pooler_activation is not None and not per_token:
+            raise ConfigError(f"On {encoder.architecture}, mrc has no pooler. Drop `pooler_activation`.")
+        self.pooler = Pooler(encoder, self.pooler_activation) if per_token else None
+        self.qa = linear(encoder.width, 2, encoder.init_std)
+
+    def start_from(self, own: OwnHead) -> None:
+        if self.pooler is not None:
+            self.pooler.start_from(own)
+        adopt(self.qa, own.weights, "qa")
+
+    def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
+        states = inputs["token_states"]
+        return {"logits": self.qa(self.dropout(states if self.pooler is None else self.pooler(states)))}
+
+    def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor]:
+        candidates, bounds = inputs["candidates"], inputs["answer_bounds"]
+        logits = paddle.nn.functional.embedding(candidates.clip(min=0), scores["logits"].astype("float32"))
+        logits = logits.transpose([0, 2, 1]) - 1e9 * (candidates < 0).astype("float32").unsqueeze(1)
+        wanted = paddle.nn.functional.one_hot(bounds.clip(min=0), candidates.shape[1])
+        losses = paddle.logsumexp(logits, axis=2) - (logits * wanted).sum(axis=2)
+        known = (bounds[:, 0] >= 0).astype("float32")
+        return (losses.mean(axis=1) * known).sum(), known.sum()
+
+    def as_own_head(self) -> OwnHead:
+        require_last_layer(self, self.encoder_info)
+        if self.pooler is None:
+            return OwnHead("qa", weights_of(self.qa, "qa"))
+        weights = self.pooler.own_weights() | weights_of(self.qa, "qa")
+        return OwnHead("qa", weights, pooler_activation=self.pooler.activation_name)

@@ -1,0 +1,82 @@
+"""The task that a checkpoint's own head was trained for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from multihead.core.encoder import EncoderInfo, OwnHead
+from multihead.core.errors import CheckpointError, ConfigError
+from multihead.core.records import Schema
+from multihead.core.registry import HEADS, READERS
+from multihead.engine import paddle
+from multihead.heads.base import Head, Tensors
+from multihead.heads.pooling import Pooler, pooling_of
+from multihead.heads.portable import Form
+from multihead.heads.sequence_label import SequenceLabel
+from multihead.readers.base import Reader
+
+
+def task_for(own: OwnHead, info: EncoderInfo) -> tuple[str, Reader, Head, Schema]:
+    """The task's type, an unbound reader with no source, an unbuilt head, and the schema.
+
+    After `head.attach(info, schema)` and `head.start_from(own)`, the head's logits are the checkpoint's.
+    """
+    task = _type_of(own)
+    labelled = task in ("classify", "multi_label", "sequence_label")
+    try:
+        reader = READERS.get(task)(**{"labels": list(own.labels)} if labelled else {})
+    except ConfigError as error:
+        raise CheckpointError(f"The checkpoint's id2label cannot be used: {error}") from None
+    pooled_tags = task == "sequence_label" and "pooler.weight" in own.weights
+    head = (_PooledTags if pooled_tags else HEADS.get(task))(**_head_options(own, info))
+    return task, reader, head, reader.learn([])
+
+
+def _type_of(own: OwnHead) -> str:
+    if own.kind is None:
+        raise CheckpointError(
+            "This checkpoint is a bare encoder: it has no head that could predict.\n"
+            "Train it first, as the `backbone` of a config or through `backbones.load`; then load the run's folder."
+        )
+    if own.kind != "sequence":
+        return {"token": "sequence_label", "qa": "mrc", "mlm": "mask_lm"}[own.kind]
+    outputs = own.weights["classifier.weight"].shape[1]
+    if own.problem_type == "multi_label_classification":
+        return "multi_label"
+    if own.problem_type != "regression":
+        return "match" if outputs == 1 else "classify"
+    if outputs > 1:
+        raise CheckpointError(
+            f"This checkpoint predicts {outputs} numbers at once, but a regression task has one.\n"
+            "Use it as a `backbone`, and train a task for each number."
+        )
+    return "regression"
+
+
+def _head_options(own: OwnHead, info: EncoderInfo) -> Mapping[str, Any]:
+    options: dict[str, Any] = {}
+    if own.kind == "sequence":
+        options["pooling"] = pooling_of(own)
+    if own.kind == "mlm":
+        options["tied"] = "mlm.decoder.weight" not in own.weights
+    if Form.of(info).pooler_everywhere:
+        options["pooler_activation"] = own.pooler_activation
+    return options
+
+
+class _PooledTags(SequenceLabel):
+    """ModernBERT's own tagger, which passes each token through a pooler first."""
+
+    def __init__(self, *, pooler_activation: str | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self.pooler_activation = pooler_activation
+
+    def build(self, encoder: EncoderInfo, schema: Schema) -> None:
+        super().build(encoder, schema)
+        self.pooler = Pooler(encoder, self.pooler_activation)
+
+    def start_from(self, own: OwnHead) -> None:
+        super().start_from(own)
+        self.pooler.start_from(own)
+
+    def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
+        return super().forward({**inputs, "token_states": self.pooler(inputs["token_states"])})
