@@ -147,8 +147,7 @@ def _suits(*tensors: Tensor | None) -> bool:
         and tensor.is_dense()
         and tensor.dtype == paddle.float32
         and tensor.place.is_cpu_place()
-        and tensor.ndim > 0
-        and tensor.size > 0
+        and min(tensor.shape, default=0) > 0
         and tensor._is_initialized()
         for tensor in tensors
     )

@@ -104,9 +104,12 @@ def multiply(
                 c4, c5 = read(at(start, i4 * start_stride), j, columns), read(at(start, i5 * start_stride), j, columns)
             for row in range(TILE_ROWS):
                 prefetch(out, (i + row) * out_stride + j + LANES)
+            # Each tile of this row of tiles fetches one row of the left matrix for the next.
+            ahead = at(left, (i + TILE_ROWS + j // LANES) * left_stride)
             panel, place = at(panels, j * panel_depth), 0
             for k in range(depth):
                 b = load(panel, k * LANES)
+                prefetch(ahead, k)
                 c0 += b * a0[place]
                 c1 += b * a1[place]
                 c2 += b * a2[place]
