@@ -15,7 +15,8 @@ from multihead.core.spec import TOKEN_SPECS, Specs
 from multihead.readers.columns import Column, Picker, hints_from, value_of
 from multihead.readers.formats import describe_source, read_records, split_source
 from multihead.readers.ops.base import Op, as_ops
-from multihead.readers.ops.chain import Step, check_order, run_on_input, run_once, vary
+from multihead.readers.ops.chain import check_order, run_on_input, run_once
+from multihead.readers.ops.step import Step, vary
 from multihead.text.tokenizer import Tokenizer
 
 

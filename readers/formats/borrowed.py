@@ -13,16 +13,16 @@ def loosen(request: Request, suffix: str, head: bytes) -> Request:
     if is_utf8:
         request = replace(request, encoding=None)
     first = head.decode(errors="ignore").replace("\0", "").lstrip("\ufeff").partition("\n")[0]
-    marks = request.delimiter or ("\t,;|" if suffix == ".csv" or request.format == "csv" else "\t")
-    cells = max((first.split(mark) for mark in marks), key=len)
+    # A file to predict may be plain lines whatever the training file was, and sentences have commas.
+    maybe_lines = request.keep_blank and suffix not in (".csv", ".tsv")
+    marks = request.delimiter or "\t,;|"
+    cells = max((first.split(mark) for mark in marks if not (maybe_lines and mark in ",;")), key=len, default=[first])
     is_table = len(cells) > 1 and not first.lstrip().startswith(("{", "["))
-    if not is_table or (request.keep_blank and suffix not in (".csv", ".tsv") and request.delimiter in (",", ";")):
+    if not is_table:
         request = replace(request, delimiter=None)
-    if request.keep_blank and not is_table and suffix != ".xlsx":
+    is_lines = maybe_lines and not is_table and suffix != ".xlsx"
+    if is_lines or (request.header is False and any(map(request.knows, cells))):
         request = replace(request, header=None)
-    if all(map(request.knows, cells)):
-        request = replace(request, header=None)
-    # A file to predict may be plain lines whatever the training file was.
     if suffix in _TELLING or request.keep_blank:
         request = replace(request, format=None)
     return request

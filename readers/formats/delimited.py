@@ -19,6 +19,7 @@ _INSIDE = re.compile(r'(?:[^"]++|"")*+')
 _QUOTED = re.compile(r' *"((?:[^"]++|"")*+)" *')
 _OPENING = re.compile(' *"')
 _LOOK_AHEAD = 1000
+_KEPT = "Quotation marks that may be quoting were kept as text; set `quoting` to true or false to settle it"
 
 
 def split(line: str, delimiter: str, more: Callable[[], str]) -> tuple[list[str], int] | None:
@@ -74,7 +75,7 @@ def usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, float]:
 
 def _swallows_rows(spanned: Sequence[str], cells: Sequence[str], delimiter: str) -> bool:
     """Whether the lines of a TSV row that seems to span several are each a whole row by themselves."""
-    if delimiter != "\t" or len(spanned) == 1 or len(cells) == 1 == len({line.count("\t") + 1 for line in spanned}):
+    if delimiter != "\t" or len(spanned) == 1 or len(cells) == 1 or any('""' in cell[1:-1] for cell in cells):
         return False
     return all(line.count("\t") + 1 >= len(cells) for line in spanned if line.strip())
 
@@ -108,14 +109,13 @@ def read_rows(lines: Lines, delimiter: str, request: Request) -> Iterator[Row]:
         if '"' not in line or quoting is False:
             yield number, line.rstrip("\r\n").split(delimiter)
             continue
-        cells = _tentative(line, lines) if guessed else _strict(line, lines, delimiter)
+        cells = _tentative(line, lines, request, sure=bool(quoting)) if guessed else _strict(line, lines, delimiter)
         if quoting:
             yield number, [unquote(cell) if '"' in cell else cell for cell in cells]
             continue
         cells = [unquote(cell) if _needs_quotes(cell) else cell for cell in cells]
         if any(map(_QUOTED.fullmatch, cells)):
-            what = "Quotation marks around a cell were kept as text; set `quoting` to true or false to settle it"
-            request.notes.add(what, f"{lines.name}, line {number}")
+            request.notes.add(_KEPT, f"{lines.name}, line {number}")
         yield number, cells
 
 
@@ -132,7 +132,7 @@ def _strict(line: str, lines: Lines, delimiter: str) -> list[str]:
     return found[0]
 
 
-def _tentative(line: str, lines: Lines) -> list[str]:
+def _tentative(line: str, lines: Lines, request: Request, *, sure: bool) -> list[str]:
     """A TSV row, whose quotation marks are plain characters wherever they do not work as quoting."""
     spanned = [line]
 
@@ -143,7 +143,10 @@ def _tentative(line: str, lines: Lines) -> list[str]:
                 yield following
 
     found = split(line, "\t", chain(ahead(), [""]).__next__)
-    if found is None or _swallows_rows(spanned, found[0], "\t"):
+    if found is not None and not sure and _swallows_rows(spanned, found[0], "\t"):
+        request.notes.add(_KEPT, lines.where)
+        found = None
+    if found is None:
         return line.rstrip("\r\n").split("\t")
     for _ in range(found[1]):
         next(lines)

@@ -1,66 +1,16 @@
 """Checks a list of ops against a source's columns, and runs it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
-from random import Random
 from typing import Any
 
-from multihead.core.errors import ConfigError, DataError, listing
+from multihead.core.errors import ConfigError, listing
 from multihead.core.notes import Notes
 from multihead.core.records import Record
-from multihead.core.seeds import derive
-from multihead.readers.columns import HEAD, Column, Picker, find, union, value_of
-from multihead.readers.ops.base import Expand, Filter, Key, Op
-
-
-@dataclass(frozen=True)
-class Step:
-    """An op with the keys that it reads and writes in one file's records."""
-
-    op: Op
-    inputs: tuple[Any, ...]
-    outputs: tuple[Any, ...]
-
-    def call(self, record: Record, **extras: Any) -> Any:
-        # Lists are copied, so that an op which changes one in place cannot spoil the later passes.
-        values = [list(one) if isinstance(one := value_of(record, key), list) else one for key in self.inputs]
-        try:
-            given = self.op.apply(*values, **extras)
-            if isinstance(self.op, Filter):
-                return bool(given)
-            return list(given) if isinstance(self.op, Expand) and not isinstance(given, str) else given
-        except Exception as error:
-            raise DataError(
-                f"{record.where}: the op {self.op.name} failed ({type(error).__name__}: {error}). "
-                f"It was given {listing(f'{value!r:.60}' for value in values)}. Mend the op or the record."
-            ) from error
-
-    def write(self, record: Record, given: Any, where: str) -> Record:
-        if len(self.outputs) == 1:
-            given = (given,)
-        elif not isinstance(given, tuple | list) or len(given) != len(self.outputs):
-            raise DataError(
-                f"{record.where}: the op {self.op.name} gave {given!r:.60} for the outputs {listing(self.outputs)}. "
-                "Return a tuple with a value for each, or set `outputs`."
-            )
-        values = {**record.values, **dict(zip(self.outputs, given, strict=True))}
-        added = tuple(key for key in self.outputs if key not in record.values)
-        return Record(values, record.columns + added, where)
-
-    def run(self, records: Iterable[Record], notes: Notes) -> Iterator[Record]:
-        for record in records:
-            given = self.call(record)
-            if not self.op.changes_count:
-                yield self.write(record, given, record.where)
-            elif isinstance(given, str):
-                raise DataError(f"{record.where}: the op {self.op.name} gave a string. Return a list of results.")
-            elif not given:
-                notes.add(f"The op {self.op.name} dropped records", record.where)
-            elif isinstance(self.op, Filter):
-                yield record
-            else:
-                yield from (self.write(record, one, f"{record.where}, part {n}") for n, one in enumerate(given, 1))
+from multihead.readers.columns import HEAD, Column, Picker, find, union
+from multihead.readers.ops.base import Key, Op
+from multihead.readers.ops.step import Step, aliases
 
 
 def check_order(ops: Sequence[Op]) -> None:
@@ -98,8 +48,13 @@ def plan(ops: Sequence[Op], shape: Record, picker: Picker, *, lenient: bool) -> 
             )
         step = Step(op, inputs, tuple(places.get(key, key) for key in op.outputs) or inputs)
         steps.append(step)
-        shape = step.write(shape, step.outputs, shape.where)
+        shape = _widened(shape, step)
     return steps
+
+
+def _widened(shape: Record, step: Step) -> Record:
+    added = dict.fromkeys(key for key in step.outputs if key not in shape.values)
+    return Record({**shape.values, **added}, (*shape.columns, *added), shape.where)
 
 
 def _locate(key: Key, shape: Record, own: Mapping[str, Any], picker: Picker, named: bool) -> Any:
@@ -119,9 +74,23 @@ def run_once(
     head = list(islice(records, HEAD)) if ops else []
     steps = plan(ops, union(head), picker, lenient=lenient) if head else []
     records = chain(head, records)
+    if steps and not lenient:
+        _note_unread(steps, union(head), picker, notes)
     while steps and not steps[0].op.every_pass:
         records = steps.pop(0).run(records, notes)
     return records, steps
+
+
+def _note_unread(steps: Sequence[Step], shape: Record, picker: Picker, notes: Notes) -> None:
+    for step in steps:
+        shape = _widened(shape, step)
+    own = list(picker.locate(shape).values())
+    for number, step in enumerate(steps, 1):
+        read = {*own, *(key for later in steps[number:] for key in later.inputs)}
+        written = {alias for key in step.outputs for alias in aliases(shape, key)}
+        if not step.op.changes_count and read.isdisjoint(written):
+            reason = f"it writes {listing(step.outputs)}, and the task reads {listing(own)}"
+            notes.add(f"The op {step.op.name} has no effect: {reason}", shape.where)
 
 
 def run_on_input(ops: Sequence[Op], given: Mapping[str, Any], columns: Sequence[Column]) -> Mapping[str, Any]:
@@ -140,11 +109,3 @@ def run_on_input(ops: Sequence[Op], given: Mapping[str, Any], columns: Sequence[
     written = {key for step in steps for key in step.outputs}
     after = picker.locate(replace(record, columns=()))
     return {**record.values, **{before.get(key, key): record.values[at] for key, at in after.items() if at in written}}
-
-
-def vary(steps: Sequence[Step], record: Record, seed: int) -> Record:
-    """The record after the steps that follow on from a chain's first every-pass op."""
-    for number, step in enumerate(steps):
-        extras = {"rng": Random(derive(seed, "op", number))} if step.op.every_pass else {}
-        record = step.write(record, step.call(record, **extras), record.where)
-    return record
