@@ -6,17 +6,21 @@ import numpy as np
 
 from multihead.core.batch import offsets_of
 from multihead.core.encoder import EncoderInfo, OwnHead
+from multihead.core.errors import ConfigError
 from multihead.core.records import Schema
 from multihead.core.spec import TOKEN_STATES, Spec
 from multihead.engine import paddle
 from multihead.heads.base import Head, Tensors, adopt, linear
 from multihead.heads.crf import crf_loss
+from multihead.heads.pooling import Pooler
+from multihead.heads.portable import Form, require_last_layer, weights_of
 
 
 class SequenceLabel(Head):
     """With `crf`, it also learns which tag follows which. Tag sequences are valid either way.
 
     It scores every token and leaves the choice of words to the loss and the decoder, so it predicts from tokens alone.
+    On ModernBERT each token first passes through a pooler, as in that architecture's own head.
     """
 
     inputs_attrs = {
@@ -29,25 +33,49 @@ class SequenceLabel(Head):
     }
     decoder = "sequence_label"
 
-    def __init__(self, crf: bool = False, **options: Any) -> None:
+    def __init__(self, *, crf: bool = False, pooler_activation: str | None = None, **options: Any) -> None:
         super().__init__(**options)
         self.crf = crf
+        self.pooler_activation = pooler_activation
 
     def build(self, encoder: EncoderInfo, schema: Schema) -> None:
-        self.labels = schema.labels
+        self.encoder_info, self.labels = encoder, schema.labels
+        per_token = Form.of(encoder).pooler_everywhere
+        if self.pooler_activation is not None and not per_token:
+            raise ConfigError(f"On {encoder.architecture}, a tagger has no pooler. Drop `pooler_activation`.")
+        self.pooler = Pooler(encoder, self.pooler_activation) if per_token else None
         self.classifier = linear(encoder.width, len(self.labels), encoder.init_std)
         if self.crf:
             zero = paddle.nn.initializer.Constant(0.0)
             self.transitions = self.create_parameter([len(self.labels) + 1] * 2, default_initializer=zero)
 
     def start_from(self, own: OwnHead) -> None:
-        if own.kind == "token" and sorted(own.labels) == sorted(self.labels):
-            order = [own.labels.index(label) for label in self.labels]
-            weights = {name: array[..., order] for name, array in own.weights.items() if name.startswith("classifier.")}
-            adopt(self.classifier, {name: np.ascontiguousarray(array) for name, array in weights.items()}, "classifier")
+        """Takes the checkpoint's token classifier if it has the task's tags, in whatever order."""
+        if self.pooler is not None:
+            self.pooler.start_from(own)
+        theirs = [label.strip() for label in own.labels]
+        same_vectors = self.layers_read == (self.encoder_info.depth,) and (
+            self.pooler is None or self.pooler.activation_name == own.pooler_activation
+        )
+        if own.kind == "token" and same_vectors and sorted(theirs) == sorted(self.labels):
+            order = [theirs.index(label) for label in self.labels]
+            names = [name for name in own.weights if name.startswith("classifier.")]
+            adopt(self.classifier, {name: own.weights[name].take(order, axis=-1) for name in names}, "classifier")
+
+    def as_own_head(self) -> OwnHead:
+        """This head as the architecture's own token classifier."""
+        require_last_layer(self, self.encoder_info)
+        if self.crf:
+            raise ConfigError("The taggers of transformers have no CRF. Train with `crf: false`, or export to ONNX.")
+        weights = weights_of(self.classifier, "classifier")
+        if self.pooler is None:
+            return OwnHead("token", weights, self.labels)
+        weights |= self.pooler.own_weights()
+        return OwnHead("token", weights, self.labels, pooler_activation=self.pooler.activation_name)
 
     def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
-        scores = {"logits": self.classifier(self.dropout(inputs["token_states"]))}
+        states = inputs["token_states"] if self.pooler is None else self.pooler(inputs["token_states"])
+        scores = {"logits": self.classifier(self.dropout(states))}
         return scores | {"transitions": paddle.assign(self.transitions)} if self.crf else scores
 
     def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:

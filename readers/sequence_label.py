@@ -35,7 +35,7 @@ class SequenceLabelReader(WordReader):
         return [self._words, self._tags]
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
-        tags = [clean_label(tag) for tag in cells(values.get("tags"))]
+        tags = [clean_label(tag) for tag in cells(values.get("tags"), where, "tags")]
         tags = tags if any(tags) else []
         inputs = self.inputs_of(values, where, {"tags": tags} if "tags" in values else {})
         if None in tags:
@@ -59,11 +59,7 @@ class SequenceLabelReader(WordReader):
         return self.with_splitting(replace(schema, facts={**schema.facts, **scheme.to_facts()}), examples)
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
-        known = set(self.schema.labels)
-        strangers = [(tag, one.where) for one in examples for tag in one.target or () if tag not in known]
-        if strangers:
-            names = listing(dict.fromkeys(repr(tag) for tag, _ in strangers))
-            notes.add(f"Tags that the training data lacks count as misses: {names}", strangers[0][1], len(strangers))
+        self.note_strangers("Tags", ((tag, one.where) for one in examples for tag in one.target or ()), notes)
 
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
         if mode == "predict":

@@ -9,7 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from multihead.core.batch import TaskBatch
-from multihead.core.errors import ConfigError, DataError
+from multihead.core.errors import ConfigError, DataError, listing
+from multihead.core.notes import Notes
 from multihead.core.options import Whole
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec, Specs
@@ -27,15 +28,21 @@ WORD_SPECS: Specs = {
 }
 NO_LABEL = -1
 
+_NESTED = (list, tuple, dict, np.ndarray)
 _PALM_SEPARATOR = "\x02"
 _ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++""")
 _PRINTED_LIST = re.compile(rf"\[(?:(?:{_ITEM.pattern})(?:,\s*+|\s++|(?=\])))*+\]")
 
 
-def cells(value: Any) -> list[Any]:
+def cells(value: Any, where: str, what: str) -> list[Any]:
     """A value for each word, out of a list, a list as pandas prints it in a CSV file, or a string to split."""
-    if isinstance(value, list | tuple | np.ndarray):
-        return list(value)
+    if isinstance(value, _NESTED):
+        items = [value] if isinstance(value, dict) else list(value)
+        if nested := [item for item in items if isinstance(item, _NESTED)]:
+            raise DataError(
+                f"{where}: {nested[0]!r:.60} is among the {what}. Give a flat list, with one for each word."
+            )
+        return items
     text = "" if value is None or value != value else str(value)
     if _PALM_SEPARATOR in text:
         return text.strip("\r\n").removesuffix(_PALM_SEPARATOR).split(_PALM_SEPARATOR)
@@ -66,9 +73,7 @@ class WordReader(Reader):
     def inputs_of(self, values: Mapping[str, Any], where: str, answers: Mapping[str, list[Any]]) -> dict[str, Any]:
         """A record's words, held to the count of each of its `answers`. With no such column, a string is raw text."""
         given = values["words"]
-        if isinstance(given, Mapping):
-            raise DataError(f"{where}: the words are a mapping. Set `text` to a column that holds a list or a string.")
-        words = cells(given)
+        words = cells(given, where, "words")
         spaced = isinstance(given, str) and words == given.split()
         if spaced and not answers:
             return {"text": given}
@@ -78,18 +83,25 @@ class WordReader(Reader):
             if own and len(own) != len(words):
                 raise DataError(
                     f"{where}: {len(words)} words, but {len(own)} {name}: {' '.join(map(str, words)):.80}\n"
-                    f"The {name} must pair off with the words. If a word holds a space, give the words as a list."
+                    "Check that the right columns are read. If a word holds a space, give the words as a list."
                 )
-        if not all(isinstance(word, str) for word in words):
-            if odd := [word for word in words if word is None or isinstance(word, list | tuple | Mapping)]:
-                raise DataError(f"{where}: {odd[0]!r:.60} is among the words. Give each word as a string.")
-            words = list(map(str, words))
+        if None in words:
+            raise DataError(f"{where}: None is among the words. Give each word as a string.")
+        words = list(map(str, words))
         return {"words": words, "text": given} if spaced and given != " ".join(words) else {"words": words}
 
     def with_splitting(self, schema: Schema, examples: Iterable[Example]) -> Schema:
         """The schema, with what `predict` needs to split raw text as the labelled examples are split."""
         splitter = Splitter.learn([example.inputs["words"] for example in examples if example.target])
         return replace(schema, facts={**schema.facts, "splitting": splitter.to_json()})
+
+    def note_strangers(self, what: str, labels: Iterable[tuple[str, str]], notes: Notes) -> None:
+        """Notes those of some (label, where) that training never saw."""
+        counts = self.schema.counts
+        known = {label for at, label in enumerate(self.schema.labels) if not any(counts) or counts[at]}
+        if strangers := [(label, where) for label, where in labels if label not in known]:
+            names = listing(dict.fromkeys(repr(label) for label, _ in strangers))
+            notes.add(f"{what} that the training data lacks count as misses: {names}", strangers[0][1], len(strangers))
 
     def take(self, given: Mapping[str, Any]) -> Mapping[str, Any] | None:
         return {key: given[key] for key in ("words", "text") if key in given} or None

@@ -1,6 +1,7 @@
 """Tag scores become a valid tag sequence and its spans."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,10 +11,10 @@ import numpy as np
 from multihead.core.batch import TaskBatch, offsets_of
 from multihead.core.records import Example, Schema
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores
-from multihead.decoding.tallies import Tally, Things
+from multihead.decoding.metrics import Tally, ratio
 from multihead.decoding.viterbi import FORBIDDEN, best_paths, k_best_paths, neighbours, posterior
 from multihead.text.alignment import Alignment, Sentence
-from multihead.text.schemes import Scheme
+from multihead.text.schemes import Scheme, Span
 
 
 class SequenceLabelDecoder(Decoder):
@@ -53,13 +54,18 @@ class SequenceLabelDecoder(Decoder):
 
     def metrics(self, judged: Judged) -> dict[str, float]:
         tally = self._tally(judged)
-        if not self.scheme.plain:
-            return tally.overall()
-        each = [scores["f1"] for scores in tally.per_label().values()]
-        return {"accuracy": tally.overall()["recall"], "macro_f1": sum(each) / max(len(each), 1)}
+        recall = ratio(tally.hits.total(), tally.right.total())
+        if self.scheme.plain:
+            return {"accuracy": recall, "macro_f1": tally.macro_f1()}
+        return {
+            "f1": tally.micro_f1(),
+            "precision": ratio(tally.hits.total(), tally.predicted.total()),
+            "recall": recall,
+        }
 
     def per_label(self, judged: Judged) -> dict[str, dict[str, float]]:
-        return self._tally(judged).per_label()
+        tally = self._tally(judged)
+        return tally.per_label(sorted(tally.right | tally.predicted))
 
     def confusions(self, judged: Judged) -> list[tuple[str, str]]:
         return [
@@ -73,7 +79,7 @@ class SequenceLabelDecoder(Decoder):
         """Half of the number of spans, or plain tags, that are missed or made up."""
         if not example.target:
             return 0.0
-        return len(set(self._things(example.target)) ^ set(self._things(prediction["tags"]))) / 2
+        return len(self._units(example.target) ^ self._units(prediction["tags"])) / 2
 
     def _valid_path(self, logits: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         """Each word's own best tag is nearly always valid, so only the sentences where it is not are searched."""
@@ -99,8 +105,20 @@ class SequenceLabelDecoder(Decoder):
             "spans": spans,
         }
 
-    def _things(self, tags: Sequence[str]) -> Things:
-        return list(enumerate(tags)) if self.scheme.plain else self.scheme.spans(tags)
+    def _units(self, tags: Sequence[str]) -> set[Span]:
+        """What is scored: the spans, or every word if the tags are plain."""
+        return (
+            {Span(at, at + 1, tag) for at, tag in enumerate(tags)}
+            if self.scheme.plain
+            else set(self.scheme.spans(tags))
+        )
 
     def _tally(self, judged: Judged) -> Tally:
-        return Tally((self._things(one.target), self._things(found["tags"])) for one, found in judged if one.target)
+        tally = Tally(Counter(), Counter(), Counter())
+        for example, found in judged:
+            if example.target:
+                right, predicted = self._units(example.target), self._units(found["tags"])
+                tally.right.update(span.label for span in sorted(right))
+                tally.predicted.update(span.label for span in sorted(predicted))
+                tally.hits.update(span.label for span in right & predicted)
+        return tally

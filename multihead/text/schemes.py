@@ -83,7 +83,7 @@ class Scheme:
         inside = is_open[:, None] & (kinds[:, None] == kinds)
         if self.name == "IOB1":
             return inside | ~((roles == "B") & np.isin(kinds, kinds[roles == "I"]))
-        # A rule holds for a label only if it has the tag that the rule calls for; it could never be predicted otherwise.
+        # A label that lacks the tag which a rule calls for is exempt, or it could never be predicted.
         needs_start = goes_on & np.isin(kinds, kinds[roles == "B"])
         needs_end = is_open & np.isin(kinds, kinds[roles == "E"])
         return (inside & goes_on) | ~(needs_end[:, None] | needs_start)

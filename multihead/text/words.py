@@ -25,7 +25,7 @@ _WORD = regex.compile(
     regex.VERBOSE | regex.VERSION1,
 )
 _CHARACTERS = regex.compile(_CHARACTER)
-_CLITIC = regex.compile(r"(?:n't|'\p{L}{1,2})$")
+_CLITICS = (regex.compile(r"(?:n't|'\p{L}{1,2})$"), regex.compile(r"^\p{L}{1,4}'"))
 _MOST_WORDS = 10_000
 _MOST_LETTERS = 40
 
@@ -35,8 +35,8 @@ class Splitter:
     """Splits at blanks and around punctuation, and gives each emoji or letter of an unspaced script a word.
 
     Inner punctuation (`7:30`, `what's`), `@name`, `#tag` and URLs stay whole. The fields, in lower case, are the
-    training data's exceptions: `whole` words such as `st.`, `clitics` such as `n't` that it splits off, and whether
-    its words are single `characters`.
+    training data's exceptions: `whole` words such as `st.`, `clitics` such as `n't` and `l'` that it splits off,
+    and whether its words are single `characters`.
     """
 
     whole: frozenset[str] = frozenset()
@@ -54,9 +54,10 @@ class Splitter:
             folded[_fold(word)] += count
         apart: Counter[str] = Counter()
         for word, count in folded.items():
-            if clitic := _CLITIC.search(word):
-                apart[clitic[0]] += -count if clitic.start() else count
-        clitics = frozenset(+apart)
+            for pattern in _CLITICS if "'" in word else ():
+                if clitic := pattern.search(word):
+                    apart[clitic[0]] += count if clitic[0] == word else -count
+        clitics = frozenset(clitic for clitic, lead in apart.items() if lead > 1)  # one case is as likely a slip
         return cls(cls(clitics=clitics)._kept_whole(folded, sentences), clitics)
 
     @classmethod
@@ -79,10 +80,12 @@ class Splitter:
         return frozenset(word[:size] for word in self.whole for size in range(1, len(word)))
 
     def _without_clitic(self, text: str, start: int, end: int) -> list[Place]:
-        clitic = _CLITIC.search(_fold(text[start:end]))
-        if not clitic or not clitic.start() or clitic[0] not in self.clitics:
-            return [(start, end)]
-        return [(start, end - len(clitic[0])), (end - len(clitic[0]), end)]
+        word = _fold(text[start:end])
+        for pattern in _CLITICS:
+            if (clitic := pattern.search(word)) and clitic[0] in self.clitics and len(clitic[0]) < end - start:
+                cut = end - len(clitic[0]) if clitic.start() else start + len(clitic[0])
+                return [(start, cut), (cut, end)]
+        return [(start, end)]
 
     def _joined(self, text: str, places: list[Place]) -> Iterator[Place]:
         """Joins the longest run of touching words that spells a whole one."""

@@ -1,0 +1,97 @@
+"""Each word's vectors become a labelled tree."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from multihead.core.batch import TaskBatch, flat
+from multihead.core.records import Example, Schema
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.metrics import Tally, best_columns, log_softmax, mean
+from multihead.decoding.trees import best_tree
+from multihead.text.alignment import Alignment
+
+Arc = tuple[int, str]
+
+
+def distance_buckets(count: int, buckets: int) -> np.ndarray:
+    """[count, count] indexes into a table of scores by a head's signed distance. The middle one is the root's."""
+    reach, places = buckets // 2, np.arange(count)
+    return np.clip(places - places[:, None], -reach, reach) + reach
+
+
+class DependencyDecoder(Decoder):
+    """Reads the vectors and tables of the `Dependency` head, and scores the pairs of words itself.
+
+    Heads count words from 1, and 0 is the root. Every word is scored, punctuation too, on its whole relation.
+    """
+
+    def __init__(self, schema: Schema, options: Mapping[str, Any]) -> None:
+        super().__init__(schema, options)
+        kinds = [schema.facts.get(key) or schema.labels for key in ("word_relations", "root_relations")]
+        self._allowed = np.array([np.isin(schema.labels, kind) for kind in kinds])
+
+    def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
+        """`top_k` gives each word's likeliest heads, whether or not they make a tree."""
+        aligned: Alignment = batch.details
+        ranges = list(pairwise(aligned.bounds.tolist()))
+        dependents, candidates = scores["arc_dependents"][aligned.firsts], scores["arc_heads"][aligned.firsts]
+        found: list[Prediction] = []
+        for sentence, (a, b) in zip(aligned.sentences, ranges, strict=True):
+            arcs = dependents[a:b] @ candidates[a:b].T
+            arcs += scores["distances"][distance_buckets(b - a, len(scores["distances"]))]
+            words = {"words": list(sentence.words), "offsets": list(map(list, sentence.places))}
+            found.append(words | {"heads": best_tree(arcs).tolist(), "relations": []})
+            if top_k:
+                found[-1]["top_k"] = _likeliest(arcs, top_k) if b > a else []
+        relations = self._relations(scores, aligned, flat([one["heads"] for one in found]))
+        for prediction, (a, b) in zip(found, ranges, strict=True):
+            prediction["relations"] = relations[a:b]
+        return found
+
+    def metrics(self, judged: Judged) -> dict[str, float]:
+        pairs = list(_pairs(judged))
+        return {"las": mean(right == given for right, given in pairs), "uas": mean(r[0] == g[0] for r, g in pairs)}
+
+    def per_label(self, judged: Judged) -> dict[str, dict[str, float]]:
+        """A relation is a hit only with the right head."""
+        pairs = list(_pairs(judged))
+        hits = Counter(right[1] for right, given in pairs if right == given)
+        return Tally(Counter(r[1] for r, _ in pairs), Counter(g[1] for _, g in pairs), hits).per_label(
+            self.schema.labels
+        )
+
+    def confusions(self, judged: Judged) -> list[tuple[str, str]]:
+        return [(right[1], given[1]) for right, given in _pairs(judged)]
+
+    def error(self, example: Example, prediction: Prediction) -> float:
+        """The number of words with a wrong head or relation."""
+        return float(sum(right != given for right, given in _pairs([(example, prediction)])))
+
+    def _relations(self, scores: Scores, aligned: Alignment, heads: np.ndarray) -> list[str]:
+        """Each word's best relation to its head, among those that training has for a root or for other words."""
+        at_root = heads == 0
+        rows = np.where(
+            at_root, np.arange(len(heads)), np.repeat(aligned.bounds[:-1], np.diff(aligned.bounds)) + heads - 1
+        )
+        own, above = scores["relation_dependents"][aligned.firsts], scores["relation_heads"][aligned.firsts[rows]]
+        logits = np.concatenate([own * above, own, above], axis=1) @ scores["relation_weight"] + scores["relation_bias"]
+        best = np.where(self._allowed[at_root.astype(np.int64)], logits, -np.inf).argmax(axis=1)
+        return [self.schema.labels[index] for index in best.tolist()]
+
+
+def _likeliest(arcs: np.ndarray, k: int) -> list[list[dict[str, float]]]:
+    shares = np.exp(log_softmax(arcs))
+    return [
+        [{"head": 0 if head == word else head + 1, "score": float(shares[word, head])} for head in best]
+        for word, best in enumerate(best_columns(shares, k).tolist())
+    ]
+
+
+def _pairs(judged: Judged) -> Iterator[tuple[Arc, Arc]]:
+    for example, found in judged:
+        if example.target:
+            yield from zip(example.target, zip(found["heads"], found["relations"], strict=True), strict=True)
