@@ -1,1 +1,36 @@
 """Train one text encoder for several tasks, and serve them all from one model."""
+
+from multihead.core.lazy import lazy_exports
+
+__version__ = "0.1.0"
+
+__getattr__, __all__ = lazy_exports(
+    __name__,
+    {
+        **{name: f"multihead.{name}" for name in ("backbones", "heads", "readers")},
+        "Trainer": "multihead.training.trainer",
+        "MultiHeadTrainer": "multihead.training.trainer",
+        "AdamW": "multihead.training.adamw",
+        "Scheduler": "multihead.core.scheduler",
+        "Hook": "multihead.training.hooks.base",
+        "get_train_hooks": "multihead.training.hooks.base",
+        "load": "multihead.inference.loading",
+        "Predictor": "multihead.inference.predictor",
+        **dict.fromkeys(
+            ("MultiheadError", "ConfigError", "DataError", "SpecError", "CheckpointError", "MultiheadWarning"),
+            "multihead.core.errors",
+        ),
+        # For parts of one's own.
+        "Spec": "multihead.core.spec",
+        "check_io": "multihead.core.spec",
+        "Example": "multihead.core.records",
+        "Schema": "multihead.core.records",
+        "TaskBatch": "multihead.core.batch",
+        "Tokens": "multihead.core.batch",
+        "Decoder": "multihead.decoding.base",
+        **{
+            f"register_{kind}": "multihead.core.plugins"
+            for kind in ("reader", "head", "decoder", "backbone", "op", "hook")
+        },
+    },
+)

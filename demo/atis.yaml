@@ -1,0 +1,15 @@
+# Intent and slots together. MULTIHEAD_DATA/atis holds train/, dev/ and test/, each with seq.in, seq.out and label,
+# as in the data folder of https://github.com/monologg/JointBERT.
+backbone: sentence-transformers/all-MiniLM-L6-v2
+num_epochs: 5
+tasks:
+  intent:
+    type: classify
+    train: ${MULTIHEAD_DATA}/atis/train
+    dev: ${MULTIHEAD_DATA}/atis/dev
+    test: ${MULTIHEAD_DATA}/atis/test
+  slots:
+    type: sequence_label
+    train: ${MULTIHEAD_DATA}/atis/train
+    dev: ${MULTIHEAD_DATA}/atis/dev
+    test: ${MULTIHEAD_DATA}/atis/test

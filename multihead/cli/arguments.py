@@ -1,0 +1,37 @@
+"""The arguments that several commands share."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from multihead.training.recipe import Recipe
+
+Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the config, as in optimizer.lr=5e-5.")
+]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, a saved model, or a fine-tuned hub model.")]
+Plugins = Annotated[list[str] | None, typer.Option("--plugin", help="A module or .py file with parts of your own.")]
+Checkpoint = Annotated[str | None, typer.Option(help="latest, best or a step, in place of the run's final model.")]
+Tasks = Annotated[str | None, typer.Option(metavar="A,B", help="Only these tasks.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def open_recipe(config: Path, overrides: list[str] | None, plugins: list[str] | None) -> "Recipe":
+    from multihead.core.config import parse_overrides
+    from multihead.core.plugins import import_plugins
+    from multihead.training.recipe import Recipe
+
+    import_plugins(plugins or ())
+    return Recipe(config, parse_overrides(overrides or ()))
+
+
+def task_names(tasks: str | None) -> list[str] | None:
+    return None if tasks is None else [name.strip() for name in tasks.split(",") if name.strip()]
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False))

@@ -1,0 +1,60 @@
+"""`multihead doctor`."""
+
+import platform
+from importlib import metadata
+from typing import Any
+
+import typer
+
+from multihead import __version__
+from multihead.cli.arguments import AsJson, print_json
+
+_PACKAGES = ("numpy", "numba", "tokenizers", "huggingface_hub")
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Show the device, the threads, the fast path in use, and its agreement with the reference."""
+    from multihead.engine import paddle, setup
+    from multihead.engine.check import TOLERANCE, agreement
+    from multihead.engine.paths import choose
+
+    path = choose()
+    gaps = None if path.name == "reference" else agreement(path)
+    agrees = gaps is None or all(gap <= TOLERANCE for gap in gaps.values())
+    versions = {"multihead": __version__, "python": platform.python_version(), "paddle": paddle.__version__}
+    found: dict[str, Any] = {
+        "versions": versions | {name: _version(name) for name in _PACKAGES},
+        "device": paddle.get_device(),
+        "threads": setup.threads(),
+        "setup": setup.report(),
+        "path": path.name,
+        "reason": path.reason,
+        "agreement": gaps,
+        "problems": [] if agrees else [f"The {path.name} path disagrees with the reference. Set MULTIHEAD_FUSED=0."],
+    }
+    if as_json:
+        print_json(found)
+    else:
+        _show(found, TOLERANCE)
+    if not agrees:
+        raise typer.Exit(1)
+
+
+def _show(found: dict[str, Any], tolerance: float) -> None:
+    print("versions:   " + ", ".join(f"{name} {version}" for name, version in found["versions"].items()))
+    print(f"device:     {found['device']}\nthreads:    {found['threads']}")
+    applied = (f"{name}: {'left alone' if value is None else value}" for name, value in found["setup"].items())
+    print("CPU set-up: " + "\n            ".join(line for line in applied if not line.startswith("threads:")))
+    print(f"path:       {found['path']}, because {found['reason']}")
+    if gaps := found["agreement"]:
+        differences = ", ".join(f"{name} {gap:.1e}" for name, gap in gaps.items())
+        print(f"agreement:  the largest differences from the reference are {differences} (limit {tolerance:.0e})")
+    for problem in found["problems"]:
+        print(f"problem:    {problem}")
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"

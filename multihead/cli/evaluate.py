@@ -1,0 +1,78 @@
+"""`multihead evaluate`."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from multihead.cli.arguments import AsJson, Checkpoint, Plugins, Run, Tasks, print_json, task_names
+from multihead.core.errors import ConfigError, unknown
+
+if TYPE_CHECKING:
+    from multihead.inference.predictor import Predictor
+
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[[TASK=]FILE]...", help="Other data to score: a file for one task, or one for them all."),
+]
+
+
+def evaluate(
+    run: Run,
+    files: Files = None,
+    split: Annotated[str | None, typer.Option(help="dev, test or train. By default dev, if the run has one.")] = None,
+    tasks: Tasks = None,
+    checkpoint: Checkpoint = None,
+    per_label: Annotated[bool, typer.Option("--per-label", help="Add the scores of each label.")] = False,
+    mistakes: Annotated[Path | None, typer.Option(help="Write the wrong examples here, as JSONL.")] = None,
+    as_json: AsJson = False,
+    plugins: Plugins = None,
+) -> None:
+    """Score a model on its run's data, or on other files."""
+    from multihead.inference.loading import load
+    from multihead.training.splits import run_sets
+
+    if files and split:
+        raise ConfigError("Give either files or a --split, not both.")
+    model = load(run, checkpoint=checkpoint, plugins=plugins or ())
+    names = task_names(tasks)
+    if files:
+        scores = model.evaluate(_by_task(model, files, names), per_label=per_label, mistakes=mistakes)
+    else:
+        chosen, sets = run_sets(Path(run), {t.name: t for t in model._choose(names or model.tasks)}, split)
+        if split is None:
+            print(f"Scoring the {chosen} split.", file=sys.stderr)
+        scores = model._score(sets, per_label=per_label, mistakes=mistakes)
+    if as_json:
+        print_json(scores)
+    else:
+        _show(scores)
+
+
+def _by_task(model: "Predictor", files: list[str], names: list[str] | None) -> dict[str, Any]:
+    given: dict[str, list[str]] = {}
+    for file in files:
+        name, equals, path = file.partition("=")
+        if equals and name not in model.tasks and not Path(file).exists():
+            raise ConfigError(unknown("task", name, model.tasks))
+        named = equals and name in model.tasks
+        for task in [name] if named else [task.name for task in model._choose(names)]:
+            given.setdefault(task, []).append(path if named else file)
+    return {task: paths[0] if len(paths) == 1 else paths for task, paths in given.items()}
+
+
+def _show(scores: Mapping[str, Mapping[str, Any]]) -> None:
+    from multihead.training.display import console, show_scores, table
+
+    out = console()
+    out.print(show_scores(scores))
+    for name, metrics in scores.items():
+        if by_label := metrics.get("per_label"):
+            rows = table(f"{name} label", *next(iter(by_label.values())))
+            for label, own in by_label.items():
+                rows.add_row(
+                    label, *(f"{value:.0f}" if key == "support" else f"{value:.4f}" for key, value in own.items())
+                )
+            out.print("", rows)

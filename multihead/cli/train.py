@@ -1,0 +1,72 @@
+"""The commands that build a trainer from a config: `plan`, `train` and `benchmark`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_recipe, print_json
+
+if TYPE_CHECKING:
+    from multihead.training.loop import Result
+    from multihead.training.recipe import Recipe
+
+
+def plan(config: Config, overrides: Overrides = None, as_json: AsJson = False, plugins: Plugins = None) -> None:
+    """Show each task's steps, and which tasks share a pass."""
+    from multihead.training.display import console, show_plan
+
+    made = open_recipe(config, overrides, plugins).trainer().plan
+    if as_json:
+        print_json(made.to_dict())
+    else:
+        console().print(show_plan(made))
+
+
+def train(
+    config: Config,
+    overrides: Overrides = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue from the newest whole checkpoint.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in the output.")] = False,
+    as_json: AsJson = False,
+    plugins: Plugins = None,
+) -> None:
+    """Train a model, and print its dev scores."""
+    from multihead.training.display import console, show_scores
+
+    result = run_recipe(open_recipe(config, overrides, plugins), resume=resume, overwrite=overwrite)
+    if as_json:
+        print_json(result.scores)
+    elif result.scores:
+        console().print(show_scores(result.scores))
+
+
+def run_recipe(recipe: "Recipe", *, resume: bool = False, overwrite: bool = False) -> "Result":
+    from multihead.training.run_folder import RunFolder
+
+    RunFolder(recipe.output).check_early(resume=resume, overwrite=overwrite)
+    splits = {split: recipe.readers(split) for split in ("dev", "test")}
+    return recipe.trainer().train(recipe.output, **splits, resume=resume, overwrite=overwrite)
+
+
+def benchmark(
+    config: Config,
+    overrides: Overrides = None,
+    steps: Annotated[int, typer.Option(help="How many steps to time, after a warm-up.")] = 30,
+    as_json: AsJson = False,
+    plugins: Plugins = None,
+) -> None:
+    """Time training and its data pipeline, and say which is the bottleneck."""
+    from multihead.training import benchmark as timing
+
+    result = timing.benchmark(*open_recipe(config, overrides, plugins).trainer()._parts, steps)
+    if as_json:
+        print_json(asdict(result))
+        return
+    remedy = " More num_workers, or cheaper ops, would help." if result.bottleneck == "data" else ""
+    print(f"training:       {result.examples_per_second:,.1f} examples/s on the {result.path} path")
+    print(f"data pipeline:  {result.pipeline_examples_per_second:,.1f} examples/s on its own")
+    print(f"peak memory:    {result.peak_memory_mb:,.0f} MB")
+    print(
+        f"The {result.bottleneck} is the bottleneck: {result.data_wait_share:.0%} of the time went on waiting.{remedy}"
+    )

@@ -1,0 +1,39 @@
+"""Settings as the plain values that JSON and YAML can hold."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multihead.core.options import Configurable
+from multihead.core.registry import HOOKS, OPS
+from multihead.core.scheduler import Scheduler
+
+
+def plain(value: Any, place: str, lost: list[str]) -> Any:
+    """What cannot be written down becomes None, or leaves its list, and its place is added to `lost`."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, os.PathLike):
+        return str(Path(value).absolute())
+    if isinstance(value, Scheduler):
+        return plain(value.values if len(value.values) > 1 else value.at(0), place, lost)
+    if isinstance(value, Mapping):
+        return {key: plain(item, f"{place}.{key}".lstrip("."), lost) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        kept = []
+        for index, item in enumerate(sorted(value) if isinstance(value, set | frozenset) else value):
+            before = len(lost)
+            written = plain(item, f"{place}[{index}]", lost)
+            if len(lost) == before:
+                kept.append(written)
+        return kept
+    if isinstance(value, Configurable):
+        named = {"type": registry.name_of(type(value)) for registry in (OPS, HOOKS) if registry.holds(value)}
+        return named | plain(value.get_config(), place, lost)
+    lost.append(f"{place} (a {type(value).__name__})")
+    return None

@@ -1,0 +1,125 @@
+"""Runs labelled examples through a model and scores the outcome."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from multihead.core.batch import Batch
+from multihead.core.errors import ConfigError, DataError, unknown
+from multihead.core.files import write_whole
+from multihead.core.notes import Notes
+from multihead.core.records import Example
+from multihead.core.seeds import derive
+from multihead.decoding.base import Judged, Prediction
+from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
+from multihead.model.task import Task, check_name
+
+
+@dataclass(frozen=True)
+class LabelledSet:
+    """`name` is the task's, or `TASK/SET` for one of several sets. `like` pairs it with other tasks' sets."""
+
+    name: str
+    task: Task
+    examples: Sequence[Example]
+
+    @property
+    def like(self) -> tuple[str, int]:
+        return self.name.partition("/")[2], len(self.examples)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A task's labelled examples beside its predictions, and their metrics."""
+
+    task: Task
+    judged: Judged
+    metrics: dict[str, float]
+
+    def mistakes(self) -> list[dict[str, Any]]:
+        """The examples that the model got wrong, the worst first."""
+        errors = [(self.task.decoder.error(example, answer), example, answer) for example, answer in self.judged]
+        return [
+            {"where": example.where, "example": self.task.reader.describe(example), "prediction": answer, "error": size}
+            for size, example, answer in sorted(errors, key=lambda error: -error[0])
+            if size > 0
+        ]
+
+
+def named_sets(name: str, given: Any) -> dict[str, Any]:
+    """One reader stands under the task's name; a dict of them under `TASK/SET`."""
+    if not isinstance(given, Mapping):
+        return {name: given}
+    for key in given:
+        check_name(key, "data set")
+    return {f"{name}/{key}": value for key, value in given.items()}
+
+
+def read_sets(tasks: Mapping[str, Task], given: Mapping[str, Any]) -> list[LabelledSet]:
+    """Reads, for each task named, a reader or a path, or a dict of them by name."""
+    if not isinstance(given, Mapping):
+        raise ConfigError(f"Give the data by task, as in {{{next(iter(tasks))!r}: reader}}.")
+    sets = []
+    for name, value in given.items():
+        if name not in tasks:
+            raise ConfigError(unknown("task", name, tasks))
+        for key, source in named_sets(name, value).items():
+            examples = tasks[name].reader_for(source).read("eval", like=tasks[name].reader)
+            sets.append(checked_set(key, tasks[name], examples))
+    return sets
+
+
+def checked_set(name: str, task: Task, examples: Sequence[Example]) -> LabelledSet:
+    if all(example.target is None for example in examples):
+        raise DataError(f"None of the {len(examples)} examples for {name!r} has a label, so it cannot be scored.")
+    notes = Notes()
+    task.reader.check(examples, notes)
+    notes.report()
+    return LabelledSet(name, task, examples)
+
+
+def judge(
+    runtime: Runtime, sets: Sequence[LabelledSet], *, batch_size: int = BATCH_SIZE, tune: bool = False
+) -> dict[str, Outcome]:
+    """Scores each set. With `tune`, a task's decoder is fitted to the first of its sets before the others are run."""
+    firsts = {one.task.name: one.name for one in reversed(sets)}.values() if tune else ()
+    judged = _observe(runtime, [one for one in sets if one.name in firsts], batch_size)
+    judged = {one.name: one.task.decoder.tune(judged[one.name]) for one in sets if one.name in firsts}
+    judged |= _observe(runtime, [one for one in sets if one.name not in firsts], batch_size)
+    return {one.name: Outcome(one.task, judged[one.name], one.task.decoder.metrics(judged[one.name])) for one in sets}
+
+
+def _observe(runtime: Runtime, sets: Sequence[LabelledSet], batch_size: int) -> dict[str, Judged]:
+    seen: dict[str, list[Prediction]] = {one.name: [] for one in sets}
+    for together, rows in _passes(sets, batch_size):
+        seeds = [derive("eval", row) for row in rows]
+        parts = {s.task.name: s.task.collate([s.examples[row] for row in rows], "eval", seeds) for s in together}
+        scores = runtime.scores(Batch.merge(parts))
+        for one in together:
+            seen[one.name] += one.task.decoder.observe(scores[one.task.name], parts[one.task.name])
+    return {
+        one.name: [pair for pair in zip(one.examples, seen[one.name], strict=True) if pair[0].target is not None]
+        for one in sets
+    }
+
+
+def _passes(sets: Sequence[LabelledSet], batch_size: int) -> Iterator[tuple[list[LabelledSet], list[int]]]:
+    """Sets of one name and size are likely to come from one file, so their rows go through the encoder together."""
+    alike: dict[tuple[str, int], list[LabelledSet]] = {}
+    for one in sets:
+        alike.setdefault(one.like, []).append(one)
+    for together in alike.values():
+        rows = enumerate(together[0].examples)
+        for batch in in_batches(rows, batch_size, lambda row: row[1].inputs):
+            yield together, [row for row, _ in batch]
+
+
+def write_mistakes(path: Path, outcomes: Mapping[str, Outcome]) -> None:
+    lines = (
+        json.dumps({"task": name, **mistake}, ensure_ascii=False, default=str) + "\n"
+        for name, outcome in outcomes.items()
+        for mistake in outcome.mistakes()
+    )
+    write_whole(path, "".join(lines))

@@ -1,0 +1,54 @@
+"""Opens a saved model, and imports its runtime only then."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from multihead.core.errors import CheckpointError
+from multihead.core.options import checked
+from multihead.core.plugins import import_plugins
+from multihead.inference.locating import find_model
+from multihead.inference.predictor import Predictor
+from multihead.model.manifest import MANIFEST, read_versioned, rebuild_tasks, rebuilding
+from multihead.text.tokenizer import Tokenizer
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    checkpoint: str | int | None = None,
+    plugins: Iterable[str | os.PathLike[str]] = (),
+    fused: bool = True,
+) -> Predictor:
+    """A predictor from a run's folder, its `model/`, or a fine-tuned Hugging Face model's name or folder.
+
+    `checkpoint` is "latest", "best" or a step of the run. `plugins` are the user's own modules that the model needs.
+    """
+    place = Path(checked("The model's path", path, str | Path)).expanduser()
+    import_plugins(plugins)
+    folder = find_model(place, checkpoint)
+    if folder is None:
+        return _load_foreign(str(path), place, fused)
+    manifest = read_versioned(folder / MANIFEST)
+    tokenizer = Tokenizer.from_folder(folder)
+    with rebuilding(folder, manifest):
+        tasks = rebuild_tasks(manifest, tokenizer)
+
+    from multihead.model.store import read_network
+
+    return Predictor(read_network(folder, manifest, tokenizer, tasks, fused=fused), tasks)
+
+
+def _load_foreign(name: str, place: Path, fused: bool) -> Predictor:
+    if place.exists():
+        foreign = any((place / config).is_file() for config in ("config.json", "model_config.json"))
+    else:
+        # `runs/typo` has the form of a hub name, but its first part gives it away.
+        foreign = not (name.startswith((".", "~")) or place.is_absolute() or len(place.parts) > 2)
+        foreign = foreign and not (len(place.parts) == 2 and place.parent.is_dir())
+    if not foreign:
+        raise CheckpointError(f"There is no model in {place}. Give a run's folder, its model/ folder, or a hub name.")
+
+    from multihead.model.hub_model import read_hub_model
+
+    return Predictor(*read_hub_model(name, fused=fused))

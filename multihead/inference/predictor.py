@@ -1,0 +1,201 @@
+"""Answers every task from one model."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from multihead.core.batch import Batch, TaskBatch, Tokens
+from multihead.core.errors import ConfigError, DataError, listing, unknown
+from multihead.core.notes import Notes
+from multihead.core.options import Count, checked
+from multihead.core.records import Example
+from multihead.decoding.base import Prediction
+from multihead.inference.evaluation import LabelledSet, judge, read_sets, write_mistakes
+from multihead.inference.inputs import as_input
+from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
+from multihead.model.task import Task
+from multihead.text.truncation import fit
+
+CUT = "Texts longer than max_len were cut to fit"
+
+
+class Predictor:
+    """Comes from `mh.load` or `trainer.predictor()`. Many threads may call one at once."""
+
+    def __init__(self, runtime: Runtime, tasks: Mapping[str, Task]) -> None:
+        self._runtime = runtime
+        self._tasks = dict(tasks)
+
+    def __repr__(self) -> str:
+        return f"Predictor({', '.join(f'{name}: {task.head_type}' for name, task in self._tasks.items())})"
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(self._tasks)
+
+    @property
+    def labels(self) -> dict[str, list[str]]:
+        return {name: list(task.reader.schema.labels) for name, task in self._tasks.items()}
+
+    def predict(
+        self, inputs: Any, *, tasks: Sequence[str] | None = None, top_k: int | None = None, batch_size: int = BATCH_SIZE
+    ) -> Any:
+        """A dict `{task: prediction}` for each input, in order; for one input on its own, one dict.
+
+        An input is a string, or a dict with `text`, `text_b`, `words`, `question` or `context`, and any `id` to
+        carry through. By default every task that can use an input answers, except the auxiliary ones.
+        """
+        single = isinstance(inputs, str | Mapping)
+        answers = list(self.stream([inputs] if single else inputs, tasks=tasks, top_k=top_k, batch_size=batch_size))
+        return answers[0] if single else answers
+
+    def stream(
+        self,
+        inputs: Iterable[Any],
+        *,
+        tasks: Sequence[str] | None = None,
+        top_k: int | None = None,
+        batch_size: int = BATCH_SIZE,
+    ) -> Iterator[dict[str, Any]]:
+        """Like `predict`, but holds only one batch at a time."""
+        chosen, notes = self._choose(tasks), Notes()
+        top_k, batch_size = checked("top_k", top_k, Count | None), checked("batch_size", batch_size, Count)
+        if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):
+            inputs = inputs.to_dict("records")  # iterating over a DataFrame would give its column names
+        if not isinstance(inputs, Iterable):
+            raise DataError(f"Give a list of inputs, not {inputs!r:.60}.")
+        given = ((f"input {index}", as_input(value, f"Input {index}")) for index, value in enumerate(inputs))
+        for batch in in_batches(given, batch_size, lambda item: item[1]):
+            rows = [_examples(chosen, values, where, all_needed=tasks is not None) for where, values in batch]
+            for (_, values), answer in zip(batch, self._answer(rows, top_k, notes), strict=True):
+                yield {"id": values["id"], **answer} if "id" in values else answer
+        notes.report()
+
+    def evaluate(
+        self,
+        readers: Mapping[str, Any],
+        *,
+        per_label: bool = False,
+        mistakes: str | os.PathLike[str] | None = None,
+        batch_size: int = BATCH_SIZE,
+    ) -> dict[str, dict[str, Any]]:
+        """Each task's metrics on a reader or a path, or under `TASK/SET` on each of a dict of them.
+
+        `per_label` adds the scores by label. `mistakes` is a JSONL file to write the wrong examples to.
+        """
+        batch_size = checked("batch_size", batch_size, Count)
+        return self._score(read_sets(self._tasks, readers), per_label=per_label, mistakes=mistakes, size=batch_size)
+
+    def embed(
+        self, texts: Sequence[str] | str, *, layer: int = -1, pooling: Literal["mean", "first"] | None = None
+    ) -> Any:
+        """The encoder's own vectors after a layer, where 0 is the embeddings.
+
+        Each text gets an array [tokens, width], special tokens included. With `pooling`, the result is
+        one array [texts, width].
+        """
+        pooling = checked("pooling", pooling, Literal["mean", "first"] | None)
+        layer, notes, vectors = checked("layer", layer, int), Notes(), []
+        reader = max((task.reader for task in self._tasks.values()), key=lambda reader: reader.max_len)
+        listed = [texts] if isinstance(texts, str) else texts
+        given = [as_input({"text": "" if text is None else text}, f"Text {i}") for i, text in enumerate(listed)]
+        for batch in in_batches(given, BATCH_SIZE, lambda values: values):
+            sequences, cut = fit(reader.tokenizer, [values["text"] for values in batch], None, reader.max_len)
+            notes.add(CUT, f"text {len(vectors) + cut[0]}" if cut else "", len(cut))
+            tokens = Tokens.pack(sequences)
+            for rows in np.split(self._runtime.states(tokens, layer), tokens.offsets[1:-1]):
+                vectors.append(rows if pooling is None else rows.mean(0) if pooling == "mean" else rows[0].copy())
+        notes.report()
+        if isinstance(texts, str):
+            return vectors[0]
+        return vectors if pooling is None else np.array(vectors, np.float32)
+
+    def merge_inference_readers(
+        self, readers: Mapping[str, Any] | Sequence[Any], *, batch_size: int = BATCH_SIZE
+    ) -> Callable[[str], Iterator[TaskBatch]]:
+        """Takes a reader for each task, as a dict or as a list in the tasks' order. They need no labels.
+
+        Returns a function from a task's name to its batches, for `predict_one_batch`.
+        """
+        if not isinstance(readers, Mapping):
+            names = [task.name for task in self._choose(None)] if len(readers) < len(self._tasks) else self.tasks
+            if len(readers) != len(names):
+                raise ConfigError(f"Got {len(readers)} readers for the tasks {listing(names)}. Give a dict by task.")
+            readers = dict(zip(names, readers, strict=True))
+        own = {task.name: task.reader_for(readers[task.name]) for task in self._choose(list(readers))}
+        batch_size = checked("batch_size", batch_size, Count)
+
+        def batches(name: str) -> Iterator[TaskBatch]:
+            if name not in own:
+                raise ConfigError(unknown("merged task", name, own))
+            task, notes = self._tasks[name], Notes()
+            examples = own[name].stream("predict", notes, like=task.reader)
+            for some in in_batches(examples, batch_size, lambda example: example.inputs):
+                yield _collate(task, some, notes)
+            notes.report()
+
+        return batches
+
+    def predict_one_batch(self, name: str, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
+        """One task's predictions for a batch from `merge_inference_readers`."""
+        (task,) = self._choose([name])
+        if not isinstance(batch, TaskBatch):
+            raise DataError("predict_one_batch takes a batch from merge_inference_readers. For texts, use predict.")
+        scores = self._runtime.scores(Batch.merge({name: batch}))[name]
+        return task.decoder.decode(scores, batch, top_k=checked("top_k", top_k, Count | None))
+
+    def _score(
+        self, sets: Sequence[LabelledSet], *, per_label: bool, mistakes: Any, size: int = BATCH_SIZE
+    ) -> dict[str, dict[str, Any]]:
+        outcomes = judge(self._runtime, sets, batch_size=size)
+        if mistakes is not None:
+            write_mistakes(Path(mistakes), outcomes)
+        return {
+            name: one.metrics | ({"per_label": one.task.decoder.per_label(one.judged)} if per_label else {})
+            for name, one in outcomes.items()
+        }
+
+    def _choose(self, names: Sequence[str] | None) -> list[Task]:
+        if names is None:
+            return [task for task in self._tasks.values() if not task.auxiliary]
+        names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+        if not names:
+            raise ConfigError(f"No task was named. Choose from: {listing(self._tasks)}.")
+        for name in names:
+            if name not in self._tasks:
+                raise ConfigError(unknown("task", name, self._tasks))
+        return [self._tasks[name] for name in names]
+
+    def _answer(self, rows: Sequence[Mapping[str, Example]], top_k: int | None, notes: Notes) -> list[dict[str, Any]]:
+        """Each row holds one input's example for each task that answers it. All go through the encoder together."""
+        parts = {
+            name: _collate(self._tasks[name], [row[name] for row in rows if name in row], notes)
+            for name in dict.fromkeys(name for row in rows for name in row)
+        }
+        scores = self._runtime.scores(Batch.merge(parts))
+        answers = {
+            name: iter(self._tasks[name].decoder.decode(scores[name], part, top_k=top_k))
+            for name, part in parts.items()
+        }
+        return [{name: next(answers[name]) for name in row} for row in rows]
+
+
+def _examples(tasks: Sequence[Task], given: Mapping[str, Any], where: str, *, all_needed: bool) -> dict[str, Example]:
+    taken = {task.name: task.reader.take(task.reader.prepare(given)) for task in tasks}
+    unable = [task for task in tasks if taken[task.name] is None]
+    if unable and (all_needed or len(unable) == len(tasks)):
+        needs = "; ".join(
+            f"{task.name!r} reads {listing(c.key for c in task.reader.columns() if not c.target)}" for task in unable
+        )
+        raise DataError(f"{where.capitalize()} has only: {listing(given)}. Add what the task needs: {needs}.")
+    return {name: Example(inputs, where=where) for name, inputs in taken.items() if inputs is not None}
+
+
+def _collate(task: Task, examples: Sequence[Example], notes: Notes) -> TaskBatch:
+    batch = task.collate(examples, "predict", [0] * len(examples))
+    if len(batch.cut):
+        notes.add(f"{CUT} for task {task.name!r}", examples[batch.cut[0]].where, len(batch.cut))
+    return batch

@@ -1,0 +1,39 @@
+"""What a predictor needs of whatever computes the scores, and how much it hands over at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from multihead.core.batch import Batch, Tokens
+
+Item = TypeVar("Item")
+
+BATCH_SIZE = 64
+# About 4,000 tokens of English: past that a pass is no faster per token, and only takes more memory.
+BATCH_CHARACTERS = 16_000
+
+
+class Runtime(Protocol):
+    def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
+        """Each task's scores, by name."""
+
+    def states(self, tokens: Tokens, layer: int) -> np.ndarray:
+        """The encoder's vectors [tokens, width] after a layer."""
+
+
+def in_batches(items: Iterable[Item], size: int, inputs: Callable[[Item], Mapping[str, Any]]) -> Iterator[list[Item]]:
+    """The items in order, `size` at a time, and fewer where their texts are long."""
+    batch, characters = [], 0
+    for item in items:
+        batch.append(item)
+        characters += sum(len(v) if isinstance(v, str) else 6 * len(v) for v in inputs(item).values() if _sized(v))
+        if len(batch) >= size or characters >= BATCH_CHARACTERS:
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
+
+
+def _sized(value: object) -> bool:
+    return isinstance(value, str | list | tuple)

@@ -1,0 +1,105 @@
+"""`model.json`: everything about a saved model but its weights and its tokenizer."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from multihead.core.errors import CheckpointError, ConfigError, listing
+from multihead.core.plain import plain
+from multihead.core.plugins import plugins_of
+from multihead.core.records import Schema
+from multihead.core.registry import DECODERS, HEADS, READERS
+from multihead.model.task import Task
+from multihead.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+MANIFEST = "model.json"
+
+
+def describe_task(task: Task, lost: list[str]) -> dict[str, Any]:
+    """A task's entry. The places of options that cannot be written down are added to `lost`."""
+    reader, place = task.reader, f"tasks.{task.name}"
+    options = {key: value for key, value in reader.get_config().items() if key != "source"}
+    if options.get("labels") is not None:
+        options["labels"] = reader.schema.labels
+    return {
+        "auxiliary": task.auxiliary,
+        "max_len": reader.max_len,
+        "reader": {"type": READERS.name_of(type(reader)), "options": plain(options, place, lost)},
+        "head": {"type": task.head_type, "of": task.head_of, "options": plain(task.decoder.options, place, lost)},
+        "decoder": {"type": DECODERS.name_of(type(task.decoder)), "state": task.decoder.state},
+        "schema": plain(asdict(reader.schema), place, lost),
+    }
+
+
+def write_manifest(folder: Path, backbone: Mapping[str, Any], tasks: Mapping[str, Task], parts: list[object]) -> None:
+    """`parts` are the objects besides the tasks' own that may come from a user's plugins."""
+    for task in tasks.values():
+        parts = [*parts, task.reader, task.decoder, *(task.reader.get_config().get("ops") or ())]
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "plugins": sorted(plugins_of(parts)),
+        "backbone": backbone,
+        "tasks": {name: describe_task(task, []) for name, task in tasks.items()},
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A JSON file of ours, which a later release may have written."""
+    try:
+        content = json.loads(path.read_bytes())
+        newer = content["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
+    if newer:
+        raise CheckpointError(
+            f"{path} has format version {content['format_version']}, and this release reads up to {FORMAT_VERSION}. "
+            "It was saved by a newer multihead: upgrade to open it."
+        )
+    return dict(content)
+
+
+class DamagedError(CheckpointError):
+    """A saved file is not whole."""
+
+
+@contextmanager
+def rebuilding(folder: Path, manifest: Mapping[str, Any]) -> Iterator[None]:
+    """Explains a failure to rebuild a model's parts from its manifest."""
+    try:
+        yield
+    except ConfigError as error:
+        if not manifest.get("plugins"):
+            raise CheckpointError(f"{folder / MANIFEST} cannot be used: {error}") from None
+        raise CheckpointError(
+            f"The model in {folder} needs these plugins: {listing(manifest['plugins'])}. It never imports them "
+            f"itself: name them with --plugin, or with mh.load(..., plugins=[...]).\n{error}"
+        ) from None
+    except (KeyError, TypeError, AttributeError) as error:
+        raise DamagedError(f"{folder / MANIFEST} is damaged ({error!r}). Restore it from a copy.") from error
+
+
+def rebuild_tasks(manifest: Mapping[str, Any], tokenizer: Tokenizer) -> dict[str, Task]:
+    tasks = {}
+    for name, entry in manifest["tasks"].items():
+        saved, head = entry["schema"], entry["head"]
+        schema = Schema(tuple(saved["labels"]), tuple(saved["counts"]), saved["facts"])
+        reader = READERS.get(entry["reader"]["type"])(**entry["reader"]["options"])
+        decoder = DECODERS.get(entry["decoder"]["type"])(schema, head["options"])
+        decoder.state = entry["decoder"]["state"]
+        bound = reader.bind(tokenizer, schema, entry["max_len"])
+        tasks[name] = Task(name, bound, decoder, head["type"], head["of"], entry["auxiliary"])
+    return tasks
+
+
+def new_task(name: str, reader: Any, head: Any, *, head_of: str | None = None, auxiliary: bool = False) -> Task:
+    """The task of a bound reader and a head."""
+    kind = getattr(head, "decoder", None)
+    if kind is None:
+        raise ConfigError(f'{type(head).__name__} names no decoder. Give the class one: decoder = "classify", say.')
+    decoder = (DECODERS.get(kind) if isinstance(kind, str) else kind)(reader.schema, head.get_config())
+    return Task(name, reader, decoder, HEADS.name_of(type(head)), head_of or name, auxiliary)

@@ -1,0 +1,69 @@
+"""Times a trainer's steps, and its data pipeline alone."""
+
+import resource
+import sys
+import time
+from dataclasses import dataclass
+
+from multihead.core.errors import ConfigError
+from multihead.training.feeder import Feeder
+from multihead.training.stepper import Stepper
+
+WARM_STEPS = 3
+# Waiting for batches for more than this share of the time makes the data the bottleneck.
+_DATA_BOUND = 0.1
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """An example that a group shares counts once. `data_wait_share` is the share of time spent waiting for a batch."""
+
+    examples_per_second: float
+    pipeline_examples_per_second: float
+    peak_memory_mb: float
+    tokens_per_second: float
+    data_wait_share: float
+    bottleneck: str
+    steps: int
+    path: str
+
+
+def benchmark(stepper: Stepper, feeder: Feeder, steps: int) -> Benchmark:
+    """Trains for `steps` steps after a warm-up, going round a plan that is shorter. Nothing is saved."""
+    course = stepper.course
+    if steps < 1:
+        raise ConfigError(f"Cannot time {steps} steps. Ask for 1 or more.")
+    order = [index % course.plan.total_steps for index in range(WARM_STEPS + steps)]
+    examples = tokens = 0
+    waited = start = 0.0
+    with feeder.prefetching(order, course.settings.num_workers) as batches:
+        for turn, index in enumerate(order):
+            if turn == WARM_STEPS:
+                examples, tokens, waited, start = 0, 0, 0.0, time.perf_counter()
+            asked = time.perf_counter()
+            batch = next(batches)
+            waited += time.perf_counter() - asked
+            stepper.done = index
+            record = stepper.step(batch)
+            examples, tokens = examples + record.examples, tokens + record.tokens
+        seconds = time.perf_counter() - start
+    with feeder.prefetching(order, course.settings.num_workers) as batches:
+        for turn, _ in enumerate(batches, 1):
+            if turn == WARM_STEPS:
+                start = time.perf_counter()
+        feeding = time.perf_counter() - start
+    return Benchmark(
+        examples_per_second=examples / seconds,
+        pipeline_examples_per_second=examples / feeding,
+        peak_memory_mb=peak_memory_mb(),
+        tokens_per_second=tokens / seconds,
+        data_wait_share=waited / seconds,
+        bottleneck="data" if waited / seconds > _DATA_BOUND or feeding > seconds / 2 else "model",
+        steps=steps,
+        path=course.network.path.name,
+    )
+
+
+def peak_memory_mb() -> float:
+    """This process's largest resident size, which macOS gives in bytes and Linux in kilobytes."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

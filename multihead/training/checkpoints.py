@@ -1,0 +1,130 @@
+"""A checkpoint is a model's folder, plus the optimizer's tensors and `state.json`, which vouches for the rest."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from multihead.core.errors import CheckpointError, ConfigError, warn
+from multihead.core.files import remove_whole, whole_folder, writing
+from multihead.inference.locating import CHECKPOINTS, STATE, checkpoints_in
+from multihead.model.manifest import FORMAT_VERSION, MANIFEST, DamagedError, read_versioned
+from multihead.model.store import WEIGHTS, write_model
+from multihead.model.tensors import read_tensors, write_tensors
+from multihead.training.stepper import Stepper
+
+OPTIMIZER = "optimizer.safetensors"
+
+
+class Checkpoints:
+    """`identity` is what a run must share with the one that it resumes, by key."""
+
+    def __init__(self, run: Path, stepper: Stepper, identity: Mapping[str, Any]) -> None:
+        self._run = run
+        self._stepper = stepper
+        self._identity = json.loads(json.dumps(identity))
+
+    def save(self, parts: Mapping[str, Any], *, best: int | None) -> Path:
+        """Saves the present step with the states of the loop's other parts, and only then removes older ones."""
+        stepper, course = self._stepper, self._stepper.course
+        target = self._run / CHECKPOINTS / f"step-{stepper.done}"
+        with whole_folder(target) as folder, stepper.optimizer.averaged():
+            write_model(folder, course.network, course.tasks)
+            write_tensors(folder / OPTIMIZER, stepper.optimizer.tensors())
+            state = {
+                "format_version": FORMAT_VERSION,
+                "step": stepper.done,
+                "files": {file.name: _checksum(file) for file in sorted(folder.iterdir())},
+                "identity": self._identity,
+                "parts": {"optimizer": stepper.optimizer.state_dict(), **parts},
+            }
+            (folder / STATE).write_text(json.dumps(state, indent=1) + "\n", encoding="utf-8")
+        self.prune(best)
+        return target
+
+    def prune(self, best: int | None) -> None:
+        for step, old in list(checkpoints_in(self._run).items())[: -self._stepper.course.settings.checkpoint.keep]:
+            if step != best:
+                with writing(old):
+                    remove_whole(old)
+
+    def resume(self) -> dict[str, Any] | None:
+        """Restores the newest whole checkpoint and returns its parts' states, or None if there is none."""
+        damaged: dict[Path, DamagedError] = {}
+        state = None
+        for folder in reversed(checkpoints_in(self._run).values()):
+            try:
+                state = _verified(folder)
+            except DamagedError as error:
+                damaged[folder] = error
+                continue
+            self._check_identity(state["identity"])
+            self._restore(folder, state)
+            break
+        for folder, fault in damaged.items():
+            aside = folder.with_name(f"damaged-{folder.name}")
+            with writing(aside):
+                if aside.exists():
+                    remove_whole(aside)
+                folder.rename(aside)
+            start = f"step {state['step']}" if state else "the top"
+            warn(f"The checkpoint {folder.name} is not whole, so training resumes from {start}. {fault}")
+        return state and dict(state["parts"])
+
+    def load_model(self, step: int) -> None:
+        """Sets the weights and the decoders to those of a checkpoint."""
+        folder = self._run / CHECKPOINTS / f"step-{step}"
+        _verified(folder)
+        self._read_model(folder)
+
+    def _restore(self, folder: Path, state: Mapping[str, Any]) -> None:
+        optimizer = self._stepper.optimizer
+        self._read_model(folder)
+        optimizer.load_state_dict(state["parts"]["optimizer"])
+        read_tensors(folder / OPTIMIZER, optimizer.tensors())
+        optimizer.swap_averages()  # the model's file holds the averages, where they are kept
+        self._stepper.done = state["step"]
+
+    def _read_model(self, folder: Path) -> None:
+        course = self._stepper.course
+        read_tensors(folder / WEIGHTS, course.network.weights())
+        for name, entry in read_versioned(folder / MANIFEST)["tasks"].items():
+            course.tasks[name].decoder.state = entry["decoder"]["state"]
+
+    def _check_identity(self, saved: Mapping[str, Any]) -> None:
+        # A key that only one side has is a setting that a later release added, or follows from one that differs.
+        changed = [key for key, value in saved.items() if self._identity.get(key, value) != value]
+        if changed:
+            lines = "".join(
+                f"\n  {key}: {json.dumps(saved[key])} in the checkpoint, {json.dumps(self._identity[key])} now"
+                for key in changed
+            )
+            raise ConfigError(
+                f"Cannot resume {self._run}: the data or the settings have changed.{lines}\n"
+                "Put them back, or train into another folder."
+            )
+
+
+def _verified(folder: Path) -> dict[str, Any]:
+    state = read_versioned(folder / STATE)
+    if not {"step", "files", "identity", "parts"} <= state.keys():
+        raise DamagedError(f"{folder / STATE} lacks some of its keys.")
+    for name, checksum in state["files"].items():
+        try:
+            whole = _checksum(folder / name) == checksum
+        except FileNotFoundError:
+            whole = False
+        except OSError as error:
+            raise CheckpointError(f"Cannot read {folder / name}: {error.strerror}. Check its permissions.") from None
+        if not whole:
+            raise DamagedError(f"{folder / name} is missing, cut short or changed.")
+    return state
+
+
+def _checksum(path: Path) -> str:
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            total = zlib.crc32(block, total)
+    return f"{path.stat().st_size}:{total:08x}"

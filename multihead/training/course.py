@@ -1,0 +1,170 @@
+"""Binds readers, the backbone and heads into tasks, and plans their training."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from multihead.backbones.base import Backbone
+from multihead.core.errors import ConfigError, unknown, warn
+from multihead.core.notes import Notes
+from multihead.core.records import Schema
+from multihead.core.scheduler import Scheduler, as_schedule
+from multihead.core.seeds import derive
+from multihead.core.spec import check_io
+from multihead.engine.paths import choose
+from multihead.engine.randomness import seeded
+from multihead.heads.base import Head
+from multihead.model.manifest import new_task
+from multihead.model.network import Network
+from multihead.model.task import Task
+from multihead.readers.base import Reader
+from multihead.training.data import TrainingSet
+from multihead.training.plan import Plan
+from multihead.training.planner import Demand, make_plan
+from multihead.training.settings import RunSettings
+
+if TYPE_CHECKING:
+    from multihead.training.trainer import Trainer
+
+_SURVEY_ROWS = 512
+
+
+@dataclass(frozen=True)
+class Course:
+    """All that is settled before the first step. The readers in `data` are bound."""
+
+    settings: RunSettings
+    trainers: Mapping[str, "Trainer"]
+    tasks: Mapping[str, Task]
+    data: Mapping[str, Scheduler[TrainingSet]]
+    network: Network
+    plan: Plan
+    num_epochs: float
+    frozen_layers: Scheduler[int]
+
+
+def make_course(
+    settings: RunSettings, trainers: Mapping[str, "Trainer"], given: Mapping[str, Any], reference: str, epochs: float
+) -> Course:
+    backbone = next(iter(trainers.values())).backbone
+    owners = _head_owners(trainers)
+    heads: dict[str, Head] = {name: trainers[owner].head for name, owner in owners.items()}
+    readers = {name: as_schedule(given[name]) for name in trainers}
+    for name, schedule in readers.items():
+        for reader in schedule.values.values():
+            if not isinstance(reader, Reader):
+                raise ConfigError(f"Task {name!r} got {reader!r:.60}. Give it a reader, as in ClassifyReader(path).")
+            check_io(name, reader, backbone, heads[name])
+
+    data = {
+        name: Scheduler({at: TrainingSet.read(name, reader, settings.seed) for at, reader in schedule.values.items()})
+        for name, schedule in readers.items()
+    }
+    tasks, schemas = {}, _schemas(data, owners)
+    for name, trainer in trainers.items():
+        data[name] = Scheduler(
+            {at: _bound(name, one, backbone, schemas[owners[name]], settings) for at, one in data[name].values.items()}
+        )
+        reader = data[name].at(0).reader
+        tasks[name] = new_task(name, reader, heads[name], head_of=owners[name], auxiliary=trainer.auxiliary)
+
+    frozen = settings.frozen_schedule(backbone.info.depth, math.ceil(epochs))
+    demands = [
+        Demand(
+            name,
+            data[name].map(lambda one: one.supply),
+            trainer.batch_size or settings.batch_size,
+            trainer.mix_ratio,
+            tasks[name].reader.schema.labels,
+            trainer.auxiliary,
+        )
+        for name, trainer in trainers.items()
+    ]
+    plan = make_plan(
+        demands,
+        reference=reference,
+        num_epochs=epochs,
+        seed=settings.seed,
+        sampling=settings.sampling,
+        share=settings.share_batches,
+        max_steps=settings.max_steps,
+        schedules={"frozen_layers": frozen} | {f"{name}.loss_weight": t.loss_weight for name, t in trainers.items()},
+    )
+    _check_every_phase_trains(plan, trainers)
+    for name, task in tasks.items():
+        for one in data[name].values.values():
+            _survey(replace(task, reader=one.reader), one)
+    for owner, schema in schemas.items():
+        _build_head(heads[owner], backbone, schema, derive(settings.seed, "head", owner))
+    network = Network(backbone, heads, choose(settings.fused))
+    return Course(settings, trainers, tasks, data, network, plan, epochs, frozen)
+
+
+def _head_owners(trainers: Mapping[str, "Trainer"]) -> dict[str, str]:
+    """For each task, the first task that has the same head."""
+    heads = {}
+    for name, trainer in trainers.items():
+        chain = [name]
+        while (other := trainer.reuse_head_with) is not None:
+            if other not in trainers:
+                raise ConfigError(f"Task {name!r}, reuse_head_with: {unknown('task', other, trainers)}")
+            if other in chain:
+                raise ConfigError(f"reuse_head_with goes in a circle: {', '.join(chain)}. Leave it out on one task.")
+            chain.append(other)
+            trainer = trainers[other]
+        heads[name], own = trainer.head, trainers[name].head
+        if own is not None and (type(own), own.get_config()) != (type(trainer.head), trainer.head.get_config()):
+            raise ConfigError(f"Task {name!r} reuses the head of {chain[-1]!r}, but has another. Leave its own out.")
+    return {name: next(first for first, same in heads.items() if same is head) for name, head in heads.items()}
+
+
+def _schemas(data: Mapping[str, Scheduler[TrainingSet]], owners: Mapping[str, str]) -> dict[str, Schema]:
+    """A head's labels come from all the data that it will see, in every phase and every task that shares it."""
+    schemas = {}
+    for owner in dict.fromkeys(owners.values()):
+        sets = [one for name in data if owners[name] == owner for one in data[name].values.values()]
+        schemas[owner] = sets[0].reader.learn([example for one in sets for example in one.examples])
+    return schemas
+
+
+def _bound(name: str, one: TrainingSet, backbone: Backbone, schema: Schema, settings: RunSettings) -> TrainingSet:
+    asked, limit = one.reader.get_config().get("max_len") or settings.max_len, backbone.info.max_len
+    if asked and asked > limit:
+        raise ConfigError(f"Task {name!r} has max_len {asked}, but the backbone takes {limit} tokens. Lower it.")
+    return replace(
+        one, reader=one.reader.bind(backbone.tokenizer, schema, asked or min(one.reader.default_max_len, limit))
+    )
+
+
+def _survey(task: Task, one: TrainingSet) -> None:
+    """Batches every example once, so that what would stop the run stops it now."""
+    notes, examples = Notes(), one.examples
+    for start in range(0, len(examples), _SURVEY_ROWS):
+        some: Sequence[Any] = examples[start : start + _SURVEY_ROWS]
+        if len(cut := task.collate(some, "train", range(len(some))).cut):
+            what = f"Task {task.name!r}: texts longer than max_len ({task.reader.max_len} tokens) are cut to fit"
+            notes.add(what, some[cut[0]].where, len(cut))
+    for example in examples:
+        if example.target is None:
+            notes.add(f"Task {task.name!r}: rows with no label add nothing to the loss", example.where)
+    notes.report()
+
+
+def _build_head(head: Head, backbone: Backbone, schema: Schema, seed: int) -> None:
+    """A head that was built for the same encoder and labels keeps what it has learned."""
+    purpose = (backbone.info, schema.labels, schema.facts)
+    if getattr(head, "built_for", None) != purpose:
+        with seeded(seed):
+            head.attach(backbone.info, schema)
+        head.start_from(backbone.own_head)
+        head.built_for = purpose
+
+
+def _check_every_phase_trains(plan: Plan, trainers: Mapping[str, "Trainer"]) -> None:
+    for phase in plan.phases:
+        if not any(trainers[name].loss_weight.at(phase.first_epoch) for name in phase.budgets):
+            raise ConfigError(f"There is nothing to train in epoch {phase.first_epoch}: every loss_weight is 0 there.")
+    for name, steps in plan.budgets.items():
+        if not steps:
+            warn(f"max_steps ends the run before the first step of task {name!r}, whose head stays untrained.")

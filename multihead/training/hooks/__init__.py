@@ -1,0 +1,1 @@
+"""Code that runs at the events of a training run."""

@@ -1,0 +1,80 @@
+"""The contract of a hook, and how hooks are found by name."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from multihead.core.errors import ConfigError, unknown
+from multihead.core.options import Configurable, parameters
+from multihead.core.registry import HOOKS
+from multihead.training.plan import Plan
+from multihead.training.record import StepRecord
+
+
+class Run:
+    """What a hook sees of the run. `folder` is None if nothing is saved; `first_step` is the number done before."""
+
+    def __init__(self, folder: Path | None, plan: Plan, first_step: int) -> None:
+        self.folder = folder
+        self.plan = plan
+        self.first_step = first_step
+        self.stopping = False
+
+    def stop(self) -> None:
+        """Ends the run after the present step. The model is saved as usual, and a resume would carry on."""
+        self.stopping = True
+
+
+class Hook(Configurable):
+    """Override the events that you need. What `state_dict` returns is kept in checkpoints, so it must fit in JSON."""
+
+    @classmethod
+    def defaults_for(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Options to add to these when the hook is asked for by name, where its constructor has no default."""
+        return {}
+
+    def on_train_begin(self, run: Run) -> None:
+        """Before the first step, and after any saved state has been loaded."""
+
+    def on_step_end(self, run: Run, record: StepRecord) -> None:
+        """After each update."""
+
+    def on_evaluation(self, run: Run, step: int, scores: Mapping[str, Mapping[str, float]]) -> None:
+        """After the dev sets were scored."""
+
+    def on_checkpoint(self, run: Run, step: int, folder: Path) -> None:
+        """After a checkpoint was written."""
+
+    def on_train_end(self, run: Run) -> None:
+        """After the last step, and also when the run is interrupted or fails."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Takes back what `state_dict` gave, on a resume."""
+
+
+def get_train_hooks(names: Any, **options: Any) -> list[Hook]:
+    """Hooks from their names, in any letter case. Each gets those of `options` that it takes.
+
+    An item may also be a hook, or a dict with its name as `type` beside its options.
+    """
+    if isinstance(names, str):
+        names = [name.strip() for name in names.split(",") if name.strip()]
+    items = list(names) if isinstance(names, list | tuple) else [] if names is None else [names]
+    hooks, taken = [], set()
+    for item in items:
+        if isinstance(item, Hook):
+            hooks.append(item)
+            continue
+        own = dict(item) if isinstance(item, Mapping) else {"type": item}
+        if not isinstance(own.get("type"), str):
+            raise ConfigError(f"{item!r:.60} is not a hook. Give a name, or a mapping with the name as `type`.")
+        cls = HOOKS.get(own.pop("type"))
+        taken |= parameters(cls).keys()
+        own = {key: value for key, value in options.items() if key in parameters(cls)} | own
+        hooks.append(cls(**cls.defaults_for(own) | own))
+    for key in options.keys() - taken if hooks else ():
+        raise ConfigError(unknown("hook option", key, sorted(taken)))
+    return hooks

@@ -1,0 +1,173 @@
+"""The training loop, and how a run starts and ends around it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from multihead.core.config import dump_yaml
+from multihead.core.errors import ConfigError, warn
+from multihead.core.files import whole_folder, write_whole
+from multihead.inference.evaluation import Outcome
+from multihead.inference.locating import MODEL
+from multihead.model.manifest import DamagedError
+from multihead.model.store import write_model
+from multihead.training.checkpoints import Checkpoints
+from multihead.training.display import Display, show_plan
+from multihead.training.feeder import Feeder
+from multihead.training.hooks.base import Run
+from multihead.training.hooks.chain import HookChain
+from multihead.training.interrupts import Interrupts
+from multihead.training.record import Clock, StepRecord
+from multihead.training.report import write_report
+from multihead.training.run_folder import REPORT, SCORES, RunFolder
+from multihead.training.stepper import Stepper
+from multihead.training.validation import Validation
+from multihead.training.writing import identity
+
+
+@dataclass(frozen=True)
+class Result:
+    """`scores` are the dev scores of the weights that were kept, which are those of `best_step`."""
+
+    output: Path | None
+    steps: int
+    best_step: int
+    scores: Mapping[str, Mapping[str, float]]
+
+
+class Loop:
+    def __init__(
+        self,
+        stepper: Stepper,
+        feeder: Feeder,
+        validation: Validation,
+        folder: RunFolder,
+        config: Mapping[str, Any],
+        *,
+        kept: bool,
+    ) -> None:
+        """A folder that is not `kept` is scratch space, there to hold the best weights meanwhile."""
+        self._kept = kept
+        self._stepper = stepper
+        self._course = course = stepper.course
+        self._feeder = feeder
+        self._validation = validation
+        self._folder = folder
+        self._config = config
+        self._checkpoints = Checkpoints(folder.path, stepper, identity(course, config, validation.sets))
+        self._hooks = HookChain(course.settings.hooks)
+        self._display = Display(course.plan, on=course.settings.progress)
+        self._interrupts = Interrupts()
+        self._saved = -1
+        self._outcomes: tuple[int, dict[str, Outcome]] = (-1, {})
+
+    def run(self, *, resume: bool, overwrite: bool) -> Result:
+        with self._folder.locked():
+            self._folder.check_free(resume=resume, overwrite=overwrite)
+            self._begin(resume, overwrite)
+            run = Run(self._folder.path if self._kept else None, self._course.plan, self._stepper.done)
+            with self._interrupts.deferred(), self._hooks.running(run), self._display.running(self._stepper.done):
+                self._train(run)
+            if self._interrupts.caught:
+                self._say_interrupted()
+                raise self._interrupts.leave()
+            return self._finish()
+
+    def _train(self, run: Run) -> None:
+        stepper, every = self._stepper, self._course.settings.checkpoint.every
+        steps = range(stepper.done, self._course.plan.total_steps)
+        with self._feeder.prefetching(steps, self._course.settings.num_workers) as batches:
+            while not self._over(run):
+                clock = Clock()
+                with clock("data"):
+                    batch = next(batches)
+                record = stepper.step(batch, clock)
+                self._display.step(record)
+                self._hooks.send("on_step_end", run, record)
+                scores = self._evaluate(run, record) if self._validation.due(record.step) else {}
+                self._folder.log(record.to_dict() | scores)
+                if self._best_step == record.step or (self._kept and every and record.step % every == 0):
+                    self._save(run)
+        if self._kept and self._saved != stepper.done:
+            self._save(run)
+
+    def _over(self, run: Run) -> bool:
+        finished = self._stepper.done == self._course.plan.total_steps or self._validation.out_of_patience
+        return finished or run.stopping or self._interrupts.caught is not None
+
+    @property
+    def _best_step(self) -> int | None:
+        return self._validation.best["step"] if self._validation.best else None
+
+    def _evaluate(self, run: Run, record: StepRecord) -> dict[str, Any]:
+        with self._stepper.optimizer.averaged():
+            outcomes = self._validation.outcomes()
+        self._validation.record(record.step, outcomes)
+        self._outcomes = record.step, outcomes
+        scores = {name: dict(one.metrics) for name, one in outcomes.items()}
+        self._display.scores(record, scores)
+        self._hooks.send("on_evaluation", run, record.step, {name: dict(own) for name, own in scores.items()})
+        return {"dev": scores, "merit": self._validation.merit(outcomes)}
+
+    def _save(self, run: Run) -> None:
+        self._folder.flush()
+        parts = {"validation": self._validation.state_dict(), "hooks": self._hooks.state_dict()}
+        folder = self._checkpoints.save(parts, best=self._best_step)
+        self._saved = self._stepper.done
+        self._hooks.send("on_checkpoint", run, self._saved, folder)
+
+    def _begin(self, resume: bool, overwrite: bool) -> None:
+        parts = self._checkpoints.resume() if resume else None
+        if parts is None and self._stepper.done:
+            raise ConfigError(
+                f"This trainer has already taken {self._stepper.done} steps. To train its weights further, "
+                "fit the readers again; to start over, load the backbone and build the trainers anew."
+            )
+        if overwrite:
+            self._folder.clear()
+        self._folder.begin(dump_yaml(self._config), self._stepper.done)
+        self._display.say(show_plan(self._course.plan))
+        if parts is not None:
+            self._saved = self._stepper.done
+            self._validation.load_state_dict(parts["validation"])
+            self._hooks.load_state_dict(parts["hooks"])
+            self._checkpoints.prune(self._best_step)
+            self._display.say(f"Resuming from step {self._stepper.done}.")
+
+    def _say_interrupted(self) -> None:
+        how = " and saved it. To continue, run the same command with --resume (in Python, resume=True)"
+        self._display.alert(f"Stopped after step {self._stepper.done}{how if self._kept else ''}.")
+
+    def _finish(self) -> Result:
+        course, steps = self._course, self._stepper.done
+        if self._validation.out_of_patience:
+            self._display.say(f"Stopped early: no gain in {course.settings.evaluation.patience} evaluations.")
+        step, outcomes = self._settle_weights()
+        result = Result(
+            self._folder.path if self._kept else None, steps, step, {n: o.metrics for n, o in outcomes.items()}
+        )
+        if self._kept:
+            with whole_folder(self._folder.path / MODEL) as folder:
+                write_model(folder, course.network, course.tasks)
+            summary = {"steps": steps, "best_step": step, "dev": result.scores}
+            write_whole(self._folder.path / SCORES, json.dumps(summary, indent=1) + "\n")
+            write_report(self._folder.path / REPORT, course.plan, self._folder.history(), outcomes, step, self._config)
+            self._display.say(f"Saved the weights of step {step} to {self._folder.path / MODEL}.")
+        return result
+
+    def _settle_weights(self) -> tuple[int, dict[str, Outcome]]:
+        """Leaves the network with the weights to keep, and gives their step and their dev outcomes."""
+        validation, step = self._validation, self._stepper.done
+        self._stepper.optimizer.adopt_averages()
+        outcomes = self._outcomes[1] if self._outcomes[0] == step else validation.outcomes()
+        merit, best = validation.merit(outcomes), validation.best
+        if self._course.settings.evaluation.select == "last" or merit is None or best is None or merit >= best["merit"]:
+            return step, outcomes
+        try:
+            self._checkpoints.load_model(best["step"])
+        except DamagedError as error:
+            warn(f"The best checkpoint is lost, so the last weights are kept in its place. {error}")
+            return step, outcomes
+        return best["step"], validation.outcomes()

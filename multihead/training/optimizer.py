@@ -1,0 +1,134 @@
+"""Applies AdamW to the weights that have a gradient. The others keep their values and their moments."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from multihead.engine import paddle
+from multihead.model.network import Network
+from multihead.training.adamw import AdamW
+
+
+@dataclass
+class _Slot:
+    """A weight and what the optimizer keeps for it. `level` is its height in the backbone, or None in a head."""
+
+    name: str
+    weight: paddle.Tensor
+    lr_scale: float
+    level: int | None
+    updates: int = 0
+    state: dict[str, paddle.Tensor] = field(default_factory=dict)
+
+
+class Optimizer:
+    def __init__(self, network: Network, settings: AdamW) -> None:
+        self._network = network
+        self._settings = settings
+        self._by_part: dict[int, list[_Slot]] = {}
+        backbone, levels = network.backbone, network.backbone.levels()
+        for prefix, part in network.parts().items():
+            slots = self._by_part[id(part)] = []
+            for name, weight in part.named_parameters():
+                if not weight.stop_gradient:
+                    level = levels[name] if part is backbone else None
+                    below = 0 if level is None else max(0, backbone.info.depth - level)
+                    scale = settings.head_lr_scale if level is None else settings.layer_decay**below
+                    slots.append(_Slot(f"{prefix}.{name}", weight, scale, level))
+        self._slots = [slot for slots in self._by_part.values() for slot in slots]
+
+    @contextmanager
+    def training(self, tasks: Sequence[str], frozen_layers: int) -> Iterator[None]:
+        """Freezes the lowest layers for one step, and leaves no gradient behind."""
+        slots = self._of(tasks)
+        frozen = [slot for slot in slots if frozen_layers and slot.level is not None and slot.level <= frozen_layers]
+        for slot in frozen:
+            slot.weight.stop_gradient = True
+        try:
+            yield
+        finally:
+            for slot in frozen:
+                slot.weight.stop_gradient = False
+            for slot in slots:
+                slot.weight.clear_gradient(False)  # a gradient of zeros would let the moments move the weight
+
+    def gradients(self, tasks: Sequence[str]) -> dict[str, paddle.Tensor]:
+        """The gradients of the weights that took part in a step of these tasks, by name."""
+        return {slot.name: grad for slot in self._of(tasks) if (grad := slot.weight.grad) is not None}
+
+    def norm(self, tasks: Sequence[str]) -> float:
+        grads = list(self.gradients(tasks).values())
+        return math.sqrt(self._network.path.squared_norm(grads)) if grads else 0.0
+
+    def update(self, tasks: Sequence[str], lr: float, norm: float) -> None:
+        settings, path = self._settings, self._network.path
+        scale = min(1.0, settings.clip / (norm + 1e-6)) if settings.clip else 1.0
+        for slot in self._of(tasks):
+            if (grad := slot.weight.grad) is None:
+                continue
+            self._start(slot)
+            slot.updates += 1
+            path.adamw(
+                slot.weight,
+                grad,
+                slot.state["mean"],
+                slot.state["square"],
+                lr=lr * slot.lr_scale,
+                beta1=settings.betas[0],
+                beta2=settings.betas[1],
+                eps=settings.eps,
+                weight_decay=settings.weight_decay if slot.weight.ndim > 1 else 0.0,
+                step=slot.updates,
+                scale=scale,
+            )
+            if settings.ema:
+                # A short memory at first keeps the starting weights from lingering in the average.
+                decay = min(settings.ema, (1 + slot.updates) / (10 + slot.updates))
+                slot.state["other"].scale_(decay).add_(slot.weight.detach().scale(1 - decay))
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Within the block the weights are their moving averages, if those are kept."""
+        self.swap_averages()
+        try:
+            yield
+        finally:
+            self.swap_averages()
+
+    def swap_averages(self) -> None:
+        """Exchanges each weight with its `other` self: the average for the trained value, or back."""
+        for slot in self._slots:
+            if "other" in slot.state:
+                other, slot.state["other"] = slot.state["other"], slot.weight.detach().clone()
+                slot.weight.set_value(other)
+
+    def adopt_averages(self) -> None:
+        """Makes the moving averages the weights for good."""
+        for slot in self._slots:
+            if "other" in slot.state:
+                slot.weight.set_value(slot.state["other"])
+
+    def tensors(self) -> dict[str, paddle.Tensor]:
+        return {f"{key}.{slot.name}": tensor for slot in self._slots for key, tensor in slot.state.items()}
+
+    def state_dict(self) -> dict[str, int]:
+        """How many updates each weight has had."""
+        return {slot.name: slot.updates for slot in self._slots if slot.updates}
+
+    def load_state_dict(self, updates: dict[str, int]) -> None:
+        """Also makes room for the saved moments, which are then read into `tensors()`."""
+        for slot in self._slots:
+            slot.updates, slot.state = updates.get(slot.name, 0), {}
+            if slot.updates:
+                self._start(slot)
+
+    def _start(self, slot: _Slot) -> None:
+        if not slot.state:
+            slot.state = {key: self._network.path.zeros_like(slot.weight) for key in ("mean", "square")}
+            if self._settings.ema:
+                slot.state["other"] = slot.weight.detach().clone()
+
+    def _of(self, tasks: Sequence[str]) -> list[_Slot]:
+        parts = dict.fromkeys(map(id, [self._network.backbone, *(self._network.heads[name] for name in tasks)]))
+        return [slot for part in parts for slot in self._by_part[part]]

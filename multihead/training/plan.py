@@ -1,0 +1,107 @@
+"""The plan is a value: which tasks train at each step, and on which stretch of their data."""
+
+import bisect
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Step:
+    """`index` and `epoch` count from 0. The batch is `size` rows from place `start` in the first task's stream."""
+
+    index: int
+    epoch: int
+    tasks: tuple[str, ...]
+    start: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Group:
+    """Tasks that share each batch, its encoder pass and its update. Most groups have one task."""
+
+    tasks: tuple[str, ...]
+    batch_size: int
+    steps: int
+    start: int
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of epochs in which no scheduled value changes. `changes` gives those that changed as it began.
+
+    Its n-th step is the `turns[n]`-th of the group `order[n]`.
+    """
+
+    first_epoch: int
+    first_step: int
+    groups: tuple[Group, ...]
+    changes: Mapping[str, Any]
+    order: np.ndarray = field(repr=False, compare=False)
+    turns: np.ndarray = field(repr=False, compare=False)
+
+    @property
+    def budgets(self) -> dict[str, int]:
+        return {task: group.steps for group in self.groups for task in group.tasks}
+
+
+@dataclass(frozen=True)
+class TaskPlan:
+    """`examples` and `steps_per_epoch` are those of the first epoch. `passes` is how often the data is seen."""
+
+    examples: int
+    steps_per_epoch: int
+    steps: int
+    passes: float
+    labels: tuple[str, ...]
+    auxiliary: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`epoch_ends` gives the number of steps done as each epoch ends. `notes` say why tasks do not share a pass."""
+
+    tasks: Mapping[str, TaskPlan]
+    sampling_reference: str
+    phases: tuple[Phase, ...]
+    epoch_ends: tuple[int, ...]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def total_steps(self) -> int:
+        return self.epoch_ends[-1]
+
+    @property
+    def budgets(self) -> dict[str, int]:
+        return {name: task.steps for name, task in self.tasks.items()}
+
+    @property
+    def groups(self) -> list[list[str]]:
+        """The names of the tasks in each group, with a task that shares with none on its own."""
+        return [list(tasks) for tasks in dict.fromkeys(g.tasks for phase in self.phases for g in phase.groups)]
+
+    def step(self, index: int) -> Step:
+        if not 0 <= index < self.total_steps:
+            raise IndexError(f"The plan has the steps 0 to {self.total_steps - 1}, and no step {index}.")
+        phase = next(phase for phase in reversed(self.phases) if phase.first_step <= index)
+        group, turn = phase.groups[phase.order[index - phase.first_step]], int(phase.turns[index - phase.first_step])
+        epoch = bisect.bisect_right(self.epoch_ends, index)
+        return Step(index, epoch, group.tasks, group.start + turn * group.batch_size, group.batch_size)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plan as `multihead plan --json` prints it."""
+        return {
+            "total_steps": self.total_steps,
+            "groups": self.groups,
+            "tasks": {name: asdict(task) | {"labels": list(task.labels)} for name, task in self.tasks.items()},
+            "sampling_reference": self.sampling_reference,
+            "epoch_ends": list(self.epoch_ends),
+            "phases": [
+                {"first_epoch": p.first_epoch, "first_step": p.first_step, "steps": p.budgets, "changes": p.changes}
+                for p in self.phases
+            ],
+            "notes": list(self.notes),
+        }

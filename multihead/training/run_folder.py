@@ -1,0 +1,109 @@
+"""A run's folder: who may write to it, what may be replaced in it, and its log of metrics."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from multihead.core.errors import ConfigError, warn
+from multihead.core.files import remove_whole, write_whole, writing
+from multihead.inference.locating import CHECKPOINTS, CONFIG, MODEL, checkpoints_in
+
+METRICS, REPORT, SCORES = "metrics.jsonl", "report.html", "scores.json"
+CONFIG_HEADING = "# Written by multihead: this run's settings, with every default filled in.\n"
+_OWN = (MODEL, CHECKPOINTS, METRICS, REPORT, SCORES, "profile", "tensorboard", CONFIG)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def check_early(self, *, resume: bool, overwrite: bool) -> None:
+        """Spares the wait for the data and the backbone where the folder would be refused anyway."""
+        if self.path.exists():
+            with self.locked():
+                self.check_free(resume=resume, overwrite=overwrite)
+
+    def check_free(self, *, resume: bool, overwrite: bool) -> None:
+        """Refuses a folder whose content the run would destroy without leave."""
+        if resume and overwrite:
+            raise ConfigError("resume and overwrite contradict each other. Choose one.")
+        found = [name for name in _OWN if (self.path / name).exists()]
+        if not found:
+            return
+        if not self._is_run():
+            raise ConfigError(f"{self.path} has a {found[0]} that no run wrote there. Choose another output folder.")
+        if not (resume or overwrite):
+            raise ConfigError(
+                f"{self.path} holds an earlier run. Continue it with --resume (resume=True), replace it with "
+                "--overwrite (overwrite=True), or choose another output folder."
+            )
+        if resume and MODEL in found and not checkpoints_in(self.path):
+            raise ConfigError(
+                f"{self.path} has a finished model and no checkpoint to resume. Replace it with --overwrite."
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its process ends, however that happens."""
+        if self.path.is_file():
+            raise ConfigError(f"The output {self.path} is a file. Give a folder.")
+        lock = FileLock(self.path / ".lock")
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                raise ConfigError(
+                    f"Another process is training in {self.path}. Wait for it, or choose another output folder."
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def clear(self) -> None:
+        """Removes an earlier run, and nothing else that the folder holds."""
+        with writing(self.path):
+            for path in (self.path / name for name in _OWN):
+                if path.is_dir():
+                    remove_whole(path)
+                else:
+                    path.unlink(missing_ok=True)
+
+    def begin(self, config: str, step: int) -> None:
+        """Writes the config, and removes what an unfinished attempt left after `step`."""
+        write_whole(self.path / CONFIG, CONFIG_HEADING + config)
+        for folder, pattern in ((self.path, f".{MODEL}.*"), (self.path / CHECKPOINTS, ".step-*")):
+            for leftover in folder.glob(pattern):
+                shutil.rmtree(leftover, ignore_errors=True)
+        with writing(self.path / METRICS), (self.path / METRICS).open("a+b") as file:
+            file.seek(0)
+            sizes = [len(line) for _, line in zip(range(step), file, strict=False) if line.endswith(b"\n")]
+            file.truncate(sum(sizes))
+        if len(sizes) < step:
+            warn(f"{self.path / METRICS} has lost the steps {len(sizes) + 1} to {step}, which stay missing.")
+
+    def log(self, record: Mapping[str, Any]) -> None:
+        with writing(self.path / METRICS), (self.path / METRICS).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record) + "\n")
+
+    def flush(self) -> None:
+        """A checkpoint must not reach the disk ahead of the log that leads up to it."""
+        with writing(self.path / METRICS), (self.path / METRICS).open("ab") as file:
+            os.fsync(file.fileno())
+
+    def history(self) -> list[dict[str, Any]]:
+        with (self.path / METRICS).open(encoding="utf-8") as file:
+            return [json.loads(line) for line in file]
+
+    def _is_run(self) -> bool:
+        config = self.path / CONFIG
+        if config.is_file():
+            return config.read_bytes().startswith(CONFIG_HEADING.strip().encode())
+        return (self.path / METRICS).is_file() and (self.path / ".lock").exists()

@@ -1,0 +1,137 @@
+"""The options of a task and of a run. They stand apart from the trainers so that a config is checked without Paddle."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from multihead.core.errors import ConfigError
+from multihead.core.options import Configurable, Count, NonNegative, Whole
+from multihead.core.scheduler import Scheduler, checked_schedule
+from multihead.training.adamw import AdamW
+from multihead.training.hooks.base import get_train_hooks
+
+Section = TypeVar("Section")
+
+
+class TaskSettings(Configurable):
+    """`mix_ratio`, `batch_size` and `loss_weight` each take a value or a `Scheduler`."""
+
+    def __init__(
+        self,
+        *,
+        mix_ratio: Any = None,
+        auxiliary: bool = False,
+        batch_size: Any = None,
+        loss_weight: Any = 1.0,
+        metric_weight: NonNegative = 1.0,
+        reuse_head_with: str | None = None,
+    ) -> None:
+        self.mix_ratio = checked_schedule("mix_ratio", 1 if mix_ratio is None else mix_ratio, NonNegative)
+        self.auxiliary = auxiliary
+        self.batch_size = None if batch_size is None else checked_schedule("batch_size", batch_size, Count)
+        self.loss_weight = checked_schedule("loss_weight", loss_weight, NonNegative)
+        self.metric_weight = metric_weight
+        self.reuse_head_with = reuse_head_with
+
+
+class Checkpointing(Configurable):
+    """A checkpoint is written `every` so many steps, at each best dev score and at the end. The last `keep` stay."""
+
+    def __init__(self, *, every: Count | None = 500, keep: Count = 2) -> None:
+        self.every = every
+        self.keep = keep
+
+
+class Evaluating(Configurable):
+    """Dev sets are scored `every` so many steps, or else at each epoch, on at most `max_steps` batches each.
+
+    Training stops after `patience` scores in a row that gain no more than `min_delta`. `select` is the model to save.
+    """
+
+    def __init__(
+        self,
+        *,
+        every: Count | None = None,
+        max_steps: Count | None = None,
+        patience: Count | None = None,
+        min_delta: NonNegative = 0.0,
+        select: Literal["best", "last"] = "best",
+    ) -> None:
+        self.every = every
+        self.max_steps = max_steps
+        self.patience = patience
+        self.min_delta = min_delta
+        self.select = select
+
+
+class RunSettings(Configurable):
+    """`batch_size` and `frozen_layers` take a value or a `Scheduler`.
+
+    `optimizer`, `checkpoint` and `evaluation` take a dict of their own options.
+    """
+
+    # These leave the result as it is, and so may change when a run is resumed.
+    INCIDENTAL = ("checkpoint", "hooks", "num_workers", "progress", "fused")
+
+    def __init__(
+        self,
+        *,
+        seed: Whole = 0,
+        batch_size: Any = 32,
+        max_len: Count | None = None,
+        max_steps: Count | None = None,
+        sampling: Literal["interleave", "random"] = "interleave",
+        share_batches: bool = True,
+        frozen_layers: Any = 0,
+        optimizer: Any = None,
+        checkpoint: Any = None,
+        evaluation: Any = None,
+        hooks: Any = (),
+        num_workers: Whole = 0,
+        fused: bool = True,
+        progress: bool = True,
+    ) -> None:
+        self.seed = seed
+        self.batch_size = checked_schedule("batch_size", batch_size, Count)
+        self.max_len = max_len
+        self.max_steps = max_steps
+        self.sampling = sampling
+        self.share_batches = share_batches
+        self.frozen_layers = checked_schedule("frozen_layers", frozen_layers, Whole | Literal["all", "gradual"])
+        self.optimizer = _section("optimizer", optimizer, AdamW)
+        self.checkpoint = _section("checkpoint", checkpoint, Checkpointing)
+        self.evaluation = _section("evaluation", evaluation, Evaluating)
+        self.hooks = get_train_hooks(hooks)
+        self.num_workers = num_workers
+        self.fused = fused
+        self.progress = progress
+
+    def get_config(self) -> dict[str, Any]:
+        built = {name: getattr(self, name) for name in ("optimizer", "checkpoint", "evaluation", "hooks")}
+        return super().get_config() | built
+
+    def frozen_schedule(self, depth: int, epochs: int) -> Scheduler[int]:
+        """How many of the lowest layers are frozen in each epoch. The embeddings are frozen with the first."""
+
+        def count(epoch: int) -> int:
+            value = self.frozen_layers.at(epoch)
+            if value == "gradual":  # from the top layer alone in the first epoch, evenly down to all in the last
+                return (depth - 1) * (epochs - 1 - epoch) // max(1, epochs - 1)
+            if value != "all" and value > depth:
+                raise ConfigError(f'frozen_layers is {value}, but the backbone has {depth}. Set fewer, or "all".')
+            return depth if value == "all" else int(value)
+
+        return Scheduler(
+            {epoch: count(epoch) for epoch in range(epochs) if epoch == 0 or count(epoch) != count(epoch - 1)}
+        )
+
+
+def _section(name: str, given: Any, cls: type[Section]) -> Section:
+    if isinstance(given, cls):
+        return given
+    if given is not None and not isinstance(given, Mapping):
+        raise ConfigError(f"{name} is {given!r:.60}. Give a mapping of its options.")
+    try:
+        return cls(**{str(key): value for key, value in (given or {}).items()})
+    except ConfigError as error:
+        lines = str(error).replace(f"{cls.__name__}'s ", f"{name}.").replace(f"{cls.__name__} option", f"{name} key")
+        raise ConfigError(lines) from None

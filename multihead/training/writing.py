@@ -1,0 +1,115 @@
+"""Writes a run's settings down: as a config that repeats it, and as the identity that a resume must share."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from multihead.core.errors import listing, warn
+from multihead.core.options import parameters
+from multihead.core.plain import plain
+from multihead.core.plugins import plugins_of
+from multihead.core.registry import HEADS, READERS
+from multihead.core.scheduler import Scheduler
+from multihead.inference.evaluation import LabelledSet
+from multihead.readers.base import Reader
+from multihead.training.course import Course
+from multihead.training.data import fingerprint
+from multihead.training.settings import RunSettings, TaskSettings
+
+Splits = Mapping[str, Mapping[str, Any]]
+_PLACES = ("train", "dev", "test", "labels")
+
+
+def run_config(course: Course, output: Path | None, splits: Splits, lost: list[str]) -> dict[str, Any]:
+    """`splits` holds the dev and test data by task. What cannot be written down is named in `lost`."""
+    settings, network = course.settings, course.network
+    readers = [one.reader for schedule in course.data.values() for one in schedule.values.values()]
+    ops = [op for reader in readers for op in reader.get_config().get("ops") or ()]
+    parts = [*network.parts().values(), *readers, *ops, *settings.hooks, *(t.decoder for t in course.tasks.values())]
+    if not network.backbone.get_config():
+        lost.append("backbone (it did not come from backbones.load)")
+    config = {
+        "plugins": list(plugins_of(parts).values()),
+        "backbone": network.backbone.get_config(),
+        "output": output,
+        "num_epochs": int(course.num_epochs) if course.num_epochs % 1 == 0 else course.num_epochs,
+        "sampling_reference": course.plan.sampling_reference,
+        **{key: settings.get_config()[key] for key in parameters(RunSettings)},
+        "tasks": {name: _task_config(course, name, splits, lost) for name in course.tasks},
+    }
+    return dict(plain(config, "", lost))
+
+
+def warn_of_lost(lost: Sequence[str]) -> None:
+    if lost:
+        warn(
+            f"config.yaml cannot repeat this run, as it leaves out: {listing(dict.fromkeys(lost))}. "
+            "A saved model lacks any op that is left out, too."
+        )
+
+
+def identity(course: Course, config: Mapping[str, Any], dev: Sequence[LabelledSet]) -> dict[str, Any]:
+    """The settings that bear on the result, by their dotted keys. Data counts by its content, not its place."""
+    skipped = ("plugins", "backbone", "output", "tasks", *RunSettings.INCIDENTAL)
+    found = dict(_flat({key: value for key, value in config.items() if key not in skipped}))
+    found |= {"tasks": list(course.tasks), "steps": course.plan.budgets, "dev sets": [one.name for one in dev]}
+    found |= _flat(course.network.backbone.config, "backbone.")
+    for name, task in config["tasks"].items():
+        found |= _flat({key: value for key, value in task.items() if key not in _PLACES}, f"tasks.{name}.")
+        found[f"tasks.{name}.labels"] = course.tasks[name].reader.schema.labels
+        found[f"tasks.{name}.train"] = plain(course.data[name].map(lambda one: fingerprint(one.examples)), "", [])
+    return found | {f"tasks.{one.name}.dev": fingerprint(one.examples) for one in dev}
+
+
+def _flat(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if key in ("optimizer", "evaluation", "head"):
+            yield from _flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _task_config(course: Course, name: str, splits: Splits, lost: list[str]) -> dict[str, Any]:
+    task, trainer, head = course.tasks[name], course.trainers[name], course.network.heads[name]
+    readers = course.data[name].map(lambda one: one.reader)
+    shared = _options(task.reader)
+    config = {"type": READERS.name_of(type(task.reader))}
+    config["train"] = _where(readers, shared, f"tasks.{name}.train", lost)
+    for split, given in splits.items():
+        if name in given:
+            one = given[name]
+            named = isinstance(one, Mapping)
+            sets = {key: task.reader_for(value) for key, value in one.items()} if named else {"": task.reader_for(one)}
+            written = {key: _entry(r, shared, f"tasks.{name}.{split}", lost) for key, r in sets.items()}
+            config[split] = written if named else written[""]
+    config |= shared | {key: trainer.get_config()[key] for key in parameters(TaskSettings)}
+    config["mix_ratio"] = trainer.mix_ratio
+    config["reuse_head_with"] = None if task.head_of == name else task.head_of
+    return config | {"head": {"type": HEADS.name_of(type(head)), **head.get_config()}}
+
+
+def _options(reader: Reader) -> dict[str, Any]:
+    options = {key: value for key, value in reader.get_config().items() if key != "source"}
+    if isinstance(options.get("labels"), str):
+        options["labels"] = Path(options["labels"])
+    return options
+
+
+def _where(readers: Scheduler[Reader], shared: Mapping[str, Any], place: str, lost: list[str]) -> Any:
+    return readers.map(lambda reader: _entry(reader, shared, place, lost, training=True))
+
+
+def _entry(reader: Reader, shared: Mapping[str, Any], place: str, lost: list[str], training: bool = False) -> Any:
+    """A data set's path, or `{path, ...}` with the reader's options where they differ from the task's."""
+    sources = reader.source if isinstance(reader.source, list | tuple) else [reader.source]
+    if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
+        lost.append(f"{place} (records in memory)")
+        return None
+    paths = list(map(Path, sources)) if sources is reader.source else Path(sources[0])
+    own = {
+        key: value for key, value in _options(reader).items() if plain(value, "", []) != plain(shared.get(key), "", [])
+    }
+    if not training:  # a dev or test set takes these from its task, whatever its reader says
+        own = {key: value for key, value in own.items() if key not in ("max_len", "dev_fraction")}
+    return {"path": paths, **own} if own else paths
