@@ -29,7 +29,7 @@ def read_weights(backbone: "Backbone", checkpoint: Checkpoint) -> OwnHead:
         names = PADDLENLP
     prefix = _prefix(checkpoint, names)
     theirs = {name: [prefix + part for part in names.of(name, backbone.config)] for name in parameters}
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for name, parameter in parameters.items():
         shape = (*parameter.shape[:-1], parameter.shape[-1] // len(theirs[name]))
         shapes |= dict.fromkeys(theirs[name], shape[::-1] if names.turns(name) else shape)

@@ -27,9 +27,10 @@ def transformers_weights(backbone: Backbone, own_head: OwnHead | None = None) ->
             values = np.roll(values, -int(backbone.config.get("task_id") or 0), axis=0)
         for theirs, part in zip(parts, np.split(values, len(parts), axis=-1), strict=True):
             weights[prefix + theirs] = part.T if names.turns(name) else part
+    given = _with_biases(head, names, config)
     for ours, theirs in names.heads[head.kind].items():
-        if ours in head.weights:
-            weights[theirs.partition("|")[0].replace("*", prefix)] = head.weights[ours].T
+        if ours in given:
+            weights[theirs.partition("|")[0].replace("*", prefix)] = given[ours].T
     return {name: np.ascontiguousarray(values, np.float32) for name, values in weights.items()}
 
 
@@ -49,6 +50,7 @@ def transformers_config(backbone: Backbone, own_head: OwnHead | None = None) -> 
             config["problem_type"] = head.problem_type
     if head.kind and not names.post_norm:
         config["classifier_bias"] = "pooler.bias" in head.weights or "mlm.dense.bias" in head.weights
+        config["decoder_bias"] = head.kind != "mlm" or "mlm.bias" in head.weights
         config["classifier_activation"] = head.pooler_activation
         config["classifier_pooling"] = "mean" if head.pooling == "mean" else "cls"
     if head.kind and (faults := _misfits(head, names, config)):
@@ -65,11 +67,18 @@ def _names(backbone: Backbone) -> Names:
     return backbone.names
 
 
+def _with_biases(head: OwnHead, names: Names, config: dict[str, Any]) -> dict[str, np.ndarray]:
+    """The head's weights, and zeros for each bias that it goes without and transformers does not."""
+    biases = {ours.removesuffix("weight") + "bias": values.shape[-1] for ours, values in head.weights.items()}
+    wanted = [ours for ours in names.heads[head.kind] if ours in biases and is_needed(ours, names, config)]
+    return {ours: np.zeros(biases[ours], np.float32) for ours in wanted} | dict(head.weights)
+
+
 def _misfits(head: OwnHead, names: Names, config: dict[str, Any]) -> list[str]:
     table = names.heads[head.kind]
     needed = [ours for ours in table if is_needed(ours, names, config)]
     faults = []
-    if missing := [ours for ours in needed if ours not in head.weights]:
+    if missing := [ours for ours in needed if ours not in _with_biases(head, names, config)]:
         faults.append(f"it needs {listing(missing)}")
     if head.kind != "mlm" and (extra := [ours for ours in head.weights if ours not in needed]):
         faults.append(f"it has no place for {listing(extra)}")
