@@ -53,13 +53,13 @@ def unquote(cell: str) -> str:
     return quoted[1].replace('""', '"') if quoted else cell
 
 
-def sample_rows(sample: Sequence[str], delimiter: str) -> list[list[str]]:
+def sample_rows(sample: Sequence[str], delimiter: str, *, wary: bool = True) -> list[list[str]]:
     """The rows of some lines, still in their quotes and without the empty ones, read so that nothing can fail."""
     rows, at = [], 0
     while at < len(sample):
         line, following = sample[at], (sample[index] for index in range(at + 1, len(sample)))
         found = split(line, delimiter, lambda rest=following: next(rest, ""))  # type: ignore[misc]
-        if found is None or _swallows_rows(sample[at : at + 1 + found[1]], found[0], delimiter):
+        if found is None or (wary and _swallows_rows(sample[at : at + 1 + found[1]], found[0], delimiter)):
             found = line.rstrip("\r\n").split(delimiter), 0
         if line.strip():
             rows.append(found[0])
@@ -82,16 +82,21 @@ def _swallows_rows(spanned: Sequence[str], cells: Sequence[str], delimiter: str)
 
 def _uses_quoting(sample: Sequence[str]) -> bool | None:
     """Whether a TSV was written with CSV's quoting; None if it reads as well either way."""
+    rows = sample_rows(sample, "\t", wary=False)
+    quoted = [cell for row in rows for cell in row if '"' in cell]
+    # Some programs quote every text.
+    whole_column = len(rows) > 1 and any(all('"' in cell for cell in column) for column in zip(*rows, strict=False))
+    if all(map(_QUOTED.fullmatch, quoted)) and (whole_column or any('""' in cell[1:-1] for cell in quoted)):
+        return True
     rows = sample_rows(sample, "\t")
     marked = [_QUOTED.fullmatch(cell) for row in rows for cell in row if '"' in cell]
-    needed = sum(1 for quoted in marked if quoted and _needs_quotes(quoted[0]))
+    needed = sum(1 for match in marked if match and _needs_quotes(match[0]))
     bare = marked.count(None)
     if needed or bare:
         return needed > bare
-    # Some programs quote every text, and Excel quotes those that hold a comma.
-    whole_column = len(rows) > 1 and any(all('"' in cell for cell in column) for column in zip(*rows, strict=False))
+    # Excel quotes the cells that hold a comma, and no others.
     with_comma = {'"' in cell for row in rows for cell in row if "," in cell}
-    return True if whole_column or (with_comma == {True} and all(q and "," in q[0] for q in marked)) else None
+    return True if with_comma == {True} and all("," in cell for cell in quoted) else None
 
 
 def _needs_quotes(cell: str) -> bool:
