@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from multihead import __version__
-from multihead.cli import demo, doctor, evaluate, train
+from multihead.cli import demo, doctor, evaluate, inspect, train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -24,6 +24,7 @@ def multihead(
 
 
 app.command()(demo.demo)
+app.command()(inspect.inspect)
 app.command()(train.plan)
 app.command()(train.train)
 app.command()(evaluate.evaluate)

@@ -1,0 +1,1 @@
+"""What `multihead inspect` shows: a config's examples, a summary of them, and their batches."""
