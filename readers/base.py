@@ -160,7 +160,7 @@ class Reader(Configurable):
         )
         ops = [op for op in self.ops or (like.ops if like and mode != "train" else ()) if mode in op.modes]
         chosen = [*picker.choices(), *(key for op in ops for key in op.inputs)]
-        options = self._file_options | {
+        options: dict[str, Any] = self._file_options | {
             "names": {name for c in columns for name in c.names} | {one for one in chosen if isinstance(one, str)},
             "by_index": any(isinstance(one, int) for one in chosen),
             "keep_blank": mode == "predict",
@@ -170,10 +170,10 @@ class Reader(Configurable):
         for part in parts:
             records = read_records(part, notes=notes, **options)
             records, steps = run_once(ops, records, picker, notes, lenient=mode == "predict")
-            count = 0
-            for count, example in enumerate(self._examples(records, steps, picker, notes), 1):  # noqa: B007
+            example = None
+            for example in self._examples(records, steps, picker, notes):
                 yield example
-            if not count and len(parts) > 1:
+            if example is None and len(parts) > 1:
                 notes.add("Files with no examples were skipped", describe_source(part))
 
     def read(self, mode: Mode = "train", like: "Reader | None" = None) -> list[Example]:
@@ -188,9 +188,10 @@ class Reader(Configurable):
                 )
             origins = {one.where: one.origin for one in examples if isinstance(one, _Varying)}
             examples = self.link(examples, notes)
-            if origins:
+            if origins:  # `link` may have built examples anew
                 examples = [
-                    _Varying(one.inputs, one.target, one.where, one.id, origins.get(one.where)) for one in examples
+                    e if isinstance(e, _Varying) else _Varying(e.inputs, e.target, e.where, e.id, origins.get(e.where))
+                    for e in examples
                 ]
         notes.report()
         return examples

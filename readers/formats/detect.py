@@ -51,7 +51,8 @@ def detect_delimiter(sample: Sequence[str], usual: str, request: Request) -> str
     if _names(sample, named, request, least=2):
         return named
     first = next((line for line in sample if line.strip()), "")
-    if usual == "\t" or request.knows(unquote(first.strip())):
+    mislabelled = request.by_index and not request.keep_blank and not any("\t" in line for line in sample)
+    if (usual == "\t" and not mislabelled) or request.knows(unquote(first.strip())):
         return usual
     # Semicolons come before commas, since a file that has them in every row has its commas in texts and numbers.
     best = max(DELIMITERS, key=lambda mark: _fit(sample, mark))

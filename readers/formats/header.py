@@ -43,6 +43,18 @@ def find_header(rows: Sequence[Row], request: Request, name: str) -> int | None:
     return None
 
 
+def count_title_rows(rows: Sequence[Row], request: Request) -> int:
+    """How many rows of a table with no header are a title: those above an empty row, if all below are fuller."""
+    table = [cells for _, cells in rows]
+    gap = next(
+        (at for at, cells in enumerate(table[:TITLE_ROWS]) if at and filled(table[at - 1]) > filled(cells) == 0), 0
+    )
+    below = [cells for cells in table[gap:] if filled(cells)]
+    # To predict, a row that has all its cells is an input, however many of them are empty.
+    size = len if request.keep_blank else filled
+    return gap if gap and below and max(map(size, table[:gap])) < min(map(size, below)) else 0
+
+
 def _heads(table: Sequence[Sequence[str]], index: int, known: int, request: Request) -> bool:
     """Whether a row that holds some of the usual names is the header, and not data that happens to."""
     cells = table[index]

@@ -5,8 +5,8 @@ from itertools import chain, islice
 
 from multihead.core.errors import DataError, listing
 from multihead.core.records import Record
-from multihead.readers.formats.delimited import Row
-from multihead.readers.formats.header import filled, find_header
+from multihead.readers.formats.delimited import Row, usual_width
+from multihead.readers.formats.header import count_title_rows, filled, find_header
 from multihead.readers.formats.lines import SAMPLE
 from multihead.readers.formats.request import EMPTY_ROWS, Request
 
@@ -17,17 +17,19 @@ def read_table(rows: Iterator[Row], name: str, request: Request, delimiter: str 
     head = list(islice(rows, SAMPLE))
     place = find_header(head, request, name)
     header = None if place is None else head[place][1]
-    if place is not None:
-        titles = [number for number, cells in head[:place] if filled(cells)]
-        request.notes.add("Rows above the header were skipped", f"{name}, {unit} {min(titles, default=0)}", len(titles))
-        keys = _keys(head[place][1], f"{name}, {unit} {head[place][0]}", request)
-        least = max(index for index, cell in enumerate(head[place][1]) if cell.strip()) + 1
-        head = head[place + 1 :]
+    start = count_title_rows(head, request) if place is None else place
+    titles = [number for number, cells in head[:start] if filled(cells)]
+    request.notes.add("Rows above the table were skipped", f"{name}, {unit} {min(titles, default=0)}", len(titles))
+    if header is not None:
+        keys = _keys(header, f"{name}, {unit} {head[start][0]}", request)
+        least = max(index for index, cell in enumerate(header) if cell.strip()) + 1
+        head = head[start + 1 :]
         if not delimiter:
             keys += tuple(range(len(keys), max((len(cells) for _, cells in head), default=0)))
     else:
-        widths = [len(cells) for _, cells in head if filled(cells)] or [1]
-        least = widths[0] if delimiter else max(widths)
+        head = head[start:]
+        full = [cells for _, cells in head if filled(cells)] or [[""]]
+        least = usual_width(full)[0] if delimiter else max(map(len, full))
         keys = tuple(range(least)) if least > 1 else ("text",)
     width = len(keys)
     lone = keys[0] if width == 1 and keys[0] != "text" else None
@@ -66,7 +68,7 @@ def _keys(header: Sequence[str], where: str, request: Request) -> tuple[str | in
 
 
 def _ragged(where: str, count: int, keys: Sequence[str | int], named: bool, delimiter: str | None) -> DataError:
-    wanted = f"the header has {len(keys)} ({listing(keys)})" if named else f"the first row has {len(keys)}"
+    wanted = f"the header has {len(keys)} ({listing(keys)})" if named else f"most rows have {len(keys)}"
     mark = {"\t": "tab", ",": "comma", ";": "semicolon"}.get(delimiter or "", repr(delimiter))
     if not delimiter:
         remedy = "Name the column in the header, or clear the cell."

@@ -51,5 +51,5 @@ class Typos(Augment):
         if len(places) < 2 or rng.random() >= self._rate:
             return word
         at = rng.choice(places)
-        first, second = word[at : at + 2]
+        first, second = word[at], word[at + 1]
         return word[:at] + rng.choice((second + first, first, first + first + second)) + word[at + 2 :]

@@ -52,7 +52,7 @@ def test_what_was_skipped_is_reported_once_with_its_count(tmp_path):
     assert sorted(str(warning.message) for warning in caught) == [
         f"Empty rows were skipped (2 cases; the first: {path}, line 6).",
         f"Repeats of the header were skipped ({path}, line 8).",
-        f"Rows above the header were skipped ({path}, line 1).",
+        f"Rows above the table were skipped ({path}, line 1).",
     ]
 
 
@@ -69,7 +69,9 @@ def test_one_bad_byte_is_refused_with_its_line(tmp_path):
         Rows(write(tmp_path, "a.tsv", b"text\tlabel\n" + b"all well\tpos\n" * 9000 + b"b\xffd\tneg\n")).read()
 
 
-@pytest.mark.parametrize("name, mark", [("a.tsv", "\t"), ("a.csv", ","), ("a.csv", ";"), ("a.txt", "\t"), ("a", ",")])
+@pytest.mark.parametrize(
+    "name, mark", [("a.tsv", "\t"), ("a.csv", ","), ("a.csv", ";"), ("a.txt", "\t"), ("a", ","), ("a.tsv", ",")]
+)
 def test_with_columns_chosen_by_index_the_first_row_is_data(tmp_path, name, mark):
     rows = [("some more", "neg"), ("and more", "pos"), ("last", "label")]
     path = write(tmp_path, name, "".join(mark.join(row) + "\n" for row in rows))
@@ -110,6 +112,14 @@ def test_a_tsv_that_reads_either_way_keeps_its_quotes_and_names_the_option(tmp_p
     with pytest.warns(MultiheadWarning, match="`quoting`"):
         assert Rows(path).read()[0].inputs["text"] == '"Dune"'
     assert [pairs(Rows(path, quoting=quoting))[0][0] for quoting in (True, False)] == ["Dune", '"Dune"']
+
+
+@pytest.mark.parametrize("title", ["Report\n\n", "Report,\n,\n", "Made today\nBy hand\n\n"])
+def test_a_title_is_skipped_above_a_table_with_no_header(tmp_path, title):
+    notes = Notes()
+    path = write(tmp_path, "a.csv", title + "very good,pos\nvery bad,neg\nnot bad,pos\n")
+    assert [text for text, _ in pairs(Rows(path, text=0, label=1), notes=notes)] == ["very good", "very bad", "not bad"]
+    assert "Rows above the table were skipped" in notes.counts
 
 
 def test_decimal_commas_do_not_hide_the_semicolons(tmp_path):
