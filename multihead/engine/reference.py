@@ -29,7 +29,6 @@ class ReferencePath(Path):
         first_only: bool = False,
     ) -> paddle.Tensor:
         attention_seed, output_seed, hidden_seed = dropout_seeds(seed)
-        width, eps = weights.out.shape[0], settings.norm_eps
         qkv = functional.linear(states, weights.qkv, weights.qkv_bias)
         mixed = self.attention(
             qkv, layout, heads=settings.heads, dropout=settings.attention_dropout, seed=attention_seed
@@ -39,11 +38,11 @@ class ReferencePath(Path):
             states, mixed = paddle.gather(states, rows), paddle.gather(mixed, rows)
         change = functional.linear(mixed, weights.out, weights.out_bias)
         states = states + _dropout(change, settings.output_dropout, output_seed, rows)
-        states = functional.layer_norm(states, width, weights.attention_gain, weights.attention_shift, eps)
+        states = layer_norm(states, weights.attention_gain, weights.attention_shift, settings.norm_eps)
         wide = self.activate(functional.linear(states, weights.up, weights.up_bias), settings.activation)
         change = functional.linear(wide, weights.down, weights.down_bias)
         states = states + _dropout(change, settings.hidden_dropout, hidden_seed, rows)
-        return functional.layer_norm(states, width, weights.output_gain, weights.output_shift, eps)
+        return layer_norm(states, weights.output_gain, weights.output_shift, settings.norm_eps)
 
     def attention(
         self,
@@ -79,7 +78,7 @@ class ReferencePath(Path):
         return functional.embedding(ids, table)
 
     def norm(self, x: paddle.Tensor, norm_layer: paddle.nn.LayerNorm, rate: float, seed: int | None) -> paddle.Tensor:
-        return self.dropout(norm_layer(x), rate, seed)
+        return self.dropout(layer_norm(x, norm_layer.weight, norm_layer.bias, norm_layer._epsilon), rate, seed)
 
     def activate(self, x: paddle.Tensor, name: str) -> paddle.Tensor:
         return activation(name)(x)
@@ -116,6 +115,17 @@ class ReferencePath(Path):
             square.scale_(beta2).add_(grad.square().scale_(1 - beta2))
             spread = square.sqrt().scale_(1 / math.sqrt(1 - beta2**step), bias=eps)
             weight.scale_(1 - lr * weight_decay).subtract_((mean / spread).scale_(lr / (1 - beta1**step)))
+
+
+def layer_norm(x: paddle.Tensor, gain: paddle.Tensor, shift: paddle.Tensor | None, eps: float) -> paddle.Tensor:
+    """LayerNorm over the last axis, whose gain may be frozen.
+
+    On the CPU, Paddle 3.3's own op gives x a wrong gradient unless the gain asks for one too.
+    """
+    if paddle.in_dynamic_mode() and gain.stop_gradient and not x.stop_gradient:
+        gain = gain.detach()
+        gain.stop_gradient = False
+    return functional.layer_norm(x, gain.shape[0], gain, shift, eps)
 
 
 def _dropout(x: paddle.Tensor, rate: float, seed: int | None, rows: paddle.Tensor | None) -> paddle.Tensor:

@@ -29,7 +29,7 @@ def _asked_threads() -> tuple[int, str] | None:
     """The user's own thread count, and the variable that gave it."""
     for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"):
         value = os.environ.get(name, "").split(",")[0].strip()
-        if value.isdecimal() and int(value) > 0 and not (name == "OMP_NUM_THREADS" and _paddle_wrote_threads()):
+        if value.isdecimal() and int(value) > 0:
             return int(value), name
     return None
 
@@ -66,6 +66,8 @@ def _keep_freed_memory() -> bool:
 
 def _start() -> tuple[Any, dict[str, Any]]:
     tune = not host.switched_off("MULTIHEAD_CPU_SETUP")
+    if tune and _paddle_wrote_threads():
+        del os.environ["OMP_NUM_THREADS"]
     count, source = _asked_threads() or ((host.cores(), "cores available") if tune else (1, "Paddle's default"))
     settings = _library_settings() if tune else {}
     imported_before = "paddle" in sys.modules
@@ -74,9 +76,11 @@ def _start() -> tuple[Any, dict[str, Any]]:
             module = importlib.import_module("paddle")
         if tune:
             module.base.core.set_num_threads(count)
-            # MKL and OpenMP read their variables at the first product.
-            square = module.to_tensor([[0.0] * 64] * 64, dtype="float32", place=module.CPUPlace())
-            module.matmul(square, square)
+        # MKL and OpenMP read their variables at the first product.
+        square = module.to_tensor([[0.0] * 64] * 64, dtype="float32", place=module.CPUPlace())
+        module.matmul(square, square)
+    if not imported_before and os.environ.get("CUSTOM_DEVICE_ROOT") == "":
+        del os.environ["CUSTOM_DEVICE_ROOT"]
     return module, {
         "tuned": tune,
         "threads": count,

@@ -51,7 +51,8 @@ def load(kernels: Sequence[Kernel]) -> Any:
     binding.initialize_native_asmprinter()
     target = binding.Target.from_triple(binding.get_process_triple())
     machine = target.create_target_machine(binding.get_host_cpu_name(), features(), opt=3, jit=True)
-    places = [folder / f"kernels-{_fingerprint()}.bin" for folder in _folders()]
+    name = f"kernels-{_fingerprint(kernels)}.bin"
+    places = [folder / name for folder in _folders()]
     code = next(filter(None, map(_read, places)), None)
     if code is None:
         print("Compiling the CPU kernels. This takes some seconds, and only the first time.", file=sys.stderr)
@@ -63,10 +64,11 @@ def load(kernels: Sequence[Kernel]) -> Any:
     return engine
 
 
-def _fingerprint() -> str:
+def _fingerprint(kernels: Sequence[Kernel]) -> str:
     sources = [Path(__file__), Path(randomness.__file__), *sorted((_HERE / "kernels").glob("*.py"))]
     tools = (numba.__version__, llvmlite.__version__, binding.get_process_triple(), binding.get_host_cpu_name())
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + repr((tools, features())).encode()).hexdigest()[:24]
+    recipe = repr((tools, features(), [kernel.__name__ for kernel in kernels]))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + recipe.encode()).hexdigest()[:24]
 
 
 def _folders() -> list[Path]:

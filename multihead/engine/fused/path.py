@@ -144,11 +144,10 @@ def _suits(*tensors: Tensor | None) -> bool:
     """Whether all are float32 with elements in the CPU's memory, and not stand-ins in a trace."""
     return all(
         isinstance(tensor, Tensor)
-        and tensor.is_dense()
         and tensor.dtype == paddle.float32
         and tensor.place.is_cpu_place()
         and min(tensor.shape, default=0) > 0
-        and tensor._is_initialized()
+        and tensor._is_dense_tensor_hold_allocation()
         for tensor in tensors
     )
 

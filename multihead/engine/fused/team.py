@@ -22,6 +22,7 @@ _KERNELS = (
 )
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _Fork = ctypes.CFUNCTYPE(None, _Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+_Tensor, _Array = paddle.Tensor, np.ndarray
 _loading = threading.Lock()
 
 
@@ -39,13 +40,28 @@ def _find_fork() -> Callable[..., None] | None:
     return None
 
 
+class _Workspace(threading.local):
+    """Each Python thread's own frame and scratch memory."""
+
+    def __init__(self) -> None:
+        self.frame = (ctypes.c_uint64 * 32)()
+        self._floats = self._address = 0
+
+    def reserve(self, floats: int) -> int:
+        """The address, at the start of a cache line, of at least that many floats."""
+        if floats > self._floats:
+            self._memory = np.empty(floats + 16, np.float32)
+            self._floats, self._address = floats, (self._memory.ctypes.data + 63) & -64
+        return self._address
+
+
 class Team:
-    """A call shares nothing with any other, so any number of Python threads may use one team at once."""
+    """Any number of Python threads may use one team at once."""
 
     def __init__(self, threads: int) -> None:
         self._fork = _find_fork()
         self.threads = threads if self._fork else 1
-        self._entries = {}
+        self._entries, self._workspace = {}, _Workspace()
         with _loading:
             for kernel in _KERNELS:
                 codes = "".join("d" if kind == numba.float64 else "Q" for kind in build.argument_types(kernel)[2:])
@@ -54,21 +70,21 @@ class Team:
 
     def run(self, kernel: build.Kernel, tasks: int, *arguments: Any, scratch: int = 0) -> None:
         """Tensors and arrays are passed by address, and None as no address. `scratch` counts a thread's floats."""
-        entry, layout = self._entries[kernel]
+        (entry, layout), own = self._entries[kernel], self._workspace
         threads = self.threads if tasks > 1 else 1
+        # Calls are many and short, and each finds the interpreter out of the cache, so this is kept lean.
+        words = [
+            value.data_ptr()
+            if isinstance(value, _Tensor)
+            else value.ctypes.data
+            if type(value) is _Array
+            else value or 0
+            for value in arguments
+        ]
         scratch += -scratch % 16
-        memory = np.empty(threads * scratch + 16, np.float32) if scratch else None
-        aligned = (_word(memory) + 63) & -64
-        frame = ctypes.create_string_buffer(layout.pack(0, 0, tasks, aligned, scratch, *map(_word, arguments)))
+        frame = own.frame
+        layout.pack_into(frame, 0, 0, 0, tasks, own.reserve(threads * scratch), scratch, *words)
         if self._fork and threads > 1:
             self._fork(entry, frame, threads, 0)
         else:
             entry(frame)
-
-
-def _word(argument: Any) -> Any:
-    if isinstance(argument, paddle.Tensor):
-        return argument.data_ptr()
-    if isinstance(argument, np.ndarray):
-        return argument.ctypes.data
-    return 0 if argument is None else argument

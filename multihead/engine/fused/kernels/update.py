@@ -7,6 +7,7 @@ from multihead.engine.fused.kernels.vectors import (
     all_zero,
     if_less,
     magnitude,
+    prefetch,
     read,
     root,
     spread,
@@ -15,7 +16,7 @@ from multihead.engine.fused.kernels.vectors import (
 )
 
 ELEMENTS = 65536
-_RUN = 1024
+_RUN, _AHEAD = 1024, 512
 
 
 def squares(task: int, scratch: Floats, sums: Doubles, x: Floats, size: int) -> None:
@@ -24,6 +25,7 @@ def squares(task: int, scratch: Floats, sums: Doubles, x: Floats, size: int) -> 
     for start in range(task * ELEMENTS, min(size, (task + 1) * ELEMENTS), _RUN):
         end, part = min(size, start + _RUN), spread(0.0)
         for j in range(start, end, LANES):
+            prefetch(x, j + _AHEAD)
             value = read(x, j, end)
             part += value * value
         whole += total(part)
@@ -48,11 +50,16 @@ def adamw(
 ) -> None:
     end = min(size, (task + 1) * ELEMENTS)
     for j in range(task * ELEMENTS, end, LANES):
-        grad, mean, square = read(grads, j, end) * scale, read(means, j, end), read(mean_squares, j, end)
+        # The processor's own prefetching stops at the edge of each page.
+        prefetch(grads, j + _AHEAD)
+        prefetch(weights, j + _AHEAD)
+        grad, square = read(grads, j, end) * scale, read(mean_squares, j, end)
         weight = read(weights, j, end) * decay
         # Most rows of an embedding table never get a gradient. Left unwritten, their moments take no memory.
-        if not all_zero(magnitude(grad) + magnitude(mean) + square):
-            mean = mean * beta1 + grad * (1 - beta1)
+        if not all_zero(magnitude(grad) + square):
+            prefetch(means, j + _AHEAD)
+            prefetch(mean_squares, j + _AHEAD)
+            mean = read(means, j, end) * beta1 + grad * (1 - beta1)
             square = square * beta2 + grad * grad * (1 - beta2)
             # The mean of a rare word's row would decay into denormals, which some processors are very slow at.
             mean = if_less(magnitude(mean), 1e-30, 0.0, mean)

@@ -1,0 +1,128 @@
+"""The CPU set-up, the choice of a path, and the kernels' cache."""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from multihead.core.errors import MultiheadWarning
+from multihead.engine import host
+from multihead.engine.fused import build
+from multihead.engine.fused.kernels import rows
+from multihead.engine.paths import choose
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc, and the Linux wheel's libraries.")
+PROBE = """
+import ctypes, json, logging, os, pathlib, signal, warnings
+from concurrent.futures import ThreadPoolExecutor
+import numpy
+{first}
+caught = []
+signal.signal(signal.SIGTERM, lambda *_: caught.append(1))
+def state():
+    return dict(os.environ), logging.root.level, list(logging.root.handlers), list(warnings.filters)
+before = state()
+from multihead.engine import paddle, setup
+os.kill(os.getpid(), signal.SIGTERM)
+mkl = pathlib.Path(paddle.__file__).parent / "libs" / "libmklml_intel.so"
+count = ctypes.CDLL(str(mkl)).MKL_Get_Max_Threads if mkl.exists() else setup.threads
+found = dict(untouched=state() == before, caught=caught, left=os.environ.get("OMP_NUM_THREADS"))
+print(json.dumps(setup.report() | found | dict(mkl=ThreadPoolExecutor().submit(count).result())))
+"""
+
+
+def probe(first="", **variables):
+    ours = ("OMP_", "MKL_", "KMP_", "MALLOC_", "MULTIHEAD_", "CUSTOM_DEVICE")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(ours)} | variables
+    done = subprocess.run([sys.executable, "-c", PROBE.format(first=first)], env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout), done.stderr
+
+
+@linux
+def test_importing_uses_every_core_in_every_thread_and_leaves_the_host_alone():
+    found, printed = probe()
+    assert found["threads"] == found["mkl"] == host.cores()
+    assert (found["untouched"], found["caught"], printed) == (True, [1], "")
+
+
+@linux
+def test_the_thread_count_that_paddle_wrote_itself_is_not_taken_for_the_users():
+    found, _ = probe("import paddle")
+    assert found["threads"] == found["mkl"] == host.cores()
+    assert found["left"] is None
+
+
+@linux
+def test_what_the_user_set_stands():
+    first = "os.environ['OMP_NUM_THREADS'] = '1'; import paddle"
+    found, _ = probe(first, KMP_BLOCKTIME="7", MALLOC_TRIM_THRESHOLD_="9999")
+    assert (found["mkl"], found["left"], found["kmp_blocktime"], found["allocator"]) == (1, "1", None, None)
+
+
+@linux
+def test_the_tuning_can_be_switched_off():
+    found, _ = probe(MULTIHEAD_CPU_SETUP="0")
+    assert (found["tuned"], found["mkl"], found["mkl_cpu_type"], found["allocator"]) == (False, 1, None, None)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, math.inf),
+        ({"cpu.max": "max 100000"}, math.inf),
+        ({"cpu.max": "250000 100000"}, 2.5),
+        ({"pod/cpu.max": "300000 100000", "pod/box/cpu.max": "800000 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 0.5),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, math.inf),
+    ],
+)
+def test_the_tightest_container_quota_counts(tmp_path, files, expected):
+    for name, text in {"member": "0::/pod/box\n", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert host.quota(tmp_path, tmp_path / "member") == expected
+
+
+def test_the_fused_path_is_the_default_and_the_reference_says_why_it_was_chosen(monkeypatch):
+    monkeypatch.delenv("MULTIHEAD_FUSED", raising=False)
+    assert (choose().name, choose(fused=False).name) == ("fused", "reference")
+    monkeypatch.setenv("MULTIHEAD_FUSED", "0")
+    assert choose().name == "reference"
+    assert "MULTIHEAD_FUSED" in choose().reason
+
+
+def test_without_numba_the_reference_runs_with_a_warning(monkeypatch):
+    monkeypatch.delenv("MULTIHEAD_FUSED", raising=False)
+    for name in [name for name in sys.modules if name.startswith("multihead.engine.fused")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setattr("multihead.engine.fused", None)
+    monkeypatch.setitem(sys.modules, "numba", None)
+    with pytest.warns(MultiheadWarning, match="slower reference path"):
+        path = choose()
+    assert path.name == "reference"
+    assert "numba" in path.reason
+
+
+def test_an_install_that_cannot_be_written_compiles_once_into_the_users_cache(tmp_path, monkeypatch, capsys):
+    install = tmp_path / "install"
+    shutil.copytree(build._HERE / "kernels", install / "kernels")
+    (install / "__pycache__").write_text("A file is in the way even of root.")
+    monkeypatch.setattr(build, "_HERE", install)
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def compiles():
+        assert build.load([rows.times]).get_function_address("multihead_times")
+        return capsys.readouterr().err.count("Compiling")
+
+    assert (compiles(), compiles()) == (1, 0)
+    (cached,) = (tmp_path / "cache" / "multihead").iterdir()
+    cached.write_bytes(cached.read_bytes()[:-9])
+    assert (compiles(), compiles()) == (1, 0)
+    (install / "kernels" / "vectors.py").write_text("# A helper has changed.")
+    assert compiles() == 1
