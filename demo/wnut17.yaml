@@ -1,7 +1,6 @@
 # Rare named entities in tweets. The three files come from https://github.com/leondz/emerging_entities_17;
 # put them in a folder named wnut17, and set MULTIHEAD_DATA to the folder above it.
 backbone: sentence-transformers/all-MiniLM-L6-v2
-output: ../runs/wnut17
 num_epochs: 3
 tasks:
   entities:

@@ -51,7 +51,7 @@ class Dependency(Head):
         self.distances = self.create_parameter([len(nearness)], default_initializer=start)
 
     def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
-        roles = paddle.nn.functional.leaky_relu(self.roles(self.dropout(inputs["token_states"])), 0.1)
+        roles = paddle.nn.functional.relu(self.roles(self.dropout(inputs["token_states"])))
         arc_dependents, arc_heads, relation_dependents, relation_heads = paddle.split(roles, self.sizes, axis=1)
         return {
             "arc_dependents": self.arcs(arc_dependents),

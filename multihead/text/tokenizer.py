@@ -53,19 +53,20 @@ class Tokenizer:
         core.encode_special_tokens = True
 
         added = core.get_added_tokens_decoder()
+        vocabulary = core.get_vocab()
         known = {role: (roles.get(role), *usual) for role, usual in ROLES.items()}
-        found = {role: [n for n in names if n and core.token_to_id(n) is not None] for role, names in known.items()}
+        found = {role: [n for n in names if n and n in vocabulary] for role, names in known.items()}
         self._roles = {role: names[0] for role, names in found.items() if names}
-        ids = {role: core.token_to_id(name) for role, name in self._roles.items()}
+        ids = {role: vocabulary[name] for role, name in self._roles.items()}
         if "unk_token" not in ids:
             raise CheckpointError("it has no unknown token, such as [UNK]. Set `unk_token` in tokenizer_config.json")
 
-        self.vocab_size: int = max(core.get_vocab().values()) + 1
+        self.vocab_size: int = max(vocabulary.values()) + 1
         self.unk_id: int = ids["unk_token"]
         self.mask_id: int | None = ids.get("mask_token")
         self.mask_token: str | None = self._roles.get("mask_token")
         self.special_ids: frozenset[int] = frozenset(ids.values()) | {i for i, token in added.items() if token.special}
-        mask = added.get(self.mask_id)
+        mask = None if self.mask_id is None else added.get(self.mask_id)
         self._mask_strips = (bool(mask and mask.lstrip), bool(mask and mask.rstrip))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -122,7 +123,7 @@ class Tokenizer:
         encoding = self._core.encode(text, add_special_tokens=False)
         ids = encoding.ids
         found = [
-            (one, end - len(text[start:end].lstrip()) if text[start : start + 1].isspace() else start, end, word)
+            (one, end - len(text[start:end].lstrip()) if text[start : start + 1].isspace() else start, end, word or 0)
             for one, (start, end), word in zip(ids, encoding.offsets, encoding.word_ids, strict=True)
         ]
         if self.special_ids.isdisjoint(ids):
@@ -134,7 +135,7 @@ class Tokenizer:
         one, start, end, word = piece
         if one not in self.special_ids:
             return [piece]
-        token = self._core.id_to_token(one)
+        [token] = self.tokens([one])
         if one == self.unk_id and text[start:end] != token:
             return [piece]
         parts = []

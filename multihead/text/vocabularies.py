@@ -82,7 +82,7 @@ def _byte_pairs(folder: Path, settings: Json) -> tuple[Json, dict[str, int]]:
 def _sentence_pieces(file: Path, settings: Json) -> tuple[Json, dict[str, int]]:
     from sentencepiece import sentencepiece_model_pb2
 
-    model = sentencepiece_model_pb2.ModelProto.FromString(file.read_bytes())
+    model = sentencepiece_model_pb2.ModelProto.FromString(file.read_bytes())  # type: ignore[attr-defined]
     if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM:
         raise CheckpointError(f"{file.name} is not a unigram model, so its tokenizer.json is needed too")
     pieces = [(piece.piece, piece.score) for piece in model.pieces]
