@@ -1,12 +1,46 @@
-"""What a caller may pass as one input to `predict`."""
+"""What a caller may pass as one input to `predict`, and what the tasks make of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from multihead.core.errors import DataError
-from multihead.core.records import INPUT_KEYS
+from multihead.core.errors import DataError, listing
+from multihead.core.records import INPUT_KEYS, Example
+from multihead.model.task import Task
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One input, as an example for each task that answers it."""
+
+    examples: Mapping[str, Example]
+    id: Any = None
+
+    @property
+    def where(self) -> str:
+        return next(iter(self.examples.values())).where
+
+    def inputs(self) -> dict[str, Any]:
+        """All that the tasks read. Where they differ, the first has its way."""
+        merged: dict[str, Any] = {}
+        for example in self.examples.values():
+            merged = {**merged, **example.inputs, **merged}
+        return merged
+
+
+def as_row(tasks: Sequence[Task], value: Any, where: str, *, all_needed: bool) -> Row:
+    """An input that none of the tasks can use is an error; with `all_needed`, so is one that any of them cannot."""
+    given = as_input(value, where.capitalize())
+    taken = {task.name: task.reader.take(task.reader.prepare(given)) for task in tasks}
+    unable = [task for task in tasks if taken[task.name] is None]
+    if unable and (all_needed or len(unable) == len(tasks)):
+        needs = "; ".join(
+            f"{task.name!r} reads {listing(c.key for c in task.reader.columns() if not c.target)}" for task in unable
+        )
+        raise DataError(f"{where.capitalize()} has only: {listing(given)}. Add what the task needs: {needs}.")
+    return Row({name: Example(own, where=where) for name, own in taken.items() if own is not None}, given.get("id"))
 
 
 def as_input(value: Any, where: str) -> dict[str, Any]:

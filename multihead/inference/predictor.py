@@ -14,7 +14,7 @@ from multihead.core.options import Count, checked
 from multihead.core.records import Example
 from multihead.decoding.base import Prediction
 from multihead.inference.evaluation import LabelledSet, judge, read_sets, write_mistakes
-from multihead.inference.inputs import as_input
+from multihead.inference.inputs import Row, as_input, as_row
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
 from multihead.text.truncation import fit
@@ -67,11 +67,9 @@ class Predictor:
             inputs = inputs.to_dict("records")  # iterating over a DataFrame would give its column names
         if not isinstance(inputs, Iterable):
             raise DataError(f"Give a list of inputs, not {inputs!r:.60}.")
-        given = ((f"input {index}", as_input(value, f"Input {index}")) for index, value in enumerate(inputs))
-        for batch in in_batches(given, batch_size, lambda item: item[1]):
-            rows = [_examples(chosen, values, where, all_needed=tasks is not None) for where, values in batch]
-            for (_, values), answer in zip(batch, self._answer(rows, top_k, notes), strict=True):
-                yield {"id": values["id"], **answer} if "id" in values else answer
+        rows = (as_row(chosen, one, f"input {index}", all_needed=tasks is not None) for index, one in enumerate(inputs))
+        for batch in in_batches(rows, batch_size, Row.inputs):
+            yield from self._answer(batch, top_k, notes)
         notes.report()
 
     def evaluate(
@@ -169,29 +167,21 @@ class Predictor:
                 raise ConfigError(unknown("task", name, self._tasks))
         return [self._tasks[name] for name in names]
 
-    def _answer(self, rows: Sequence[Mapping[str, Example]], top_k: int | None, notes: Notes) -> list[dict[str, Any]]:
-        """Each row holds one input's example for each task that answers it. All go through the encoder together."""
+    def _answer(self, rows: Sequence[Row], top_k: int | None, notes: Notes) -> list[dict[str, Any]]:
+        """Each row's predictions by task, after its id. All the rows go through the encoder together."""
         parts = {
-            name: _collate(self._tasks[name], [row[name] for row in rows if name in row], notes)
-            for name in dict.fromkeys(name for row in rows for name in row)
+            name: _collate(self._tasks[name], [row.examples[name] for row in rows if name in row.examples], notes)
+            for name in dict.fromkeys(name for row in rows for name in row.examples)
         }
         scores = self._runtime.scores(Batch.merge(parts))
         answers = {
             name: iter(self._tasks[name].decoder.decode(scores[name], part, top_k=top_k))
             for name, part in parts.items()
         }
-        return [{name: next(answers[name]) for name in row} for row in rows]
-
-
-def _examples(tasks: Sequence[Task], given: Mapping[str, Any], where: str, *, all_needed: bool) -> dict[str, Example]:
-    taken = {task.name: task.reader.take(task.reader.prepare(given)) for task in tasks}
-    unable = [task for task in tasks if taken[task.name] is None]
-    if unable and (all_needed or len(unable) == len(tasks)):
-        needs = "; ".join(
-            f"{task.name!r} reads {listing(c.key for c in task.reader.columns() if not c.target)}" for task in unable
-        )
-        raise DataError(f"{where.capitalize()} has only: {listing(given)}. Add what the task needs: {needs}.")
-    return {name: Example(inputs, where=where) for name, inputs in taken.items() if inputs is not None}
+        return [
+            ({} if row.id is None else {"id": row.id}) | {name: next(answers[name]) for name in row.examples}
+            for row in rows
+        ]
 
 
 def _collate(task: Task, examples: Sequence[Example], notes: Notes) -> TaskBatch:

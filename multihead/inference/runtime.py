@@ -22,13 +22,18 @@ class Runtime(Protocol):
         """The encoder's vectors [tokens, width] after a layer."""
 
 
-def in_batches(items: Iterable[Item], size: int, inputs: Callable[[Item], Mapping[str, Any]]) -> Iterator[list[Item]]:
-    """The items in order, `size` at a time, and fewer where their texts are long."""
+def in_batches(
+    items: Iterable[Item],
+    size: int,
+    inputs: Callable[[Item], Mapping[str, Any]],
+    waiting: Callable[[], bool] | None = None,
+) -> Iterator[list[Item]]:
+    """The items in order, `size` at a time: fewer where their texts are long, or when `waiting` for the next."""
     batch, characters = [], 0
     for item in items:
         batch.append(item)
         characters += sum(len(v) if isinstance(v, str) else 6 * len(v) for v in inputs(item).values() if _sized(v))
-        if len(batch) >= size or characters >= BATCH_CHARACTERS:
+        if len(batch) >= size or characters >= BATCH_CHARACTERS or (waiting and waiting()):
             yield batch
             batch, characters = [], 0
     if batch:

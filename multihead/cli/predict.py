@@ -1,0 +1,95 @@
+"""`multihead predict`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from multihead.cli.arguments import Checkpoint, Plugins, Run, Tasks, task_names
+from multihead.core.errors import warn
+
+File = Annotated[str, typer.Argument(metavar="FILE", help="The inputs, in any format; - for standard input.")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="A .jsonl, .csv, .tsv, .conll or .conllu file. By default JSONL is printed."),
+]
+
+
+def predict(
+    run: Run,
+    file: File,
+    tasks: Tasks = None,
+    output: Output = None,
+    top_k: Annotated[int | None, typer.Option(min=1, metavar="K", help="Add the K best answers.")] = None,
+    id: Annotated[str | None, typer.Option("--id", metavar="COLUMN", help="A column to carry through as id.")] = None,
+    text: Annotated[str | None, typer.Option(metavar="COLUMN", help="The texts: a name, or an index from 0.")] = None,
+    text_b: Annotated[str | None, typer.Option(metavar="COLUMN", help="The second texts of pairs.")] = None,
+    question: Annotated[str | None, typer.Option(metavar="COLUMN", help="The questions.")] = None,
+    context: Annotated[str | None, typer.Option(metavar="COLUMN", help="The questions' contexts.")] = None,
+    header: Annotated[bool | None, typer.Option("--header/--no-header", help="Whether the file has one.")] = None,
+    format: Annotated[str | None, typer.Option(help="The input's format, such as lines, csv or jsonl.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The input's encoding, if it is not UTF-8.")] = None,
+    delimiter: Annotated[str | None, typer.Option(help="The mark between a table's cells.")] = None,
+    quoting: Annotated[bool | None, typer.Option("--quoting/--no-quoting", help="Whether cells are quoted.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most inputs in one pass.")] = None,
+    checkpoint: Checkpoint = None,
+    plugins: Plugins = None,
+) -> None:
+    """Answer each input of a file, in order, with every task that can use it."""
+    from multihead.core.notes import Notes
+    from multihead.inference.files import answer_batch, read_batches
+    from multihead.inference.loading import load
+    from multihead.inference.outputs import open_output
+    from multihead.inference.rows import RowReader
+    from multihead.inference.runtime import BATCH_SIZE
+    from multihead.readers.formats import describe_source
+
+    named = {"id": id, "text": text, "text_b": text_b, "question": question, "context": context}
+    columns = {key: _name_or_index(column) for key, column in named.items() if column is not None}
+    options = {"header": header, "format": format, "encoding": encoding, "delimiter": delimiter, "quoting": quoting}
+    with open_output(output, file) as writer:
+        model, notes = load(run, checkpoint=checkpoint, plugins=plugins or ()), Notes()
+        reader = RowReader(model._choose(task_names(tasks)), columns, all_needed=tasks is not None)
+        if typed := (file == "-" and sys.stdin.isatty()):
+            print("Type one input a line, and end with Ctrl-D.", file=sys.stderr)
+        with _Progress(on=not typed and (output is not None or not sys.stdout.isatty())) as progress:
+            for rows in read_batches(file, reader, options, batch_size or BATCH_SIZE, notes):
+                writer.write(rows, answer_batch(model, rows, notes, top_k=top_k, same_words=writer.same_words))
+                progress.add(len(rows))
+    notes.report()
+    if not progress.count and not typed:
+        warn(f"There are no inputs in {describe_source(file)}.")
+
+
+def _name_or_index(column: str) -> str | int:
+    return int(column) if column.removeprefix("-").isdecimal() else column
+
+
+class _Progress:
+    """A count on standard error: one line that is rewritten on a terminal, and elsewhere a line now and then."""
+
+    def __init__(self, *, on: bool) -> None:
+        self.count = 0
+        self._on, self._terminal = on, sys.stderr.isatty()
+        self._began = self._shown = time.monotonic()
+
+    def __enter__(self) -> "_Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.count:
+            self._show("\n")
+
+    def add(self, count: int) -> None:
+        self.count += count
+        if time.monotonic() - self._shown >= (0.2 if self._terminal else 10):
+            self._show("" if self._terminal else "\n")
+
+    def _show(self, end: str) -> None:
+        self._shown = time.monotonic()
+        seconds = max(self._shown - self._began, 1e-9)
+        line = f"Inputs answered: {self.count:,} in {seconds:.1f} s ({self.count / seconds:,.0f} a second)."
+        if self._on:
+            print(f"\r{line}  " if self._terminal else line, end=end, file=sys.stderr, flush=True)
