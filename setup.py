@@ -30,6 +30,7 @@ setup(
         "huggingface_hub>=0.30",
         "numba>=0.61",
         "numpy>=2.1",
+        "protobuf>=4.21",
         "pydantic>=2.7",
         "pyyaml>=6",
         "regex>=2023.6.3",

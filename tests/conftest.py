@@ -22,3 +22,11 @@ def data():
 def tiny():
     """The hub name of a two-layer BERT."""
     return "google/bert_uncased_L-2_H-128_A-2"
+
+
+@pytest.fixture(scope="session")
+def micro(tmp_path_factory):
+    """The folder of a random BERT that knows only the words of `tests.micro`."""
+    from tests.micro import write_backbone
+
+    return write_backbone(tmp_path_factory.mktemp("micro"))

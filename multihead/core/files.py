@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from multihead.core.errors import CheckpointError
@@ -62,7 +62,7 @@ def remove_whole(folder: Path) -> None:
 
 def _flush(path: Path) -> None:
     # Not every system can open or flush a folder.
-    with suppress(OSError) if path.is_dir() else suppress():
+    with suppress(OSError) if path.is_dir() else nullcontext():
         descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
         try:
             os.fsync(descriptor)

@@ -84,7 +84,7 @@ def _remembering(init: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(init)
     def wrapper(self: Any, *args: Any, **options: Any) -> None:
-        cls = type(self)
+        cls: Any = type(self)
         if cls.__init__ is not wrapper:  # a subclass is calling its base, and has been checked already
             return init(self, *args, **options)
         if len(args) > len(names) or options.keys() & set(names[: len(args)]):

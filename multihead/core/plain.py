@@ -33,7 +33,8 @@ def plain(value: Any, place: str, lost: list[str]) -> Any:
                 kept.append(written)
         return kept
     if isinstance(value, Configurable):
-        named = {"type": registry.name_of(type(value)) for registry in (OPS, HOOKS) if registry.holds(value)}
+        registry = next((registry for registry in (OPS, HOOKS) if registry.holds(value)), None)
+        named = {"type": registry.name_of(type(value))} if registry else {}
         return named | plain(value.get_config(), place, lost)
     lost.append(f"{place} (a {type(value).__name__})")
     return None

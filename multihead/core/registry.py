@@ -78,7 +78,8 @@ def _imported(address: str) -> Any:
 
 
 def _descendants(base: type) -> list[type]:
-    return [part for child in base.__subclasses__() for part in (child, *_descendants(child))]
+    children: list[type] = base.__subclasses__()
+    return [part for child in children for part in (child, *_descendants(child))]
 
 
 _TASKS = {

@@ -145,9 +145,6 @@ def _survey(task: Task, one: TrainingSet) -> None:
         if len(cut := task.collate(some, "train", range(len(some))).cut):
             what = f"Task {task.name!r}: texts longer than max_len ({task.reader.max_len} tokens) are cut to fit"
             notes.add(what, some[cut[0]].where, len(cut))
-    for example in examples:
-        if example.target is None:
-            notes.add(f"Task {task.name!r}: rows with no label add nothing to the loss", example.where)
     notes.report()
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import combinations, pairwise
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -60,24 +60,24 @@ def make_plan(
     """`schedules` holds, by name, other values whose changes should open a phase and be shown with it."""
     schedules = dict(schedules or {})
     for d in demands:
-        own = {"mix_ratio": d.mix_ratio, "batch_size": d.batch_size, "examples": d.data.map(lambda s: s.examples)}
-        schedules |= {f"{d.name}.{key}": schedule for key, schedule in own.items()}
+        schedules[f"{d.name}.mix_ratio"], schedules[f"{d.name}.batch_size"] = d.mix_ratio, d.batch_size
+        schedules[f"{d.name}.examples"] = d.data.map(lambda supply: supply.examples)
     epochs = exact(num_epochs)
     starts = sorted({epoch for schedule in schedules.values() for epoch in schedule.values if epoch < epochs})
-    spans = list(pairwise([*starts, epochs]))
+    spans = list(zip(starts, [*map(Fraction, starts[1:]), epochs], strict=True))
     budgets = _budgets(demands, next(d for d in demands if d.name == reference), spans)
 
     phases: list[Phase] = []
     ends: list[int] = []
     places, seen = _Places(), dict.fromkeys(budgets[0], 0.0)
-    for (start, stop), budget in zip(spans, budgets, strict=True):
-        first, done = int(start), ends[-1] if ends else 0
+    for (first, stop), budget in zip(spans, budgets, strict=True):
+        done = ends[-1] if ends else 0
         groups = [places.group(members, first, budget) for members in _sharing(demands, first, budget, share)]
         order, turns = _order([group.steps for group in groups], derive(seed, "order", first), sampling)
         if not len(order):
             raise ConfigError(f"There is nothing to train in epoch {first}. Give some task a higher mix_ratio there.")
-        parts = range(1, math.ceil(stop - start) + 1)
-        ends += [done + min(len(order), math.ceil(len(order) * part / Fraction(stop - start))) for part in parts]
+        parts = range(1, math.ceil(stop - first) + 1)
+        ends += [done + min(len(order), math.ceil(len(order) * part / (stop - first))) for part in parts]
         if max_steps is not None:
             order = order[: max_steps - done]
             groups = [replace(group, steps=int((order == index).sum())) for index, group in enumerate(groups)]
@@ -103,7 +103,9 @@ def make_plan(
     return Plan(tasks, reference, tuple(phases), tuple(ends), tuple(_why_apart(demands, budgets[0], share)))
 
 
-def _budgets(demands: Sequence[Demand], reference: Demand, spans: Sequence[tuple[Any, Any]]) -> list[dict[str, int]]:
+def _budgets(
+    demands: Sequence[Demand], reference: Demand, spans: Sequence[tuple[int, Fraction]]
+) -> list[dict[str, int]]:
     """Each phase's steps by task. The running total is what gets rounded down, so phases lose no step."""
     owed = {d.name: Fraction(0) for d in demands}
     budgets, whole = [], Fraction(0)

@@ -83,6 +83,7 @@ class Stepper:
             faulty = [e for e, loss in zip(examples, alone, strict=True) if not math.isfinite(float(loss.get(name, 0)))]
             found.append(f"\nTask {name!r}, rows: {listing((f'[{e.where}]' for e in faulty or examples), 64)}")
         return DataError(
-            f"The {what} at step {self.done + 1} is not finite, so training stopped before the update.{''.join(found)}\n"
+            f"The {what} at step {self.done + 1} is not finite, so training stopped before the update."
+            f"{''.join(found)}\n"
             "Check those rows' labels. If they are sound, lower optimizer.lr."
         )

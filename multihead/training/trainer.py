@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from multihead.backbones.base import Backbone
-from multihead.core.errors import ConfigError, listing, unknown
+from multihead.core.errors import ConfigError, listing, unknown, warn
 from multihead.core.files import whole_folder
 from multihead.core.options import Positive, checked
 from multihead.core.scheduler import Scheduler
 from multihead.heads.base import Head
 from multihead.inference.evaluation import read_sets
 from multihead.inference.predictor import Predictor
-from multihead.model.manifest import MANIFEST
+from multihead.model.manifest import MANIFEST, describe_task
 from multihead.model.store import write_model
 from multihead.model.task import check_name
 from multihead.training.course import make_course
@@ -135,6 +135,11 @@ class MultiHeadTrainer(RunSettings):
                 raise ConfigError(f"{target} holds something other than a model. Choose a new folder.")
             if not overwrite:
                 raise ConfigError(f"{target} holds an earlier model. Choose a new folder, or pass overwrite=True.")
+        lost: list[str] = []
+        for task in stepper.course.tasks.values():
+            describe_task(task, lost)
+        if lost:
+            warn(f"The saved model leaves out what cannot be written down: {listing(lost)}.")
         with whole_folder(target) as partial, stepper.optimizer.averaged():
             write_model(partial, stepper.course.network, stepper.course.tasks)
 
@@ -165,7 +170,7 @@ class Trainer(TaskSettings):
             raise ConfigError(f"Task {name!r} got {head!r:.60} as its head. Give it one, such as heads.Classify().")
         self.name = name
         self.backbone = backbone
-        self.head: Head = head
+        self.head: Any = head
         self._own: MultiHeadTrainer | None = None
 
     def fit_reader(self, reader: Any, num_epochs: float = 3, **options: Any) -> Plan:

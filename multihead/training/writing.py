@@ -10,7 +10,6 @@ from multihead.core.options import parameters
 from multihead.core.plain import plain
 from multihead.core.plugins import plugins_of
 from multihead.core.registry import HEADS, READERS
-from multihead.core.scheduler import Scheduler
 from multihead.inference.evaluation import LabelledSet
 from multihead.readers.base import Reader
 from multihead.training.course import Course
@@ -74,8 +73,8 @@ def _task_config(course: Course, name: str, splits: Splits, lost: list[str]) -> 
     task, trainer, head = course.tasks[name], course.trainers[name], course.network.heads[name]
     readers = course.data[name].map(lambda one: one.reader)
     shared = _options(task.reader)
-    config = {"type": READERS.name_of(type(task.reader))}
-    config["train"] = _where(readers, shared, f"tasks.{name}.train", lost)
+    config: dict[str, Any] = {"type": READERS.name_of(type(task.reader))}
+    config["train"] = readers.map(lambda reader: _entry(reader, shared, f"tasks.{name}.train", lost, training=True))
     for split, given in splits.items():
         if name in given:
             one = given[name]
@@ -96,11 +95,7 @@ def _options(reader: Reader) -> dict[str, Any]:
     return options
 
 
-def _where(readers: Scheduler[Reader], shared: Mapping[str, Any], place: str, lost: list[str]) -> Any:
-    return readers.map(lambda reader: _entry(reader, shared, place, lost, training=True))
-
-
-def _entry(reader: Reader, shared: Mapping[str, Any], place: str, lost: list[str], training: bool = False) -> Any:
+def _entry(reader: Reader, shared: Mapping[str, Any], place: str, lost: list[str], *, training: bool = False) -> Any:
     """A data set's path, or `{path, ...}` with the reader's options where they differ from the task's."""
     sources = reader.source if isinstance(reader.source, list | tuple) else [reader.source]
     if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
