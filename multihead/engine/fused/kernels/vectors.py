@@ -113,7 +113,8 @@ def given(_context: Any, pointer: Any) -> Any:
 @_primitive(types.none, _pointer, _index)
 def prefetch(builder: Any, pointer: Any, offset: Any) -> None:
     """Starts to fetch a cache line. The address need not be valid."""
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.gep(pointer, [offset]), _INT(0), _INT(3), _INT(1))
+    address = builder.bitcast(builder.gep(pointer, [offset]), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
 
 
 @_primitive(_vector, _vector)
@@ -126,14 +127,18 @@ def lane_numbers(_builder: Any) -> Any:
     return _FLOATS([float(lane) for lane in range(LANES)])
 
 
+def _address(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.bitcast(builder.gep(pointer, [offset]), _FLOATS.as_pointer())
+
+
 @_primitive(_vector, _pointer, _index)
 def load(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.load(builder.bitcast(builder.gep(pointer, [offset]), _FLOATS.as_pointer()), align=4)
+    return builder.load(_address(builder, pointer, offset), align=4)
 
 
 @_primitive(types.none, _pointer, _index, _vector)
 def store(builder: Any, pointer: Any, offset: Any, x: Any) -> None:
-    builder.store(x, builder.bitcast(builder.gep(pointer, [offset]), _FLOATS.as_pointer()), align=4)
+    builder.store(x, _address(builder, pointer, offset), align=4)
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
@@ -142,15 +147,14 @@ def _first_lanes(builder: Any, count: Any) -> Any:
 
 @_primitive(_vector, _pointer, _index)
 def _load_some(builder: Any, pointer: Any, count: Any) -> Any:
-    mask = _first_lanes(builder, count)
+    pointer, mask = _address(builder, pointer, _INT(0)), _first_lanes(builder, count)
     return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", _FLOATS, pointer, _INT(4), mask, _FLOATS(None))
 
 
 @_primitive(types.none, _pointer, _index, _vector)
 def _store_some(builder: Any, pointer: Any, count: Any, x: Any) -> None:
-    _call(
-        builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), x, pointer, _INT(4), _first_lanes(builder, count)
-    )
+    pointer, mask = _address(builder, pointer, _INT(0)), _first_lanes(builder, count)
+    _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), x, pointer, _INT(4), mask)
 
 
 @inlined
