@@ -80,12 +80,14 @@ def check_options(cls: type, options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _remembering(init: Callable[..., None]) -> Callable[..., None]:
-    names = [p.name for p in inspect.signature(init).parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
+    signature = inspect.signature(init).parameters
+    names = [p.name for p in signature.values() if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
 
     @functools.wraps(init)
     def wrapper(self: Any, *args: Any, **options: Any) -> None:
         cls: Any = type(self)
         if cls.__init__ is not wrapper:  # a subclass is calling its base, and has been checked already
+            vars(self).setdefault("_passed_on", set(options))
             return init(self, *args, **options)
         if len(args) > len(names) or options.keys() & set(names[: len(args)]):
             raise ConfigError(f"{cls.__name__} takes {len(names)} arguments by position. Give the others by name.")
@@ -94,7 +96,9 @@ def _remembering(init: Callable[..., None]) -> Callable[..., None]:
         if missing := [name for name, value in values.items() if value is inspect.Parameter.empty]:
             raise ConfigError(f"{cls.__name__} needs a value for: {', '.join(missing)}.")
         init(self, **given)
-        vars(self)["_arguments"] = values
+        # What the subclass itself fixed for its base is no option of the subclass.
+        fixed = vars(self).pop("_passed_on", set()) - given.keys() - signature.keys()
+        vars(self)["_arguments"] = {name: value for name, value in values.items() if name not in fixed}
         return None
 
     return wrapper

@@ -68,8 +68,8 @@ def check_io(task: str, reader: Any, backbone: Any, head: Any) -> None:
 
 
 def check_arrays(arrays: Mapping[str, Any], specs: Specs, giver: str, *, targets: bool = True) -> None:
-    """Holds real arrays or tensors to what their giver declared."""
-    sizes: dict[str, tuple[int, str]] = {}
+    """Holds a batch's arrays to what their giver declared. Its `offsets` settle the number of `sequences`."""
+    sizes = {"sequences": (len(arrays["offsets"]) - 1, "offsets")}
     problems = []
     for name, spec in specs.items():
         if spec.target and not targets:
@@ -78,7 +78,7 @@ def check_arrays(arrays: Mapping[str, Any], specs: Specs, giver: str, *, targets
         if not hasattr(array, "dtype") or array is None:
             problems.append(f"{name!r} is {'missing' if array is None else 'not an array'}; it should be {spec}.")
             continue
-        dtype, shape = str(array.dtype).removeprefix("paddle."), list(array.shape)
+        dtype, shape = str(array.dtype), list(array.shape)
         if dtype != spec.dtype or len(shape) != len(spec.axes):
             problems.append(f"{name!r} is {dtype}{shape}; it should be {spec}.")
             continue

@@ -1,7 +1,6 @@
 """Real processes, real signals, and a disk that really fills."""
 
 import contextlib
-import os
 import random
 import re
 import resource
@@ -65,7 +64,8 @@ def assert_finishes_as(unbroken, config):
     run = config.parent / "run"
     assert same(saved_weights(run), saved_weights(unbroken))
     assert [line["step"] for line in history(run)] == list(range(1, 301)) and history(run) == history(unbroken)
-    assert sorted(os.listdir(run / "checkpoints")) == sorted(os.listdir(unbroken / "checkpoints"))
+    left, expected = ({path.name for path in (one / "checkpoints").iterdir()} for one in (run, unbroken))
+    assert left == expected
 
 
 def test_twenty_kills_some_during_a_save_change_nothing(config, unbroken):

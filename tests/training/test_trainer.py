@@ -197,7 +197,7 @@ def test_an_earlier_run_is_replaced_only_when_asked_and_other_files_never(micro,
     three_tasks(micro, epochs=1).train(tmp_path / "run")
     (tmp_path / "run" / "notes.txt").write_text("mine")
     first = saved_weights(tmp_path / "run")
-    with pytest.raises(mh.ConfigError, match="--resume.*--overwrite"):
+    with pytest.raises(mh.ConfigError, match=r"--resume.*--overwrite"):
         three_tasks(micro, seed=1).train(tmp_path / "run")
     with pytest.raises(mh.DataError):
         three_tasks(micro, seed=1).train(tmp_path / "run", dev={"mood": "missing.tsv"}, overwrite=True)
@@ -206,7 +206,7 @@ def test_an_earlier_run_is_replaced_only_when_asked_and_other_files_never(micro,
     assert len(history(tmp_path / "run")) == 5 and (tmp_path / "run" / "notes.txt").read_text() == "mine"
 
     (tmp_path / "config.yaml").write_text("mine: true")
-    with pytest.raises(mh.ConfigError, match="config.yaml that no run wrote"):
+    with pytest.raises(mh.ConfigError, match=r"config.yaml that no run wrote"):
         three_tasks(micro).train(tmp_path, overwrite=True)
 
 
