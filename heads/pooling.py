@@ -52,7 +52,8 @@ def _mean(states: paddle.Tensor, starts: paddle.Tensor, ends: paddle.Tensor) -> 
 
 def _max(states: paddle.Tensor, starts: paddle.Tensor, ends: paddle.Tensor) -> paddle.Tensor:
     places = starts + paddle.arange((ends - starts).max(), dtype="int64").unsqueeze(0)
-    rows = paddle.nn.functional.embedding(paddle.minimum(places, ends - 1), states)
+    rows = paddle.gather(states, paddle.minimum(places, ends - 1).flatten())
+    rows = rows.reshape([paddle.shape(starts)[0], -1, states.shape[1]])
     # The padding repeats a real row, and would share in its gradient if it could tie with it.
     return (rows - 1e4 * (places >= ends).astype(states.dtype).unsqueeze(2)).max(axis=1)
 

@@ -1,7 +1,7 @@
 """How well a candidate text matches a query."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -72,7 +72,7 @@ class MatchReader(SentenceReader):
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
         example = super().parse(values, where, notes)
-        given = values.get("text_b_neg")
+        given: Any = values.get("text_b_neg")
         worse = tuple(as_text(text, where) for text in (given if is_list(given) else [given]) if not is_empty(text))
         if not worse:
             return example
@@ -105,7 +105,7 @@ class MatchReader(SentenceReader):
             return Schema(self._names.fixed or (), facts={"pairs": True})
         if not any("text_b" in example.inputs for example in labelled):
             raise DataError(f"{labelled[0].where}: match needs two texts. Set `text` to a list of the two columns.")
-        kinds = defaultdict(set)
+        kinds: defaultdict[str, set[bool]] = defaultdict(set)
         for example in labelled:
             kinds[query_of(example)] |= {True, False} if example.target.negatives else {example.target.matches}
         ranked = sum(len(kinds[query_of(example)]) == 2 for example in labelled)
@@ -119,10 +119,6 @@ class MatchReader(SentenceReader):
         names = self._names.fixed
         schema = self._names.schema(names[example.target.matches] for example in labelled) if names else Schema()
         return replace(schema, facts={**schema.facts, "ranking": ranked > len(labelled) / 4})
-
-    def group_of(self, example: Example) -> Hashable:
-        """A query's candidates are held out together."""
-        return query_of(example)
 
     def describe(self, example: Example) -> dict[str, Any]:
         target = example.target
@@ -151,7 +147,10 @@ class MatchReader(SentenceReader):
             else:
                 relevance += [-1.0 if target is None else target.label] + [0.0] * len(rivals)
         sequences, cut = fit(self.tokenizer, [examples[i].inputs["text"] for i in owners], seconds, self.max_len)
-        fields = {"relevance": np.array(relevance, np.float32), "ranked": np.array(ranked, np.int64).reshape(-1, 2)}
+        fields: dict[str, np.ndarray] = {
+            "relevance": np.array(relevance, np.float32),
+            "ranked": np.array(ranked, np.int64).reshape(-1, 2),
+        }
         lost = sorted({owners[index] for index in cut})
         return TaskBatch(examples, Tokens.pack(sequences), fields, np.array(owners, np.int64), cut=lost)
 

@@ -1,6 +1,6 @@
 """Questions whose answer is a span of a context, or nothing."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -90,10 +90,6 @@ class MRCReader(Reader):
 
     def take(self, given: Mapping[str, Any]) -> Mapping[str, Any] | None:
         return {key: given[key] for key in ("question", "context")} if {"question", "context"} <= given.keys() else None
-
-    def group_of(self, example: Example) -> Hashable:
-        """A context's questions are held out together."""
-        return example.inputs["context"]
 
     def describe(self, example: Example) -> dict[str, Any]:
         answers = example.target and [{"text": one.text, "answer_start": one.start} for one in example.target]

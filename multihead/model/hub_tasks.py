@@ -7,11 +7,9 @@ from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import CheckpointError, ConfigError
 from multihead.core.records import Schema
 from multihead.core.registry import HEADS, READERS
-from multihead.engine import paddle
-from multihead.heads.base import Head, Tensors
-from multihead.heads.pooling import Pooler, pooling_of
+from multihead.heads.base import Head
+from multihead.heads.pooling import pooling_of
 from multihead.heads.portable import Form
-from multihead.heads.sequence_label import SequenceLabel
 from multihead.readers.base import Reader
 
 
@@ -26,9 +24,7 @@ def task_for(own: OwnHead, info: EncoderInfo) -> tuple[str, Reader, Head, Schema
         reader = READERS.get(task)(**{"labels": list(own.labels)} if labelled else {})
     except ConfigError as error:
         raise CheckpointError(f"The checkpoint's id2label cannot be used: {error}") from None
-    pooled_tags = task == "sequence_label" and "pooler.weight" in own.weights
-    head = (_PooledTags if pooled_tags else HEADS.get(task))(**_head_options(own, info))
-    return task, reader, head, reader.learn([])
+    return task, reader, HEADS.get(task)(**_head_options(own, info)), reader.learn([])
 
 
 def _type_of(own: OwnHead) -> str:
@@ -61,22 +57,3 @@ def _head_options(own: OwnHead, info: EncoderInfo) -> Mapping[str, Any]:
     if Form.of(info).pooler_everywhere:
         options["pooler_activation"] = own.pooler_activation
     return options
-
-
-class _PooledTags(SequenceLabel):
-    """ModernBERT's own tagger, which passes each token through a pooler first."""
-
-    def __init__(self, *, pooler_activation: str | None = None, **options: Any) -> None:
-        super().__init__(**options)
-        self.pooler_activation = pooler_activation
-
-    def build(self, encoder: EncoderInfo, schema: Schema) -> None:
-        super().build(encoder, schema)
-        self.pooler = Pooler(encoder, self.pooler_activation)
-
-    def start_from(self, own: OwnHead) -> None:
-        super().start_from(own)
-        self.pooler.start_from(own)
-
-    def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
-        return super().forward({**inputs, "token_states": self.pooler(inputs["token_states"])})
