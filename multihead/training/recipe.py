@@ -90,8 +90,9 @@ class Recipe:
         problems: list[str] = []
         config, tasks = self.config, self.config.get("tasks")
         problems += _unknown_keys(config, [*_TOP_KEYS, *parameters(RunSettings)], "")
-        with _noting(problems, ""):
-            RunSettings(**_own(config, RunSettings))
+        for key, value in _own(config, RunSettings).items():
+            with _noting(problems, ""):
+                RunSettings(**{key: value})
         with _noting(problems, ""):
             checked("num_epochs", config.get("num_epochs", 3), Positive)
         with _noting(problems, "backbone"):

@@ -1,0 +1,70 @@
+"""The code in the README and the docs runs, on a part of the demo's data and with the tiny backbone."""
+
+import json
+import re
+import shlex
+import sys
+import types
+
+import pytest
+
+from multihead.training.recipe import Recipe
+from tests.conftest import ROOT
+from tests.micro import run_command
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(page, language, backbone=""):
+    text = page.read_text("utf-8").replace("sentence-transformers/all-MiniLM-L6-v2", backbone)
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    for file in (ROOT / "multihead" / "demo").glob("*.*.*"):
+        lines = file.read_text("utf-8").splitlines(keepends=True)
+        (tmp_path / file.name).write_text("".join(lines[:: 1 + len(lines) // 80]), "utf-8")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
+def test_a_pages_python_runs(page, folder, tiny, monkeypatch):
+    module = types.ModuleType("ordinal" if page.stem == "plugins" else f"page_{page.stem}")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    for block in blocks(page, "python", tiny):
+        exec(compile(block, str(page), "exec"), vars(module))
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs" / "config.md"], ids=lambda page: page.stem)
+def test_a_pages_config_makes_a_plan(page, folder, tiny):
+    (folder / "config.yaml").write_text(blocks(page, "yaml", tiny)[0])
+    assert ["intent", "slots"] in Recipe(folder / "config.yaml").trainer().plan.groups
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_pages_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], target
+
+
+def test_the_plugin_trains_and_predicts_and_is_imported_only_when_named(folder, tiny):
+    page = ROOT / "docs" / "plugins.md"
+    (folder / "ordinal.py").write_text(blocks(page, "python")[0] + "\nopen('imported', 'w').close()\n")
+    (folder / "ordinal.yaml").write_text(blocks(page, "yaml", tiny)[0])
+    for line in blocks(page, "sh")[0].splitlines():
+        done = run_command(*shlex.split(line)[1:])
+        assert done.returncode == 0, done.stderr
+    labels = [json.loads(line)["stars"]["label"] for line in done.stdout.splitlines()]
+    assert len(labels) == 48 and set(labels) <= {"negative", "mixed", "positive"}
+
+    (folder / "imported").unlink()
+    refused = run_command("evaluate", "runs/ordinal")
+    assert refused.returncode == 2 and "needs these plugins: ordinal" in refused.stderr
+    assert not (folder / "imported").exists()
