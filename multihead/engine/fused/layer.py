@@ -28,21 +28,23 @@ def encoder_layer(
     on_shares, on_out, on_down = map(Dropout.of, rates, dropout_seeds(seed))
     how = Attention(offsets, settings.heads, on_shares, first_only=first_only)
     starts = offsets[:-1] if first_only else None
-
-    qkv = ops.product(states, w.qkv, w.qkv_bias)
-    mixed = ops.attend(qkv, how)
-    change = ops.product(mixed, w.out, w.out_bias)
     residual = states if starts is None else paddle.gather(states, paddle.to_tensor(starts))
-    middle, first_norm = ops.norm(
-        change, w.attention_gain, w.attention_shift, eps, residual=residual, dropout=on_out, numbers=starts
-    )
-    wide = ops.product(middle, w.up, w.up_bias)
-    wide, slopes = ops.activate(wide, settings.activation, slopes=any(needs), overwrite=True)
-    change = ops.product(wide, w.down, w.down_bias)
-    out, second_norm = ops.norm(
-        change, w.output_gain, w.output_shift, eps, residual=middle, dropout=on_down, numbers=starts
-    )
 
+    with ops.team.in_one_go():
+        qkv = ops.product(states, w.qkv, w.qkv_bias)
+        mixed = ops.attend(qkv, how)
+        change = ops.product(mixed, w.out, w.out_bias)
+        middle, first_norm = ops.norm(
+            change, w.attention_gain, w.attention_shift, eps, residual=residual, dropout=on_out, numbers=starts
+        )
+        wide = ops.product(middle, w.up, w.up_bias)
+        wide, slopes = ops.activate(wide, settings.activation, slopes=any(needs), overwrite=True)
+        change = ops.product(wide, w.down, w.down_bias)
+        out, second_norm = ops.norm(
+            change, w.output_gain, w.output_shift, eps, residual=middle, dropout=on_down, numbers=starts
+        )
+
+    @ops.team.in_one_go()
     def backward(grad: Tensor) -> Gradients:
         found = _Gradients(ops, w, needs)
         grad_middle, grad = found.norm("output", grad, second_norm)
@@ -56,6 +58,7 @@ def encoder_layer(
             found.dense("qkv", states, grad)
         if found.needs_any("states"):
             if starts is not None:
+                ops.team.finish()
                 grad_residual = paddle.scatter(paddle.zeros_like(states), paddle.to_tensor(starts), grad_residual)
             found.grads["states"] = ops.product(grad, w.qkv, grad_residual, turned=True)
         return [found.grads.get(name) for name in INPUTS]

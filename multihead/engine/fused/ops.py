@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import accumulate
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from multihead.engine.fused.build import Kernel
 from multihead.engine.fused.kernels import attention, products, rows, update
 from multihead.engine.fused.team import Team
 
-Tensor = paddle.Tensor
+Tensor: TypeAlias = paddle.Tensor
 _CPU = paddle.CPUPlace()
 
 
@@ -67,6 +68,7 @@ class Ops:
     def product(self, left: Tensor, right: Tensor, plus: Tensor | None = None, *, turned: bool = False) -> Tensor:
         """left @ right + plus, or with `turned` left @ right.T + plus. `plus` is one row, or a whole matrix."""
         if not self.own_products:
+            self.team.finish()
             out = paddle.matmul(left, right, transpose_y=turned)
             return out if plus is None else out.add_(plus)
         (height, depth), width = left.shape, right.shape[0 if turned else 1]
@@ -83,6 +85,7 @@ class Ops:
     def weight_gradient(self, x: Tensor, grad: Tensor) -> Tensor:
         """x.T @ grad."""
         if not self.own_products:
+            self.team.finish()
             return paddle.matmul(x, grad, transpose_x=True)
         height, width = x.shape
         turned = _empty(width, height)
@@ -157,11 +160,14 @@ class Ops:
         self.run(rows.norm_backward, _tasks(height, rows.ROWS), *arguments, height, width, *normed.dropout)
         return grad_sum, grad_x
 
-    def squared_norm(self, x: Tensor) -> float:
-        size = math.prod(x.shape)
-        sums = np.empty(_tasks(size, update.ELEMENTS))
-        self.run(update.squares, len(sums), sums, x, size)
-        return sum(sums.tolist())
+    def squared_norm(self, tensors: Sequence[Tensor]) -> float:
+        sizes = [math.prod(x.shape) for x in tensors]
+        counts = [_tasks(size, update.ELEMENTS) for size in sizes]
+        sums = np.empty(sum(counts))
+        with self.team.in_one_go():
+            for x, size, count, end in zip(tensors, sizes, counts, accumulate(counts), strict=True):
+                self.run(update.squares, count, sums[end - count :], x, size)
+        return sum(sums.tolist(), 0.0)
 
     def adamw(self, tensors: Sequence[Tensor], *numbers: float) -> None:
         size = math.prod(tensors[0].shape)

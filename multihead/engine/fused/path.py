@@ -98,14 +98,11 @@ class FusedPath(ReferencePath):
         return differentiable(forward, x)
 
     def squared_norm(self, grads: Sequence[Tensor]) -> float:
-        plain = super().squared_norm
-        return sum(
-            (
-                self._ops.squared_norm(grad) if _suits(grad) and grad.is_contiguous() else plain([grad])
-                for grad in grads
-            ),
-            0.0,
-        )
+        ours: list[Tensor] = []
+        others: list[Tensor] = []
+        for grad in grads:
+            (ours if _suits(grad) and grad.is_contiguous() else others).append(grad)
+        return self._ops.squared_norm(ours) + super().squared_norm(others)
 
     def zeros_like(self, weight: Tensor) -> Tensor:
         size = math.prod(weight.shape)
@@ -144,9 +141,9 @@ def _suits(*tensors: Tensor | None) -> bool:
     """Whether all are float32 with elements in the CPU's memory, and not stand-ins in a trace."""
     return all(
         isinstance(tensor, Tensor)
-        and tensor.dtype == paddle.float32
+        and (tensor.dtype is paddle.float32 or tensor.dtype == paddle.float32)  # The first is far quicker.
         and tensor.place.is_cpu_place()
-        and min(tensor.shape, default=0) > 0
+        and all(tensor.shape or [0])
         and tensor._is_dense_tensor_hold_allocation()
         for tensor in tensors
     )

@@ -1,10 +1,11 @@
 """Runs a kernel's tasks on the OpenMP threads that Paddle's own products use, so that no two pools compete."""
 
+import contextlib
 import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ _KERNELS = (
     *(rows.activate, rows.times, rows.drop, rows.norm, rows.norm_backward, rows.column_sums),
     *(update.squares, update.adamw),
 )
+_Frame = ctypes.c_uint64 * 32
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _Fork = ctypes.CFUNCTYPE(None, _Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
 _Tensor, _Array = paddle.Tensor, np.ndarray
@@ -41,10 +43,11 @@ def _find_fork() -> Callable[..., None] | None:
 
 
 class _Workspace(threading.local):
-    """Each Python thread's own frame and scratch memory."""
+    """Each Python thread's own scratch memory, and its calls that are waiting to run."""
 
     def __init__(self) -> None:
-        self.frame = (ctypes.c_uint64 * 32)()
+        self.waiting: list[tuple[Any, ...]] = []
+        self.holding = False
         self._floats = self._address = 0
 
     def reserve(self, floats: int) -> int:
@@ -70,21 +73,41 @@ class Team:
 
     def run(self, kernel: build.Kernel, tasks: int, *arguments: Any, scratch: int = 0) -> None:
         """Tensors and arrays are passed by address, and None as no address. `scratch` counts a thread's floats."""
-        (entry, layout), own = self._entries[kernel], self._workspace
-        threads = self.threads if tasks > 1 else 1
-        # Calls are many and short, and each finds the interpreter out of the cache, so this is kept lean.
+        entry, layout = self._entries[kernel]
         words = [
-            value.data_ptr()
-            if isinstance(value, _Tensor)
-            else value.ctypes.data
-            if type(value) is _Array
-            else value or 0
-            for value in arguments
+            each.data_ptr() if isinstance(each, _Tensor) else each.ctypes.data if type(each) is _Array else each or 0
+            for each in arguments
         ]
         scratch += -scratch % 16
-        frame = own.frame
-        layout.pack_into(frame, 0, 0, 0, tasks, own.reserve(threads * scratch), scratch, *words)
-        if self._fork and threads > 1:
-            self._fork(entry, frame, threads, 0)
-        else:
-            entry(frame)
+        frame, own = _Frame(), self._workspace
+        layout.pack_into(frame, 0, 0, 0, tasks, 0, scratch, *words)
+        # The arguments go along to keep their memory alive.
+        own.waiting.append((entry, frame, self.threads if tasks > 1 else 1, scratch, arguments))
+        if not own.holding:
+            self.finish()
+
+    @contextlib.contextmanager
+    def in_one_go(self) -> Iterator[None]:
+        """Holds calls back until the block ends, or until `finish`. Only kernels may read their results before then.
+
+        Each kernel pushes the interpreter out of the cache, which makes the Python between two of them slow.
+        """
+        own = self._workspace
+        own.holding = True
+        try:
+            yield
+            self.finish()
+        finally:
+            own.holding, own.waiting = False, []
+
+    def finish(self) -> None:
+        """Runs the calls that are waiting, in order."""
+        own = self._workspace
+        calls, own.waiting = own.waiting, []
+        for entry, frame, threads, scratch, _ in calls:
+            if scratch:
+                frame[build.SCRATCH] = own.reserve(threads * scratch)
+            if self._fork and threads > 1:
+                self._fork(entry, frame, threads, 0)
+            else:
+                entry(frame)

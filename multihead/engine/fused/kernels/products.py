@@ -25,7 +25,7 @@ from multihead.engine.fused.kernels.vectors import (
 
 TILE_ROWS = 6
 # One block of panels fits in a core's second-level cache, and a tile's rows of the left matrix in its first.
-BLOCK_COLUMNS, BLOCK_DEPTH = 96, 384
+BLOCK_COLUMNS, BLOCK_DEPTH = 96, 448
 STRIP = 64
 # numba compiles a function anew for a literal argument, and takes a numpy integer for any other number.
 ONE = np.int64(1)
