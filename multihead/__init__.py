@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 __getattr__, __all__ = lazy_exports(
     __name__,
     {
-        **{name: f"multihead.{name}" for name in ("backbones", "heads", "readers")},
+        **{name: f"multihead.{name}" for name in ("backbones", "heads", "hooks", "readers")},
         "Trainer": "multihead.training.trainer",
         "MultiHeadTrainer": "multihead.training.trainer",
         "AdamW": "multihead.training.adamw",

@@ -1,1 +1,15 @@
 """Code that runs at the events of a training run."""
+
+from multihead.core.lazy import lazy_exports
+
+__getattr__, __all__ = lazy_exports(
+    __name__,
+    {
+        **dict.fromkeys(("Hook", "Run", "get_train_hooks"), "multihead.training.hooks.base"),
+        "StepRecord": "multihead.training.record",
+        "ExamplesPerSecondHook": "multihead.training.hooks.rate",
+        "LoggingTensorHook": "multihead.training.hooks.tensors",
+        "ProfilerHook": "multihead.training.hooks.profiler",
+        "TensorBoardHook": "multihead.training.hooks.tensorboard",
+    },
+)

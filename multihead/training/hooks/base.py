@@ -56,9 +56,10 @@ class Hook(Configurable):
 
 
 def get_train_hooks(names: Any, **options: Any) -> list[Hook]:
-    """Hooks from their names, in any letter case. Each gets those of `options` that it takes.
+    """Hooks from their names, in any letter case and with or without the ending "Hook".
 
-    An item may also be a hook, or a dict with its name as `type` beside its options.
+    Each gets those of `options` that it takes. An item may also be a hook, or a dict with its name as `type` beside
+    its options.
     """
     if isinstance(names, str):
         names = [name.strip() for name in names.split(",") if name.strip()]
@@ -71,7 +72,8 @@ def get_train_hooks(names: Any, **options: Any) -> list[Hook]:
         own = dict(item) if isinstance(item, Mapping) else {"type": item}
         if not isinstance(own.get("type"), str):
             raise ConfigError(f"{item!r:.60} is not a hook. Give a name, or a mapping with the name as `type`.")
-        cls = HOOKS.get(own.pop("type"))
+        name = own.pop("type")
+        cls = HOOKS.get(f"{name}Hook" if name not in HOOKS and f"{name}Hook" in HOOKS else name)
         taken |= parameters(cls).keys()
         own = {key: value for key, value in options.items() if key in parameters(cls)} | own
         hooks.append(cls(**cls.defaults_for(own) | own))
