@@ -15,8 +15,10 @@ def inspect(
     overrides: Overrides = None,
     task: Annotated[str | None, typer.Option(metavar="NAME", help="Only this task.")] = None,
     split: Annotated[str | None, typer.Option(help="train, dev or test.")] = None,
-    mode: Annotated[str | None, typer.Option(help="Read the data as train, eval or predict does.")] = None,
-    epoch: Annotated[int, typer.Option(min=0, help="The epoch, from 0, whose data and batches to show.")] = 0,
+    examples: Annotated[int, typer.Option(min=0, metavar="N", help="How many to show of a set or a batch.")] = 3,
+    batches: Annotated[int | None, typer.Option(min=1, metavar="N", help="Show the first N batches.")] = None,
+    mode: Annotated[str | None, typer.Option(help="train, eval or predict: whose view of the data to take.")] = None,
+    epoch: Annotated[int, typer.Option(min=0, metavar="E", help="The epoch to show, counted from 0.")] = 0,
     as_json: AsJson = False,
     plugins: Plugins = None,
 ) -> None:
@@ -30,7 +32,27 @@ def inspect(
             raise ConfigError(unknown(what, given, known))
     tasks = list(recipe.tasks) if task is None else [task]
     how: Any = mode
-    if len(tasks) > 1:
-        raise ConfigError(f"--json prints the examples of one task. Choose it with --task: {listing(tasks)}.")
-    for example in described(recipe, tasks[0], split or "train", epoch, how):
-        print_json(example)
+    if as_json and not batches:
+        if len(tasks) > 1:
+            raise ConfigError(f"--json prints the examples of one task. Choose it with --task: {listing(tasks)}.")
+        for example in described(recipe, tasks[0], split or "train", epoch, how):
+            print_json(example)
+        return
+
+    from multihead.cli.inspection.batches import show_batch
+    from multihead.cli.inspection.fitted import Fitted
+    from multihead.training.display import console
+
+    fitted, out = Fitted(recipe, tasks, epoch), console()
+    if batches or mode:
+        found = fitted.batches(batches or 1, how or ("train" if split in (None, "train") else "eval"), split)
+        if as_json:
+            for shown in found:
+                print_json(shown.to_dict())
+            return
+        blocks = [block for shown in found for block in show_batch(shown, examples)]
+    else:
+        blocks = list(fitted.summary(split or "train", examples, out.width))
+    for index, block in enumerate(blocks):
+        out.line(min(index, 1))
+        out.print(block)
