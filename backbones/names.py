@@ -80,7 +80,7 @@ _POOLER = _pair("pooler", "*pooler.dense")
 _CLASSIFIER = _pair("classifier", "classifier")
 _ROBERTA_CLASSIFIER = _pair("pooler", "classifier.dense") | _pair("classifier", "classifier.out_proj")
 _ROBERTA_MLM = _mlm(
-    "lm_head.dense", "lm_head.layer_norm", "lm_head.bias|lm_head.decoder.bias", "lm_head.decoder.weight"
+    "lm_head.dense", "lm_head.layer_norm", "lm_head.decoder.bias|lm_head.bias", "lm_head.decoder.weight"
 )
 
 BERT = Names(
@@ -103,7 +103,7 @@ BERT = Names(
         _mlm(
             "cls.predictions.transform.dense",
             "cls.predictions.transform.LayerNorm",
-            "cls.predictions.bias|cls.predictions.decoder.bias",
+            "cls.predictions.decoder.bias|cls.predictions.bias",
             "cls.predictions.decoder.weight",
         ),
     ),
@@ -158,7 +158,7 @@ ALBERT = Names(
         _mlm(
             "predictions.dense",
             "predictions.LayerNorm",
-            "predictions.bias|predictions.decoder.bias",
+            "predictions.decoder.bias|predictions.bias",
             "predictions.decoder.weight",
         ),
     ),

@@ -30,7 +30,9 @@ def transformers_weights(backbone: Backbone, own_head: OwnHead | None = None) ->
     given = _with_biases(head, names, config)
     for ours, theirs in names.heads[head.kind].items():
         if ours in given:
-            weights[theirs.partition("|")[0].replace("*", prefix)] = given[ours].T
+            # A masked language model has its bias under two names, and reads one or the other as it is tied or not.
+            for spelling in theirs.split("|")[: None if ours == "mlm.bias" else 1]:
+                weights[spelling.replace("*", prefix)] = given[ours].T
     return {name: np.ascontiguousarray(values, np.float32) for name, values in weights.items()}
 
 

@@ -12,7 +12,7 @@ from multihead.core.spec import Specs
 from multihead.engine import paddle
 from multihead.heads.base import Head, Tensors, linear
 from multihead.heads.pooling import Pooler, Pooling, needs, pool, pooling_of, reduction_of
-from multihead.heads.portable import Form, require_last_layer, weights_of
+from multihead.heads.portable import Form, require_last_layer, through_pooler, weights_of
 
 
 class SentenceHead(Head):
@@ -73,7 +73,9 @@ class SentenceHead(Head):
     def as_own_head(self) -> OwnHead:
         """This head as the architecture's own sequence classifier."""
         require_last_layer(self, self.encoder_info)
-        form = Form.of(self.encoder_info)
+        form, names = Form.of(self.encoder_info), self.output_names(self.schema)
+        if self.pooling == "first" and (passing := through_pooler(weights_of(self.classifier, "classifier"), form)):
+            return OwnHead("sequence", passing, names, self.problem_type, "first", form.pooler_activation)
         if self.pooler is None or not (
             form.pooler_everywhere
             or (self.pooling == "pooler" and self.pooler.activation_name == form.pooler_activation)
@@ -84,5 +86,5 @@ class SentenceHead(Head):
                 "Train it with `head: {pooling: pooler}`, or export to ONNX."
             )
         weights = self.pooler.own_weights() | weights_of(self.classifier, "classifier")
-        names, reduction = self.output_names(self.schema), reduction_of(self.pooling)
+        reduction = reduction_of(self.pooling)
         return OwnHead("sequence", weights, names, self.problem_type, reduction, self.pooler.activation_name)

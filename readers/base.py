@@ -135,6 +135,11 @@ class Reader(Configurable):
         """Equal for two examples that have the same text, whether as a string or as a list of words."""
         return tuple(" ".join((v if isinstance(v, str) else " ".join(v)).split()) for v in example.inputs.values())
 
+    def family_of(self, example: Example) -> Hashable:
+        """Equal for examples that belong on one side of a split, such as one query's candidates."""
+        text = self.text_of(example)
+        return text[:1] if isinstance(text, tuple) else text
+
     def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
         """A copy that can collate. The reader itself stays free for other models."""
         bound = copy.copy(self)

@@ -103,6 +103,8 @@ class Picker:
             if record.columns != seen:
                 seen, keys = record.columns, self.locate(record) | shared
                 self._require(record, keys)
+                if not self._targets:  # a label that is not needed must not be able to stop a prediction
+                    keys = {name: key for name, key in keys.items() if not self._column(name).target}
             yield record, {name: value_of(record, key) for name, key in keys.items()}, keys
 
     def _target_keys(self, records: Iterator[Record]) -> tuple[dict[str, Any], Iterator[Record]]:
@@ -150,11 +152,6 @@ class Picker:
                     f"Set `{column.option or column.key}` to the right one's name, or to its index "
                     "(from 0) if the file has no header."
                 )
-
-
-def pick(record: Record, columns: Sequence[Column], hints: Mapping[str, str | int], *, targets: bool) -> dict[str, Any]:
-    """One record's values by column key."""
-    return next(Picker(columns, hints, targets=targets).pick(iter([record])))[1]
 
 
 def hints_from(like: Sequence[Column], columns: Sequence[Column]) -> dict[str, str | int]:

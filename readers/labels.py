@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from numbers import Real
@@ -20,7 +21,7 @@ def clean_label(value: Any) -> str | None:
     """A label as text, or None for an empty one. 1, 1.0 and " 1" are one label; "007" and "NA" stay as they are."""
     if value is None or (isinstance(value, Real) and value != value):
         return None
-    text = str(value).strip()
+    text = unicodedata.normalize("NFC", str(value).strip())
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text or None
 

@@ -91,6 +91,9 @@ class MRCReader(Reader):
     def take(self, given: Mapping[str, Any]) -> Mapping[str, Any] | None:
         return {key: given[key] for key in ("question", "context")} if {"question", "context"} <= given.keys() else None
 
+    def family_of(self, example: Example) -> str:
+        return str(example.inputs["context"])
+
     def describe(self, example: Example) -> dict[str, Any]:
         answers = example.target and [{"text": one.text, "answer_start": one.start} for one in example.target]
         return {**example.inputs, "answers": answers}

@@ -24,7 +24,7 @@ def describe_task(task: Task, lost: list[str]) -> dict[str, Any]:
     reader, place = task.reader, f"tasks.{task.name}"
     options = {key: value for key, value in reader.get_config().items() if key != "source"}
     if options.get("labels") is not None:
-        options["labels"] = reader.schema.labels
+        options["labels"] = reader.schema.facts.get("labels", reader.schema.labels)
     return {
         "auxiliary": task.auxiliary,
         "max_len": reader.max_len,

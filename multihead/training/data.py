@@ -42,7 +42,7 @@ class TrainingSet:
 def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
     """Splits off the reader's `dev_fraction`, the same rows for every task on the same texts.
 
-    Rows that share their first text, such as one query's candidates, go to one side, as far as the exact count allows.
+    A family of rows goes to one side whole, but for one that the exact count may have to split.
     """
     if not reader.dev_fraction:
         return examples, []
@@ -51,10 +51,14 @@ def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> t
         raise DataError(f"dev_fraction leaves task {task!r} none of its {len(examples)} examples. Lower it.")
     kin = defaultdict(list)
     for row, example in enumerate(examples):
-        text = reader.text_of(example)
-        kin[text[:1] if isinstance(text, tuple) else text].append(row)
-    families = list(kin.values())
-    held = set([row for index in permutation(len(families), derive(seed, "dev")) for row in families[index]][:count])
+        kin[reader.family_of(example)].append(row)
+    families, held, too_large = list(kin.values()), set[int](), list[int]()
+    for index in permutation(len(families), derive(seed, "dev")):
+        if len(held) + len(families[index]) <= count:
+            held.update(families[index])
+        elif not too_large:
+            too_large = families[index]
+    held.update(too_large[: count - len(held)])
     return [e for row, e in enumerate(examples) if row not in held], [examples[row] for row in sorted(held)]
 
 

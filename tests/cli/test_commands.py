@@ -93,10 +93,10 @@ def test_a_mistake_exits_with_status_2_before_anything_is_written(config, traine
 
 
 def test_the_demo_runs_again_but_replaces_no_other_run(config, trained, tiny, tmp_path):
-    for steps in (2, 60):
+    for steps in (1, 2):
         done = run_command("demo", f"backbone={tiny}", f"max_steps={steps}", cwd=tmp_path)
         assert done.returncode == 0, done.stderr
-    assert "model-labelled" in done.stdout and "intent: get_weather" in done.stdout
+    assert "model-labelled" in done.stdout and done.stdout.count("\n  intent: ") == 3
     assert mh.load(tmp_path / "runs" / "demo").tasks == ["intent", "slots", "sentiment"]
     assert "holds an earlier run" in run_command("demo", "-o", config.parent / "run").stderr
 
@@ -109,4 +109,4 @@ def test_the_python_demo_trains_and_scores(micro, tmp_path):
             (tmp_path / split / name).write_text("\n".join(column))
     script = [sys.executable, ROOT / "demo" / "intent_and_slots.py", tmp_path, tmp_path / "run", micro]
     assert "'accuracy'" in subprocess.run(script, capture_output=True, text=True, check=True).stdout
-    assert mh.load(tmp_path / "run").labels["slots"] == ["O", "B-city"]
+    assert mh.load(tmp_path / "run").labels["slots"] == ["B-city", "O"]

@@ -100,3 +100,13 @@ def test_merging_batches_keeps_each_tasks_tokens_and_holds_shared_sequences_once
         for name, task in tasks.items():
             picked = batch.tokens.token_ids[slice(None) if batch.picks[name] is None else batch.picks[name]]
             assert picked.tolist() == task.tokens.token_ids.tolist()
+
+
+def test_a_malformed_label_does_not_stop_a_prediction():
+    (example,) = readers.RegressionReader([{"text": "fine", "label": "n/a?"}]).read("predict")
+    assert (example.inputs, example.target) == ({"text": "fine"}, None)
+
+
+def test_an_accent_gives_one_label_however_it_is_encoded():
+    reader = readers.ClassifyReader([{"text": "a", "label": label} for label in ("caf\u00e9", "cafe\u0301", "tea")])
+    assert reader.learn(reader.read()).labels == ("caf\u00e9", "tea")

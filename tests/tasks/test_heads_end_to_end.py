@@ -39,11 +39,8 @@ CASES = {
 }
 
 
-RENUMBERED = pytest.mark.xfail(strict=True, reason="model.json keeps the labels' list, and not their numbers.")
-
-
 @pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")
-@pytest.mark.parametrize("case", [pytest.param(c, marks=[RENUMBERED] if "numbered" in c else []) for c in CASES])
+@pytest.mark.parametrize("case", CASES)
 def test_a_head_overfits_a_few_rows_and_survives_save_and_load(tiny, tmp_path, case):
     kind, rows, reader_options, head_options = CASES[case]
     reader = READERS.get(kind)(rows, **reader_options)

@@ -32,12 +32,7 @@ CASES = [
     *(("bert", task, {}) for task in ("multi_label", "regression", "match")),
     *(("modernbert", task, {"classifier_activation": "silu"}) for task in ("classify", "mrc", "mask_lm")),
     ("modernbert", "mask_lm", {"tie_word_embeddings": False}),
-    pytest.param(
-        *("bert", "mask_lm", {"tie_word_embeddings": False}),
-        marks=pytest.mark.xfail(
-            strict=True, reason="An untied head's bias is decoder.bias, which loading passes over."
-        ),
-    ),
+    *((name, "mask_lm", {"tie_word_embeddings": False}) for name in ("bert", "roberta", "albert")),
     ("roberta", "mask_lm", {"hidden_act": "relu"}),
 ]
 GIVEN = {"text": "a b c", "text_b": "d e", "question": "f", "context": "g h i"}
@@ -115,6 +110,17 @@ def test_an_exported_regression_head_answers_on_the_users_scale(tmp_path):
     ours = Network(backbone, {"r": head}, choose(False)).scores(Batch.merge({"r": batch}))["r"]["logits"]
     theirs = logits_of(exported(tmp_path / "back", backbone, head), batch)
     np.testing.assert_allclose((theirs - 100) / 3000, ours, atol=1e-6)
+
+
+@pytest.mark.parametrize("architecture", ["bert", "roberta", "distilbert", "albert"])
+def test_a_head_on_the_bare_first_token_goes_through_the_pooler_of_transformers(tmp_path, architecture):
+    written(tmp_path, architecture, "sequence")
+    batch = one_batch(read_hub_model(str(tmp_path), fused=False)[1]["classify"])
+    backbone, head = backbones.load(tmp_path), heads.Classify()
+    head.attach(backbone.info, mh.Schema(("a", "b", "c")))
+    head.set_classifier(np.random.default_rng(0).normal(size=(backbone.info.width, 3)), np.arange(3))
+    ours = Network(backbone, {"c": head}, choose(False)).scores(Batch.merge({"c": batch}))["c"]["logits"]
+    np.testing.assert_allclose(logits_of(exported(tmp_path / "back", backbone, head), batch), ours, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,17 @@ def test_dev_fraction_holds_out_the_same_rows_for_tasks_on_the_same_texts(micro)
     assert list(trainer.train().scores) == ["intent", "slots"]
 
 
+def test_dev_fraction_keeps_a_contexts_questions_on_one_side(micro):
+    answers = [{"text": "oslo", "answer_start": 0}]
+    rows = [
+        {"question": f"q{k}", "context": f"oslo {n}", "answers": answers} for n in range(40) for k in range(1 + n % 4)
+    ]
+    task = mh.Trainer("qa", backbones.load(micro), heads.MRC(), batch_size=70)
+    task.fit_reader(readers.MRCReader(rows, dev_fraction=0.3))
+    trained = Counter(example.inputs["context"] for example in task.get_one_batch().batch.tasks["qa"].examples)
+    assert trained.total() == 70 and trained.items() <= Counter(row["context"] for row in rows).items()
+
+
 def test_training_leaves_its_host_alone(micro, tmp_path):
     from multihead.engine import paddle
 
