@@ -140,7 +140,7 @@ class FusedPath(ReferencePath):
 def _suits(*tensors: Tensor | None) -> bool:
     """Whether all are float32 with elements in the CPU's memory, and not stand-ins in a trace."""
     return all(
-        isinstance(tensor, Tensor)
+        isinstance(tensor, paddle.Tensor)
         and (tensor.dtype is paddle.float32 or tensor.dtype == paddle.float32)  # The first is far quicker.
         and tensor.place.is_cpu_place()
         and all(tensor.shape or [0])
