@@ -15,6 +15,7 @@ __getattr__, __all__ = lazy_exports(
         "Hook": "multihead.training.hooks.base",
         "get_train_hooks": "multihead.training.hooks.base",
         "load": "multihead.inference.loading",
+        "export": "multihead.training.exporting",
         "Predictor": "multihead.inference.predictor",
         **dict.fromkeys(
             ("MultiheadError", "ConfigError", "DataError", "SpecError", "CheckpointError", "MultiheadWarning"),

@@ -8,8 +8,10 @@ from multihead.core.errors import CheckpointError
 from multihead.core.options import checked
 from multihead.core.plugins import import_plugins
 from multihead.inference.locating import find_model
+from multihead.inference.onnx_runtime import OnnxRuntime
 from multihead.inference.predictor import Predictor
 from multihead.model.manifest import MANIFEST, read_versioned, rebuild_tasks, rebuilding
+from multihead.model.onnx_graph.contract import GRAPH
 from multihead.text.tokenizer import Tokenizer
 
 
@@ -20,7 +22,7 @@ def load(
     plugins: Iterable[str | os.PathLike[str]] = (),
     fused: bool = True,
 ) -> Predictor:
-    """A predictor from a run's folder, its `model/`, or a fine-tuned Hugging Face model's name or folder.
+    """A predictor from a run's folder, its `model/`, an export, or a fine-tuned Hugging Face model's name or folder.
 
     `checkpoint` is "latest", "best" or a step of the run. `plugins` are the user's own modules that the model needs.
     """
@@ -33,6 +35,8 @@ def load(
     tokenizer = Tokenizer.from_folder(folder)
     with rebuilding(folder, manifest):
         tasks = rebuild_tasks(manifest, tokenizer)
+    if "onnx" in manifest:
+        return Predictor(OnnxRuntime(folder / GRAPH, manifest["onnx"]), tasks)
 
     from multihead.model.store import read_network
 

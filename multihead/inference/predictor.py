@@ -158,7 +158,7 @@ class Predictor:
 
     def _choose(self, names: Sequence[str] | None) -> list[Task]:
         if names is None:
-            return [task for task in self._tasks.values() if not task.auxiliary]
+            return [task for task in self._tasks.values() if not task.auxiliary] or list(self._tasks.values())
         names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
         if not names:
             raise ConfigError(f"No task was named. Choose from: {listing(self._tasks)}.")

@@ -1,0 +1,41 @@
+"""`multihead export`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from multihead.cli.arguments import AsJson, Checkpoint, Plugins, Run, Tasks, print_json, task_names
+
+
+def export(
+    run: Run,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    tasks: Tasks = None,
+    int8: Annotated[bool, typer.Option("--int8", help="Quantize, and report the change in each dev score.")] = False,
+    format: Annotated[str, typer.Option(help="onnx, or transformers: the encoder, and one task at most.")] = "onnx",
+    checkpoint: Checkpoint = None,
+    as_json: AsJson = False,
+    plugins: Plugins = None,
+) -> None:
+    """Write one ONNX file with every head, or a folder that transformers loads."""
+    from multihead.training import exporting
+    from multihead.training.display import console, table
+
+    options: dict[str, Any] = {"tasks": task_names(tasks), "int8": int8, "format": format, "checkpoint": checkpoint}
+    done = exporting.export(run, output, **options, plugins=plugins or ())
+    if as_json:
+        print_json(asdict(done) | {"path": str(done.path)})
+        return
+    megabytes = sum(file.stat().st_size for file in done.path.iterdir()) / 1e6
+    print(f"Wrote {done.path} ({megabytes:,.0f} MB): {', '.join(done.tasks) or 'the encoder alone'}.")
+    if done.difference is not None:
+        stage = "Before quantizing, its" if int8 else "Its"
+        print(f"{stage} scores were within {done.difference:.1e} of the Paddle model's.")
+    if done.dev:
+        rows = table("dev score", "float32", "int8", "change")
+        for name, metrics in done.dev.items():
+            for metric, (before, after) in metrics.items():
+                rows.add_row(f"{name} {metric}", f"{before:.4f}", f"{after:.4f}", f"{after - before:+.4f}")
+        console().print("", rows)

@@ -1,0 +1,148 @@
+"""Computes an exported model's scores in onnxruntime."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multihead.core.batch import Batch, Tokens
+from multihead.core.errors import ConfigError, missing_extra
+from multihead.inference.threads import thread_count
+from multihead.model.manifest import DamagedError, rebuilding
+from multihead.model.onnx_graph.contract import STATES, WANTED, HeadPorts, padded, port
+
+# Attention pads a pass to its longest sequence. This many pairs of places at a time stay near the processor's cache.
+_PAIRS = 1 << 18
+_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
+_starting = threading.Lock()
+
+
+class OnnxRuntime:
+    """`described` is the `onnx` entry of the model's manifest."""
+
+    def __init__(self, file: Path, described: Mapping[str, Any]) -> None:
+        with rebuilding(file.parent, {}):
+            self._ports = {name: HeadPorts(**own) for name, own in described["tasks"].items()}
+            self._depth = described["depth"]
+        self._session = _open(file)
+        self._gated = any(given.name == WANTED for given in self._session.get_overridable_initializers())
+        self._unused = {given.name: _empty(given) for given in self._session.get_inputs()}
+        promised = {STATES, *(port(task, key) for task, own in self._ports.items() for key in own.scores)}
+        if promised != {output.name for output in self._session.get_outputs()}:
+            raise DamagedError(f"{file} has other tasks than the model.json beside it. Export the model again.")
+
+    def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
+        rigid = [name for name in batch.tasks if not self._ports[name].divisible]
+        if not rigid:
+            return self._picked(batch)
+        if all(pick is None for pick in batch.picks.values()):
+            return self._run(batch.tokens, list(batch.tasks), batch)
+        # A reader's fields count places among its own tokens, so its head cannot take part in a wider pass.
+        found = {name: self._run(batch.tasks[name].tokens, [name], batch)[name] for name in rigid}
+        others = {name: task for name, task in batch.tasks.items() if name not in found}
+        return found | (self._picked(Batch.merge(others)) if others else {})
+
+    def states(self, tokens: Tokens, layer: int) -> np.ndarray:
+        if layer not in (-1, self._depth):
+            raise ConfigError(f"An export has only the last layer, -1. For layer {layer}, load the run itself.")
+        parts, _, places = _in_passes(tokens)
+        feeds = [self._feed(part, [False] * len(self._ports) + [True]) for part in parts]
+        return _joined([self._session.run([STATES], feed)[0][feed["attention_mask"] > 0] for feed in feeds], places)
+
+    def _picked(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
+        """Every head scores all the pass's sequences, and each task then takes its own."""
+        parts, sequences, tokens = _in_passes(batch.tokens)
+        passes = [self._run(part, list(batch.tasks), batch) for part in parts]
+        found: dict[str, dict[str, np.ndarray]] = {name: {} for name in batch.tasks}
+        for name, pick in batch.picks.items():
+            rows = {"tokens": tokens, "sequences": sequences}
+            if pick is not None:
+                own = np.searchsorted(batch.tokens.offsets, pick[batch.tasks[name].tokens.offsets[:-1]])
+                rows = {"tokens": _through(tokens, pick), "sequences": _through(sequences, own)}
+            for key, form in self._ports[name].scores.items():
+                arrays = [one[name][key] for one in passes]
+                found[name][key] = arrays[0] if form == "constant" else _joined(arrays, rows[form])
+        return found
+
+    def _run(self, tokens: Tokens, names: Sequence[str], batch: Batch) -> dict[str, dict[str, np.ndarray]]:
+        feed = self._feed(tokens, [*(name in names for name in self._ports), False])
+        feed |= {port(name, key): batch.tasks[name].fields[key] for name in names for key in self._ports[name].fields}
+        forms = {name: self._ports[name].scores for name in names}
+        arrays = iter(self._session.run([port(name, key) for name, own in forms.items() for key in own], feed))
+        real = feed["attention_mask"] > 0
+        return {
+            name: {key: next(arrays)[real] if form == "tokens" else next(arrays) for key, form in own.items()}
+            for name, own in forms.items()
+        }
+
+    def _feed(self, tokens: Tokens, wanted: list[bool]) -> dict[str, np.ndarray]:
+        return self._unused | padded(tokens) | ({WANTED: np.array(wanted)} if self._gated else {})
+
+
+@contextmanager
+def _without_telemetry() -> Iterator[None]:
+    """onnxruntime reports to its maker, unless it is told not to as it starts. The user's own setting stands."""
+    with _starting:
+        unset = _NO_TELEMETRY not in os.environ
+        os.environ.setdefault(_NO_TELEMETRY, "1")
+        try:
+            yield
+        finally:
+            if unset:
+                del os.environ[_NO_TELEMETRY]
+
+
+@_without_telemetry()
+def _open(file: Path) -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise missing_extra("Predicting from an export", "onnxruntime", "onnx") from None
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count()
+    options.log_severity_level = 4  # its errors are raised too
+    # A plan of memory is made and kept for each shape of input, and here shapes seldom repeat.
+    options.enable_mem_pattern = False
+    try:
+        return onnxruntime.InferenceSession(str(file), options, ["CPUExecutionProvider"], enable_fallback=False)
+    except Exception as error:  # onnxruntime's errors have no base of their own
+        raise DamagedError(f"{file} is missing or damaged ({error!s:.300}). Export the model again.") from None
+
+
+def _empty(given: Any) -> np.ndarray:
+    """Stands in for the input of a head that is skipped."""
+    kind = given.type.removeprefix("tensor(").removesuffix(")")
+    return np.zeros([axis if isinstance(axis, int) else 0 for axis in given.shape], {"float": "f4"}.get(kind, kind))
+
+
+def _in_passes(tokens: Tokens) -> tuple[list[Tokens], np.ndarray | None, np.ndarray | None]:
+    """Passes of like length, and where each sequence and each token is among theirs: None if nothing has moved."""
+    lengths = tokens.lengths
+    if len(lengths) == 1 or len(lengths) * lengths.max() ** 2 <= _PAIRS:
+        return [tokens], None, None
+    order, sequences = np.argsort(-lengths, kind="stable"), tokens.sequences()
+    parts = [Tokens.pack([sequences[index] for index in order[run]]) for run in _runs(lengths[order])]
+    ranks = np.argsort(order)
+    starts = (np.cumsum(lengths[order]) - lengths[order])[ranks]
+    return parts, ranks, np.arange(tokens.offsets[-1]) + np.repeat(starts - tokens.offsets[:-1], lengths)
+
+
+def _runs(falling: np.ndarray) -> Iterator[slice]:
+    start = 0
+    while start < len(falling):
+        count = max(1, _PAIRS // int(falling[start]) ** 2)
+        yield slice(start, start + count)
+        start += count
+
+
+def _through(places: np.ndarray | None, chosen: np.ndarray) -> np.ndarray:
+    return chosen if places is None else places[chosen]
+
+
+def _joined(arrays: Sequence[np.ndarray], rows: np.ndarray | None) -> np.ndarray:
+    whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+    return whole if rows is None else whole[rows]

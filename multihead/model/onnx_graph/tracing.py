@@ -1,0 +1,141 @@
+"""Runs a network on tensors of unknown size, which records it as a Paddle program."""
+
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from multihead.core.errors import CheckpointError
+from multihead.core.plugins import plugins_of
+from multihead.core.spec import TOKEN_STATES
+from multihead.engine import paddle
+from multihead.engine.layout import Layout
+from multihead.engine.reference import ReferencePath
+from multihead.heads.base import Head
+from multihead.model.network import Network
+from multihead.model.onnx_graph.contract import STATES, TOKEN_INPUTS, HeadPorts, port
+
+_LOG_LINE = re.compile(rb"[IW]\d{4} |WARNING: Logging before")
+_ENCODER = "/encoder"  # no task can have this name
+
+functional = paddle.nn.functional
+
+
+def trace(network: Network, ports: Mapping[str, HeadPorts], stem: Path) -> tuple[list[str], list[str]]:
+    """Writes `stem.json` and `stem.pdiparams`, and returns the names that the inputs and the outputs should get.
+
+    The network is of no further use if it has parts from plugins, since Paddle rewrites their code.
+    """
+    specs = {name: ("int64", [None, None]) for name in TOKEN_INPUTS}
+    for task, own in ports.items():
+        for key in own.fields:
+            spec = network.heads[task].inputs_attrs["reader"][key]
+            specs[port(task, key)] = spec.dtype, [axis if isinstance(axis, int) else None for axis in spec.axes]
+    given = [paddle.static.InputSpec(shape, dtype, f"input_{n}") for n, (dtype, shape) in enumerate(specs.values())]
+    whole = _Whole(network, ports, list(specs))
+    try:
+        with _quiet():
+            paddle.jit.save(paddle.jit.to_static(whole, [given], full_graph=True, backend=None), str(stem))
+    except OSError:
+        raise
+    except Exception as error:  # A user's own code fails in ways of its own.
+        cause = str(error).strip().rpartition("\n")[2].strip().removeprefix(f"{type(error).__name__}: ")
+        raise CheckpointError(
+            f"{whole.at} cannot be traced ({type(error).__name__}: {cause:.400}).\nIts `forward` must keep to "
+            "Paddle's ops, and never read a tensor's values. Mend it, or export the other tasks with --tasks."
+        ) from error
+    return list(specs), [*(port(task, key) for task, own in ports.items() for key in own.scores), STATES]
+
+
+class _Whole(paddle.nn.Layer):
+    """`at` names the part that is running."""
+
+    def __init__(self, network: Network, ports: Mapping[str, HeadPorts], names: Sequence[str]) -> None:
+        super().__init__()
+        encoder = _Encoder()
+        encoder.layers_read = (network.backbone.info.depth,)
+        heads = {task: network.heads[task] for task in ports}
+        self.network = Network(network.backbone, heads | {_ENCODER: encoder}, _TracedPath())
+        self.parts = paddle.nn.LayerList(self.network.parts().values())
+        self.ports, self.names, self.at = ports, names, "The backbone"
+        self.eval()
+
+    # Paddle's rewriting of Python source is slow and trips over plain code, so only plugins get it: they may take
+    # sizes from `shape`.
+    @paddle.jit.not_to_static
+    def forward(self, tensors: Sequence[paddle.Tensor]) -> list[paddle.Tensor]:
+        for part in self.parts:
+            if plugins_of([part]):
+                paddle.jit.dy2static.Call(part)
+        given = dict(zip(self.names, tensors, strict=True))
+        layout = Layout.of_padded(*tensors[:3])
+        common = {"token_ids": layout.token_ids, "segment_ids": layout.segment_ids, "offsets": layout.offsets}
+        encoded = self.network.backbone_inputs(layout, dict.fromkeys(self.network.heads))
+        outputs = []
+        for task, own in self.ports.items():
+            head = self.network.heads[task]
+            self.at = f"The head {type(head).__name__} of task {task!r}"
+            scores = head(common | {key: given[port(task, key)] for key in own.fields} | encoded[task])
+            outputs += [
+                _in_rows(scores[k], layout) if form == "tokens" else scores[k] for k, form in own.scores.items()
+            ]
+        self.at = "The model"
+        # Tasks that share a head may give the very same tensor, which would be saved as one output.
+        return [paddle.assign(output) for output in (*outputs, _in_rows(encoded[_ENCODER]["token_states"], layout))]
+
+
+class _Encoder(Head):
+    """Asks for the last layer's states."""
+
+    inputs_attrs = {"backbone": {"token_states": TOKEN_STATES}}
+
+
+class _TracedPath(ReferencePath):
+    """Attention with no dropout, in fewer ops than the reference, and with no size taken from a shape."""
+
+    def attention(
+        self,
+        qkv: paddle.Tensor,
+        layout: Layout,
+        *,
+        heads: int,
+        dropout: float,
+        seed: int | None,
+        window: int | None = None,
+    ) -> paddle.Tensor:
+        grid, width = layout.grid, qkv.shape[-1] // 3
+        rows = _in_rows(qkv, layout).reshape([0, 0, 3 * heads, width // heads])
+        query, key, value = paddle.split(rows.transpose([0, 2, 1, 3]), 3, axis=1)
+        hidden = 1.0 - grid.real.astype("float32").unsqueeze([1, 2])
+        if window is not None:
+            places = grid.tokens.astype("float32")
+            hidden = hidden + ((places.unsqueeze([1, 3]) - places.unsqueeze([1, 2])).abs() > window).astype("float32")
+        scores = paddle.matmul(query, key, transpose_y=True) * (width // heads) ** -0.5
+        mixed = paddle.matmul(functional.softmax(scores + -1e30 * hidden), value)
+        return paddle.gather(mixed.transpose([0, 2, 1, 3]).reshape([-1, width]), grid.cells)
+
+
+def _in_rows(packed: paddle.Tensor, layout: Layout) -> paddle.Tensor:
+    """From [tokens, ...] to [batch, length, ...]."""
+    return paddle.gather_nd(packed, layout.grid.tokens.unsqueeze(2))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Paddle's C++ logs straight to the descriptor. Whatever else is written there meanwhile is passed on."""
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        saved = os.dup(2)
+        try:
+            os.dup2(held.fileno(), 2)
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+            held.seek(0)
+            os.write(2, b"".join(line for line in held if not _LOG_LINE.match(line)))

@@ -1,0 +1,77 @@
+"""Fills a folder with `model.onnx`, `model.json` and the tokenizer, and checks the graph against the Paddle model."""
+
+import json
+import math
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import onnx
+
+from multihead import __version__
+from multihead.core.errors import ConfigError
+from multihead.core.records import Example
+from multihead.core.registry import BACKBONES
+from multihead.core.spec import TOKEN_SPECS
+from multihead.inference.onnx_runtime import OnnxRuntime
+from multihead.model.manifest import MANIFEST, write_manifest
+from multihead.model.network import Network
+from multihead.model.onnx_graph.contract import GRAPH, STATES, port
+from multihead.model.onnx_graph.converting import convert
+from multihead.model.onnx_graph.editing import name_axes, tidy
+from multihead.model.onnx_graph.gating import gate
+from multihead.model.onnx_graph.quantizing import quantize
+from multihead.model.onnx_graph.tracing import trace
+from multihead.model.task import Task
+from multihead.training.exporting.probes import Probes
+
+_MOST_BYTES = 2**31 - 2**22
+
+
+def write_onnx(
+    folder: Path, network: Network, tasks: Mapping[str, Task], data: Callable[[Task], Sequence[Example]], *, int8: bool
+) -> tuple[OnnxRuntime, float]:
+    """Returns the written model's runtime, and the largest difference from the network before any quantizing.
+
+    `data` gives a task's own examples, which serve if its reader cannot take made-up texts.
+    """
+    backbone = network.backbone
+    network = Network(backbone, {name: network.heads[name] for name in tasks}, network.path)
+    if (size := 4 * sum(math.prod(weight.shape) for weight in network.weights().values())) > _MOST_BYTES:
+        raise ConfigError(f"The model takes {size / 2**30:.1f} GiB, but an ONNX file holds 2. Use the run as it is.")
+    fields = {
+        name: [key for key, s in head.inputs_attrs.get("reader", {}).items() if not s.target and key not in TOKEN_SPECS]
+        for name, head in network.heads.items()
+    }
+    probes = Probes(network, tasks, fields, data)
+    ports = probes.ports
+    described = {"int8": int8, "depth": backbone.info.depth, "tasks": {name: asdict(p) for name, p in ports.items()}}
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        stem = Path(scratch) / "traced"
+        model = convert(stem, *trace(network, ports, stem))
+    model.producer_name, model.producer_version = "multihead", __version__
+    tidy(model.graph)
+    name_axes(model.graph, ports)
+
+    def saved() -> OnnxRuntime:
+        gated = onnx.ModelProto()
+        gated.CopyFrom(model)
+        groups = [*([port(task, key) for key in own.scores] for task, own in ports.items()), [STATES]]
+        gate(gated, groups, [index for index, own in enumerate(ports.values()) if not own.divisible])
+        (folder / GRAPH).write_bytes(gated.SerializeToString())
+        return OnnxRuntime(folder / GRAPH, described)
+
+    runtime = saved()
+    difference = probes.check(runtime)
+    if int8:
+        quantize(model.graph, {weight.name for weight in backbone.parameters()})
+        runtime = saved()
+        probes.check(runtime, math.inf)
+
+    backbone.tokenizer.save(folder)
+    # With no weights to rebuild, the export needs no plugin for its backbone or its heads.
+    write_manifest(folder, {"type": BACKBONES.name_of(type(backbone)), "config": backbone.config}, tasks, [])
+    manifest = json.loads((folder / MANIFEST).read_bytes()) | {"onnx": described}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+    return runtime, difference
