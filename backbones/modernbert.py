@@ -18,6 +18,7 @@ from multihead.engine.activations import activation
 from multihead.engine.layer import dense, dropout_seeds
 from multihead.engine.layout import Layout
 from multihead.engine.paths import Path
+from multihead.engine.reference import layer_norm
 from multihead.text.tokenizer import Tokenizer
 
 
@@ -120,7 +121,7 @@ class ModernBert(Backbone):
         return path.norm(rows, self.embeddings["norm"], self.embedding_dropout, seed)
 
     def finish(self, states: paddle.Tensor) -> paddle.Tensor:
-        return self.final_norm(states)
+        return layer_norm(states, self.final_norm.weight, self.final_norm.bias, self.info.norm_eps)
 
     def levels(self) -> dict[str, int]:
         last = {f"final_norm.{name}": self.info.depth for name, _ in self.final_norm.named_parameters()}

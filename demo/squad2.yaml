@@ -2,7 +2,7 @@
 # https://github.com/chrischute/squad; put it in a folder named squad2, and set MULTIHEAD_DATA to the folder above it.
 # Scores on a held-out part of it are not comparable with published ones.
 backbone: sentence-transformers/all-MiniLM-L6-v2
-num_epochs: 3
+num_epochs: 1
 batch_size: 16
 tasks:
   answers:

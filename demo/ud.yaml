@@ -2,7 +2,7 @@
 # https://github.com/UniversalDependencies/UD_English-LinES; put them in a folder named ud-lines,
 # and set MULTIHEAD_DATA to the folder above it.
 backbone: sentence-transformers/all-MiniLM-L6-v2
-num_epochs: 10
+num_epochs: 5
 tasks:
   parse:
     type: dependency

@@ -1,7 +1,7 @@
 # Ranks the sentences that might answer a question. The files come from https://github.com/galsang/ABCNN;
 # put them in a folder named wikiqa, and set MULTIHEAD_DATA to the folder above it.
 backbone: sentence-transformers/all-MiniLM-L6-v2
-num_epochs: 3
+num_epochs: 1
 tasks:
   answers:
     type: match
