@@ -95,8 +95,8 @@ def test_the_usual_keys_with_other_things_under_them_are_shown_as_json(page):
 
 
 def test_a_refusal_replaces_the_answers_until_the_next_good_one(page):
-    fill(page, text="a " * 10_001)
-    assert "the limit is 20,000" in page.get_by_role("alert").inner_text() and page.locator("section").count() == 0
+    fill(page, text="a " * 9_001)
+    assert "the limit is 18,000" in page.get_by_role("alert").inner_text() and page.locator("section").count() == 0
     fill(page, text="soup")
     assert page.locator("[role=alert]").is_hidden() and shown(page, "topic", ".chosen")
 

@@ -59,7 +59,7 @@ REFUSED = {
     "half a pair": ({"inputs": ["a"], "tasks": ["relevance"]}, "text_b"),
     **{f"top_k {k!r}": ({"inputs": ["a"], "top_k": k}, "from 1 to 5") for k in (0, 6, True, 1.5, "2")},
     "many": ({"inputs": ["a"] * 41}, "41 inputs, and the limit is 40"),
-    "long": ({"inputs": ["a", {"text": "a", "text_b": "b" * 20_000}]}, "Input 1 has 20,001 characters"),
+    "long": ({"inputs": ["a", {"text": "a", "text_b": "b" * 18_000}]}, "Input 1 has 18,001 characters"),
 }
 
 

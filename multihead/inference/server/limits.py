@@ -9,7 +9,7 @@ class Limits:
 
     max_body_bytes: int = 1 << 20
     max_inputs: int = 1000
-    max_characters: int = 100_000
+    max_characters: int = 20_000
     max_top_k: int = 50
     max_queue: int = 256
     batch_size: int = 64

@@ -63,7 +63,9 @@ def build_app(batcher: Batcher, needs: dict[str, list[str] | None], limits: Limi
 
 
 async def _unless_gone(request: Request, answers: "asyncio.Future[Answers]") -> Answers:
-    gone = asyncio.ensure_future(request.receive())  # after the body, only a disconnection can come
+    gone: asyncio.Future[Any] = asyncio.ensure_future(
+        request.receive()
+    )  # after the body, only a disconnection can come
     try:
         await asyncio.wait([answers, gone], return_when=asyncio.FIRST_COMPLETED)
         if not answers.done():
@@ -86,7 +88,7 @@ def _failure(error: Exception) -> Response:
 
 
 def _responses(limits: Limits) -> dict[int | str, dict[str, Any]]:
-    refusals = {
+    refusals: dict[int | str, str] = {
         413: f"The body is over {limits.max_body_bytes:,} bytes.",
         422: f"The body is not a valid request, or has over {limits.max_inputs:,} inputs, or an input of over "
         f"{limits.max_characters:,} characters, or one that the tasks cannot use.",

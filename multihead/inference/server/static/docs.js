@@ -23,7 +23,7 @@ function definition(name, { description, properties, required = [], examples = [
   const rows = Object.entries(properties).map(([key, one]) => [
     make("code", key),
     typeOf(one) + (required.includes(key) ? "" : ", optional"),
-    prose(one.description),
+    prose(one.description ?? (one.default === undefined ? "" : `${one.default} by default.`)),
   ]);
   const keys = table(["Key", "Type", "Meaning"], rows);
   return make("section", make("h2", name), make("p", prose(description)), keys, examples.map(json));

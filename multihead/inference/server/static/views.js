@@ -56,6 +56,7 @@ function filled({ masks }, { text }) {
 }
 
 function parsed({ words, heads, relations }) {
+  if (heads.length !== words.length) throw new RangeError("not a head for each word");
   const head = (number) => (number ? [make("bdi", words[number - 1]), make("span.note", ` ${number}`)] : "(root)");
   const rows = words.map((word, at) => [make("span.note", at + 1), make("b", word), relations[at], head(heads[at])]);
   return table(["", "Word", "Relation", "Head"], rows);
