@@ -154,7 +154,7 @@ def test_with_120_labels_the_commonest_confusions_are_listed(run, rewritten):
     section = rewritten(outcomes={"many": replace(outcome, judged=judged)}).titled("section", "many")
     lowest, others, confusions = section.all("table")
     assert len(lowest.rows + others.rows) == 120 and lowest.rows[0][0] == "label_7"
-    assert confusions.rows[0] == ["label_119", "label_7", "3", "75%"]
+    assert confusions.rows[0] == ["label_119", "label_7", "3", "75.0%"]
     assert len(confusions.rows) == 12 and "100 other pairs" in section.text
 
 

@@ -64,7 +64,7 @@ def get_train_hooks(names: Any, **options: Any) -> list[Hook]:
     if isinstance(names, str):
         names = [name.strip() for name in names.split(",") if name.strip()]
     items = list(names) if isinstance(names, list | tuple) else [] if names is None else [names]
-    hooks, taken = [], set()
+    hooks, taken = [], set[str]()
     for item in items:
         if isinstance(item, Hook):
             hooks.append(item)

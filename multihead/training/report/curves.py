@@ -15,7 +15,7 @@ History = Sequence[Mapping[str, Any]]
 Series = dict[str, list[tuple[float, float]]]
 
 _COLOURS, _DASHES = 8, 4
-_MOST_STRETCHES, _STRETCH_STEPS = 60, 20
+_MOST_STRETCHES, _STRETCH_STEPS = 60, 40
 
 
 def colour(plan: Plan, task: str) -> str:
@@ -78,9 +78,14 @@ def _mix(plan: Plan, history: History, steps: Steps) -> Markup:
     cuts = sorted(set(cuts))
     shares = np.array([np.bincount(turns[a:b], minlength=len(places)) / (b - a) for a, b in pairwise(cuts)]).T
     edges = [history[0]["step"] - 1, *(history[cut - 1]["step"] for cut in cuts[1:])]
-    looks = {" + ".join(group): colour(plan, group[0]) for group in places}
-    chart = share_chart("The mix of tasks", steps, edges, shares, [colour(plan, group[0]) for group in places])
-    return _figure("neutral", "Mix of tasks", "share of steps", chart, {name: f"band.{c}" for name, c in looks.items()})
+    looks: list[str] = []
+    for group in places:  # a task may lead one group in one phase and another in the next
+        liked = [*(colour(plan, task) for task in group), *(f"c{at}" for at in reversed(range(_COLOURS)))]
+        looks.append(next((look for look in liked if look not in looks), liked[0]))
+    keys = {" + ".join(group): f"band.{look}" for group, look in zip(places, looks, strict=True)}
+    return _figure(
+        "neutral", "Mix of tasks", "share of steps", share_chart("Mix of tasks", steps, edges, shares, looks), keys
+    )
 
 
 def _figure(look: str, name: str, what: str, chart: Markup, keys: Mapping[str, str] | None = None) -> Markup:

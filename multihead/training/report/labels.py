@@ -18,9 +18,9 @@ def label_views(outcome: Outcome) -> Iterator[Markup]:
         present = dict.fromkeys(label for pair in pairs for label in pair)
         labels = [label for label in dict.fromkeys([*decoder.schema.labels, *present]) if label in present]
         if len(labels) <= _MATRIX_LABELS:
-            note, view = "a row is the right label, a column the predicted one", _matrix(pairs, labels)
+            note, view = "a row is the right label, a column the predicted one", [_matrix(pairs, labels)]
         else:
-            note, view = f"the commonest, among {len(labels):,} labels", _commonest(pairs)
+            note, view = f"the commonest, among {len(labels):,} labels", list(_commonest(pairs))
         yield tag("div", tag("h3", "Confusions", tag("span", note)), view)
 
 
@@ -65,7 +65,7 @@ def _commonest(pairs: Counter[tuple[str, str]]) -> Iterator[Markup]:
     if not wrong:
         yield tag("p.quiet", "No label was taken for another.")
         return
-    rows = ([_name(a), _name(b), f"{count:,}", f"{count / totals[a]:.0%}"] for a, b, count in wrong[:_SHOWN])
+    rows = ([_name(a), _name(b), f"{count:,}", f"{count / totals[a]:.1%}"] for a, b, count in wrong[:_SHOWN])
     yield table(["right label", "predicted", "cases", "of the label"], rows, texts=2)
     if rest := wrong[_SHOWN:]:
         yield tag("p.quiet", f"{counted(len(rest), 'other pair')}: {counted(sum(one[2] for one in rest), 'case')}.")

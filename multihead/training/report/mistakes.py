@@ -34,8 +34,10 @@ def _mistake(mistake: Mapping[str, Any]) -> Markup:
     else:
         expected = {key: value for key, value in example.items() if key not in INPUT_KEYS}
         rows = [(key, _text(value)) for key, value in example.items() if key in INPUT_KEYS]
-        rows += [("expected", _answer("ins", expected))] if expected else []
-        rows += [("predicted", _answer("del", prediction) if expected else _fields(prediction))]
+        if expected:
+            rows += [("expected", _answer("ins", expected)), ("predicted", _answer("del", prediction))]
+        else:
+            rows.append(("result", _fields(prediction)))
         body = [tag("dl", ((tag("dt", key), tag("dd", value)) for key, value in rows))]
     place = tag("span", clipped(PurePath(where).name, 80), title=clipped(where, 400))
     return tag("li", tag("div", body), tag("div.where", place, tag("span", f"error {mistake['error']:.3g}")))
@@ -67,7 +69,7 @@ def _text(value: Any) -> Any:
     text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
     if len(text) <= _SHORT_TEXT:
         return text or "(empty)"
-    whole = tag("details", tag("summary", f"All {len(text):,} characters"), clipped(text, _LONG_TEXT))
+    whole = tag("details", tag("summary", f"More of its {len(text):,} characters"), clipped(text, _LONG_TEXT))
     return [clipped(text, _SHORT_TEXT), whole]
 
 
