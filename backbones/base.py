@@ -12,6 +12,7 @@ from multihead.core.spec import EMBEDDING_TABLE, FIRST_TOKEN, TOKEN_SPECS, TOKEN
 from multihead.engine import paddle
 from multihead.engine.layout import Layout
 from multihead.engine.paths import Path
+from multihead.engine.recompute import recomputed
 from multihead.text.tokenizer import Tokenizer
 
 
@@ -71,11 +72,19 @@ class Backbone(paddle.nn.Layer):
         return {name: int(path[1]) + 1 if path[0] == "layers" else 0 for name, path in parts.items()}
 
     def forward(
-        self, layout: Layout, path: Path, layers: Collection[int], seed: int | None = None, *, first_only: bool = False
+        self,
+        layout: Layout,
+        path: Path,
+        layers: Collection[int],
+        seed: int | None = None,
+        *,
+        first_only: bool = False,
+        recompute: bool = False,
     ) -> dict[int, paddle.Tensor]:
         """The states after each of `layers`, where 0 is the embeddings. Layers past the deepest are not run.
 
-        With `first_only`, the deepest states have one row a sequence, that of its first token.
+        With `first_only`, the deepest states have one row a sequence, that of its first token. With `recompute`,
+        each layer keeps only its input, and runs again for the backward pass.
         """
         deepest = max(layers)
         states = self.embed(layout, path, None if seed is None else derive(seed, 0))
@@ -84,7 +93,11 @@ class Backbone(paddle.nn.Layer):
         found = {0: states}
         for number in range(1, deepest + 1):
             own_seed = None if seed is None else derive(seed, number)
-            states = self.layer_at(number)(states, layout, path, own_seed, first_only=first_only and number == deepest)
+            layer, only = self.layer_at(number), first_only and number == deepest
+            if recompute:
+                states = recomputed(layer, states, layout, path, own_seed, first_only=only)
+            else:
+                states = layer(states, layout, path, own_seed, first_only=only)
             if number in layers:
                 found[number] = self.finish(states) if number == self.info.depth else states
         return {number: found[number] for number in layers}

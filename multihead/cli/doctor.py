@@ -14,35 +14,42 @@ _PACKAGES = ("numpy", "numba", "tokenizers", "huggingface_hub")
 
 def doctor(as_json: AsJson = False) -> None:
     """Show the device, the threads, the fast path in use, and its agreement with the reference."""
-    from multihead.engine import paddle, setup
-    from multihead.engine.check import TOLERANCE, agreement
-    from multihead.engine.paths import choose
+    from multihead.engine import check, devices, flash, paddle, setup
+    from multihead.engine.precision import Precision
 
-    path = choose()
-    gaps = None if path.name == "reference" else agreement(path)
-    agrees = gaps is None or all(gap <= TOLERANCE for gap in gaps.values())
+    precision = Precision.here()
+    path, problems = precision.path(), devices.installation_problems()
+    if isinstance(path, flash.FlashPath):
+        gaps, tolerance = path.agreement() if path.trusts(64) else None, flash.TOLERANCE
+    else:
+        gaps, tolerance = None if path.name == "reference" else check.agreement(path), check.TOLERANCE
+    if gaps and not all(gap <= tolerance for gap in gaps.values()):
+        problems.append(f"The {path.name} path disagrees with the reference. Set MULTIHEAD_FUSED=0.")
     versions = {"multihead": __version__, "python": platform.python_version(), "paddle": paddle.__version__}
     found: dict[str, Any] = {
         "versions": versions | {name: _version(name) for name in _PACKAGES},
         "device": paddle.get_device(),
+        "gpus": [paddle.device.cuda.get_device_name(number) for number in range(devices.gpu_count())],
+        "precision": precision.name,
         "threads": setup.threads(),
         "setup": setup.report(),
         "path": path.name,
         "reason": path.reason,
         "agreement": gaps,
-        "problems": [] if agrees else [f"The {path.name} path disagrees with the reference. Set MULTIHEAD_FUSED=0."],
+        "problems": problems,
     }
     if as_json:
         print_json(found)
     else:
-        _show(found, TOLERANCE)
-    if not agrees:
+        _show(found, tolerance)
+    if problems:
         raise typer.Exit(1)
 
 
 def _show(found: dict[str, Any], tolerance: float) -> None:
     print("versions:   " + ", ".join(f"{name} {version}" for name, version in found["versions"].items()))
-    print(f"device:     {found['device']}\nthreads:    {found['threads']}")
+    print(f"device:     {found['device']}, training in {found['precision']}")
+    print(f"GPUs:       {', '.join(found['gpus']) or 'none that Paddle can use'}\nthreads:    {found['threads']}")
     applied = (f"{name}: {'left alone' if value is None else value}" for name, value in found["setup"].items())
     print("CPU set-up: " + "\n            ".join(line for line in applied if not line.startswith("threads:")))
     print(f"path:       {found['path']}, because {found['reason']}")

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_recipe, print_json
+from multihead.cli.ranks import Nproc, ranks
+from multihead.core.world import Launch
 
 if TYPE_CHECKING:
     from multihead.training.loop import Result
@@ -28,13 +30,18 @@ def train(
     overrides: Overrides = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue from the newest whole checkpoint.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in the output.")] = False,
+    nproc: Nproc = None,
     as_json: AsJson = False,
     plugins: Plugins = None,
 ) -> None:
     """Train a model, and print its dev scores."""
     from multihead.training.display import console, show_scores
 
-    result = run_recipe(open_recipe(config, overrides, plugins), resume=resume, overwrite=overwrite)
+    recipe = open_recipe(config, overrides, plugins)
+    with ranks(nproc, _devices(recipe)) as world:
+        result = run_recipe(recipe, resume=resume, overwrite=overwrite)
+    if not world.leads:
+        return
     if as_json:
         print_json(result.scores)
     elif result.scores:
@@ -44,7 +51,8 @@ def train(
 def run_recipe(recipe: "Recipe", *, resume: bool = False, overwrite: bool = False) -> "Result":
     from multihead.training.run_folder import RunFolder
 
-    RunFolder(recipe.output).check_early(resume=resume, overwrite=overwrite)
+    if Launch.found().rank == 0:
+        RunFolder(recipe.output).check_early(resume=resume, overwrite=overwrite)
     splits = {split: recipe.readers(split) for split in ("dev", "test")}
     return recipe.trainer().train(recipe.output, **splits, resume=resume, overwrite=overwrite)
 
@@ -53,20 +61,34 @@ def benchmark(
     config: Config,
     overrides: Overrides = None,
     steps: Annotated[int, typer.Option(help="How many steps to time, after a warm-up.")] = 30,
+    nproc: Nproc = None,
     as_json: AsJson = False,
     plugins: Plugins = None,
 ) -> None:
     """Time training and its data pipeline, and say which is the bottleneck."""
-    from multihead.training import benchmark as timing
+    recipe = open_recipe(config, overrides, plugins)
+    with ranks(nproc, _devices(recipe)) as world:
+        from multihead.training import benchmark as timing
 
-    result = timing.benchmark(*open_recipe(config, overrides, plugins).trainer()._parts, steps)
+        result = timing.benchmark(*recipe.trainer()._parts, steps)
+    if not world.leads:
+        return
     if as_json:
         print_json(asdict(result))
         return
     remedy = " More num_workers, or cheaper ops, would help." if result.bottleneck == "data" else ""
-    print(f"training:       {result.examples_per_second:,.1f} examples/s on the {result.path} path")
+    where = f"{result.path} path ({result.processes} x {result.device}, {result.precision})"
+    print(f"training:       {result.examples_per_second:,.1f} examples/s on the {where}")
     print(f"data pipeline:  {result.pipeline_examples_per_second:,.1f} examples/s on its own")
     print(f"peak memory:    {result.peak_memory_mb:,.0f} MB")
+    if result.peak_gpu_memory_mb:
+        print(f"on the GPU:     {result.peak_gpu_memory_mb:,.0f} MB")
     print(
         f"The {result.bottleneck} is the bottleneck: {result.data_wait_share:.0%} of the time went on waiting.{remedy}"
     )
+
+
+def _devices(recipe: "Recipe") -> str | list[int]:
+    from multihead.training.settings import checked_devices
+
+    return checked_devices(recipe.config.get("devices"))

@@ -10,6 +10,7 @@ import platform
 import sys
 from typing import Any
 
+from multihead.core.world import Launch
 from multihead.engine import host
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -38,10 +39,12 @@ def _paddle_wrote_threads() -> bool:
     """Whether OMP_NUM_THREADS is only the 1 that an earlier `import paddle` put there.
 
     The environment keeps the order in which it was written, and that import sets CUSTOM_DEVICE_ROOT first.
+    `paddle.distributed.launch` makes that import too, and hands its environment down.
     """
-    if "paddle" not in sys.modules or os.environ.get("OMP_NUM_THREADS") != "1":
+    launched = "PADDLE_LOG_DIR" in os.environ
+    if not (launched or "paddle" in sys.modules) or os.environ.get("OMP_NUM_THREADS") != "1":
         return False
-    inherited = "\0OMP_NUM_THREADS=" in "\0" + host.read("/proc/self/environ")
+    inherited = not launched and "\0OMP_NUM_THREADS=" in "\0" + host.read("/proc/self/environ")
     names = list(os.environ)
     return not inherited and "CUSTOM_DEVICE_ROOT" in names[: names.index("OMP_NUM_THREADS")]
 
@@ -68,7 +71,8 @@ def _start() -> tuple[Any, dict[str, Any]]:
     tune = not host.switched_off("MULTIHEAD_CPU_SETUP")
     if tune and _paddle_wrote_threads():
         del os.environ["OMP_NUM_THREADS"]
-    count, source = _asked_threads() or ((host.cores(), "cores available") if tune else (1, "Paddle's default"))
+    share = max(1, host.cores() // Launch.found().local_size)
+    count, source = _asked_threads() or ((share, "cores available") if tune else (1, "Paddle's default"))
     settings = _library_settings() if tune else {}
     imported_before = "paddle" in sys.modules
     with host.environment({**settings, "OMP_NUM_THREADS": str(count)}):

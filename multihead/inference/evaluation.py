@@ -12,6 +12,7 @@ from multihead.core.files import write_whole
 from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.core.seeds import derive
+from multihead.core.world import ALONE, World
 from multihead.decoding.base import Judged, Prediction
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, check_name
@@ -81,24 +82,38 @@ def checked_set(name: str, task: Task, examples: Sequence[Example]) -> LabelledS
 
 
 def judge(
-    runtime: Runtime, sets: Sequence[LabelledSet], *, batch_size: int = BATCH_SIZE, tune: bool = False
+    runtime: Runtime,
+    sets: Sequence[LabelledSet],
+    *,
+    batch_size: int = BATCH_SIZE,
+    tune: bool = False,
+    world: World = ALONE,
 ) -> dict[str, Outcome]:
-    """Scores each set. With `tune`, a task's decoder is fitted to the first of its sets before the others are run."""
+    """Scores each set. With `tune`, a task's decoder is fitted to the first of its sets before the others are run.
+
+    The processes of `world` take the batches in turn, and each ends with all the outcomes.
+    """
     firsts = {one.task.name: one.name for one in reversed(sets)}.values() if tune else ()
-    judged = _observe(runtime, [one for one in sets if one.name in firsts], batch_size)
+    judged = _observe(runtime, [one for one in sets if one.name in firsts], batch_size, world)
     judged = {one.name: one.task.decoder.tune(judged[one.name]) for one in sets if one.name in firsts}
-    judged |= _observe(runtime, [one for one in sets if one.name not in firsts], batch_size)
+    judged |= _observe(runtime, [one for one in sets if one.name not in firsts], batch_size, world)
     return {one.name: Outcome(one.task, judged[one.name], one.task.decoder.metrics(judged[one.name])) for one in sets}
 
 
-def _observe(runtime: Runtime, sets: Sequence[LabelledSet], batch_size: int) -> dict[str, Judged]:
-    seen: dict[str, list[Prediction]] = {one.name: [] for one in sets}
-    for together, rows in _passes(sets, batch_size):
+def _observe(runtime: Runtime, sets: Sequence[LabelledSet], batch_size: int, world: World) -> dict[str, Judged]:
+    def observe(together: list[LabelledSet], rows: list[int]) -> dict[str, list[Prediction]]:
         seeds = [derive("eval", row) for row in rows]
         parts = {s.task.name: s.task.collate([s.examples[row] for row in rows], "eval", seeds) for s in together}
         scores = runtime.scores(Batch.merge(parts))
-        for one in together:
-            seen[one.name] += one.task.decoder.observe(scores[one.task.name], parts[one.task.name])
+        return {s.name: s.task.decoder.observe(scores[s.task.name], parts[s.task.name]) for s in together}
+
+    passes = list(_passes(sets, batch_size))
+    with world.together():
+        found = world.gather([observe(*one) for one in passes[world.rank :: world.size]])
+    seen: dict[str, list[Prediction]] = {one.name: [] for one in sets}
+    for index in range(len(passes)):
+        for name, predictions in found[index % world.size][index // world.size].items():
+            seen[name] += predictions
     return {
         one.name: [pair for pair in zip(one.examples, seen[one.name], strict=True) if pair[0].target is not None]
         for one in sets

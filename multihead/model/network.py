@@ -1,6 +1,6 @@
 """One backbone and the heads that read it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,12 +8,15 @@ import numpy as np
 from multihead.backbones.base import Backbone
 from multihead.core.batch import Batch, Tokens
 from multihead.core.errors import ConfigError
-from multihead.engine import paddle
+from multihead.engine import devices, paddle
 from multihead.engine.layout import Layout
 from multihead.engine.paths import Path
+from multihead.engine.precision import Precision
 from multihead.heads.base import Head
 
 Tensors = dict[str, paddle.Tensor]
+
+_LESS_MEMORY = "Give the model fewer texts at a time, with batch_size, or shorter ones."
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,35 @@ class Pick:
     sequences: paddle.Tensor
 
 
-class Network:
-    """`heads` is by task; tasks that share a head hold the same object, and the first of them names its weights."""
+@dataclass(frozen=True)
+class Placed:
+    """A batch as tensors on the device. `arrays` are those of the readers that each head declares."""
 
-    def __init__(self, backbone: Backbone, heads: Mapping[str, Head], path: Path) -> None:
+    layout: Layout
+    picks: Mapping[str, Pick | None]
+    arrays: Mapping[str, Tensors]
+
+
+class Network:
+    """`heads` is by task; tasks that share a head hold the same object, and the first of them names its weights.
+
+    `precision` is the backbone's; heads get float32. `recompute` turns gradient checkpointing on.
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        heads: Mapping[str, Head],
+        path: Path,
+        *,
+        precision: Precision | None = None,
+        recompute: bool = False,
+    ) -> None:
         self.backbone = backbone
         self.heads = dict(heads)
         self.path = path
+        self.precision = precision or Precision()
+        self._options = {"recompute": True} if recompute else {}
         for part in self.parts().values():
             part.eval()
 
@@ -66,7 +91,7 @@ class Network:
         layers = {layer for head in heads.values() for layer in head.layers_read}
         top = max(layers)
         first_only = not any("token_states" in wants[name] for name, head in heads.items() if top in head.layers_read)
-        states = self.backbone(layout, self.path, layers, seed, first_only=first_only)
+        states = self._encode(layout, layers, seed, first_only)
 
         def first_rows(layer: int) -> paddle.Tensor:
             return states[layer] if first_only and layer == top else paddle.gather(states[layer], layout.starts)
@@ -86,12 +111,33 @@ class Network:
 
     def inputs(self, batch: Batch, seed: int | None = None, *, targets: bool) -> dict[str, Tensors]:
         """Everything that each task's head declares. With a seed, the backbone's dropout is on."""
+        return self.placed_inputs(self.place(batch, targets=targets), seed)
+
+    def place(self, batch: Batch, *, targets: bool) -> Placed:
+        """Copies a batch to the device. Any thread may do so ahead of time."""
         picks = {name: _pick(batch, name) for name in batch.tasks}
-        encoded = self.backbone_inputs(Layout.of(batch.tokens), picks, seed)
-        return {name: own | encoded[name] for name, own in self.reader_inputs(batch, targets=targets).items()}
+        return Placed(Layout.of(batch.tokens), picks, self.reader_inputs(batch, targets=targets))
+
+    def placed_inputs(self, placed: Placed, seed: int | None = None) -> dict[str, Tensors]:
+        encoded = self.backbone_inputs(placed.layout, placed.picks, seed)
+        return {name: own | encoded[name] for name, own in placed.arrays.items()}
+
+    def blank_inputs(self, placed: Placed) -> dict[str, Tensors]:
+        """The heads' inputs with zeros for the backbone's states, which is enough to learn their losses' counts."""
+        inputs, whole = {}, Pick(placed.layout.token_ids, placed.layout.starts)
+        for name, own in placed.arrays.items():
+            pick, wants = placed.picks[name] or whole, self.heads[name].inputs_attrs.get("backbone", {})
+            rows = {"token_states": pick.tokens.shape[0], "first_token": pick.sequences.shape[0]}
+            inputs[name] = own | {
+                key: paddle.zeros([rows[key], self.backbone.info.width])
+                if key in rows
+                else self.backbone.embedding_table
+                for key in wants
+            }
+        return inputs
 
     def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
-        with paddle.no_grad():
+        with paddle.no_grad(), devices.explaining_memory(_LESS_MEMORY):
             return {
                 name: {key: tensor.numpy() for key, tensor in self.heads[name](inputs).items()}
                 for name, inputs in self.inputs(batch, targets=False).items()
@@ -102,8 +148,15 @@ class Network:
         if not -depth - 1 <= layer <= depth:
             raise ConfigError(f"There is no layer {layer}. Choose from 0, the embeddings, to {depth}, or -1.")
         number = layer % (depth + 1)
-        with paddle.no_grad():
-            return self.backbone(Layout.of(tokens), self.path, [number])[number].numpy()
+        with paddle.no_grad(), devices.explaining_memory(_LESS_MEMORY):
+            return self._encode(Layout.of(tokens), [number], None, False)[number].numpy()
+
+    def _encode(
+        self, layout: Layout, layers: Collection[int], seed: int | None, first_only: bool
+    ) -> dict[int, paddle.Tensor]:
+        with self.precision.casting():
+            states = self.backbone(layout, self.path, layers, seed, first_only=first_only, **self._options)
+        return states if self.precision.name == "fp32" else {n: own.astype("float32") for n, own in states.items()}
 
 
 def _pick(batch: Batch, name: str) -> Pick | None:

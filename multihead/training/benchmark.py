@@ -3,9 +3,11 @@
 import resource
 import sys
 import time
+from collections import defaultdict
 from dataclasses import dataclass
 
 from multihead.core.errors import ConfigError
+from multihead.engine import devices, paddle
 from multihead.training.feeder import Feeder
 from multihead.training.stepper import Stepper
 
@@ -16,7 +18,11 @@ _DATA_BOUND = 0.1
 
 @dataclass(frozen=True)
 class Benchmark:
-    """An example that a group shares counts once. `data_wait_share` is the share of time spent waiting for a batch."""
+    """An example that a group shares counts once. `data_wait_share` is the share of time spent waiting for a batch.
+
+    Speeds are those of all `processes` together, and memory is that of the one that took most.
+    `seconds_per_step` is by the part of a step, as the first process saw them.
+    """
 
     examples_per_second: float
     pipeline_examples_per_second: float
@@ -26,6 +32,11 @@ class Benchmark:
     bottleneck: str
     steps: int
     path: str
+    processes: int
+    device: str
+    precision: str
+    peak_gpu_memory_mb: float | None
+    seconds_per_step: dict[str, float]
 
 
 def benchmark(stepper: Stepper, feeder: Feeder, steps: int) -> Benchmark:
@@ -36,9 +47,11 @@ def benchmark(stepper: Stepper, feeder: Feeder, steps: int) -> Benchmark:
     order = [index % course.plan.total_steps for index in range(WARM_STEPS + steps)]
     examples = tokens = 0
     waited = start = 0.0
+    parts: defaultdict[str, float] = defaultdict(float)
     with feeder.prefetching(order, course.settings.num_workers) as batches:
         for turn, index in enumerate(order):
             if turn == WARM_STEPS:
+                devices.synchronize()
                 examples, tokens, waited, start = 0, 0, 0.0, time.perf_counter()
             asked = time.perf_counter()
             batch = next(batches)
@@ -46,21 +59,31 @@ def benchmark(stepper: Stepper, feeder: Feeder, steps: int) -> Benchmark:
             stepper.done = index
             record = stepper.step(batch)
             examples, tokens = examples + record.examples, tokens + record.tokens
+            for span in record.spans if turn >= WARM_STEPS else ():
+                parts[span.name] += (span.end - span.start) / steps
+        devices.synchronize()
         seconds = time.perf_counter() - start
     with feeder.prefetching(order, course.settings.num_workers) as batches:
         for turn, _ in enumerate(batches, 1):
             if turn == WARM_STEPS:
                 start = time.perf_counter()
         feeding = time.perf_counter() - start
+    own = seconds, waited, feeding, peak_memory_mb(), devices.peak_gpu_memory_mb() or 0.0
+    seconds, waited, feeding, memory, gpu_memory = map(max, zip(*course.world.gather(own), strict=True))
     return Benchmark(
         examples_per_second=examples / seconds,
         pipeline_examples_per_second=examples / feeding,
-        peak_memory_mb=peak_memory_mb(),
+        peak_memory_mb=memory,
         tokens_per_second=tokens / seconds,
         data_wait_share=waited / seconds,
         bottleneck="data" if waited / seconds > _DATA_BOUND or feeding > seconds / 2 else "model",
         steps=steps,
         path=course.network.path.name,
+        processes=course.world.size,
+        device=paddle.get_device().partition(":")[0],
+        precision=course.network.precision.name,
+        peak_gpu_memory_mb=gpu_memory or None,
+        seconds_per_step=dict(parts),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from multihead.core.errors import CheckpointError, ConfigError, warn
 from multihead.core.files import remove_whole, whole_folder, writing
+from multihead.engine.collectives import align
 from multihead.inference.locating import CHECKPOINTS, STATE, checkpoints_in
 from multihead.model.manifest import FORMAT_VERSION, MANIFEST, DamagedError, read_versioned
 from multihead.model.store import WEIGHTS, write_model
@@ -37,7 +38,11 @@ class Checkpoints:
                 "step": stepper.done,
                 "files": {file.name: _checksum(file) for file in sorted(folder.iterdir())},
                 "identity": self._identity,
-                "parts": {"optimizer": stepper.optimizer.state_dict(), **parts},
+                "parts": {
+                    "optimizer": stepper.optimizer.state_dict(),
+                    "loss_scale": stepper.loss_scale.state_dict(),
+                    **parts,
+                },
             }
             (folder / STATE).write_text(json.dumps(state, indent=1) + "\n", encoding="utf-8")
         self.prune(best)
@@ -78,12 +83,29 @@ class Checkpoints:
         _verified(folder)
         self._read_model(folder)
 
+    def share(self, *, optimizer: bool) -> None:
+        """Gives the other processes what the leader has read, so that they need not see the run's folder."""
+        stepper, course = self._stepper, self._stepper.course
+        decoders = {name: task.decoder.state for name, task in course.tasks.items()}
+        own = decoders, stepper.done, stepper.optimizer.state_dict(), stepper.loss_scale.state_dict()
+        decoders, done, updates, loss_scale = course.world.gather(own)[0]
+        if not course.world.leads:
+            for name, state in decoders.items():
+                course.tasks[name].decoder.state = state
+            if optimizer:
+                stepper.done = done
+                stepper.optimizer.load_state_dict(updates)
+                stepper.loss_scale.load_state_dict(loss_scale)
+        moments = stepper.optimizer.tensors() if optimizer else {}
+        align(course.world, [*course.network.weights().values(), *moments.values()])
+
     def _restore(self, folder: Path, state: Mapping[str, Any]) -> None:
         optimizer = self._stepper.optimizer
         self._read_model(folder)
         optimizer.load_state_dict(state["parts"]["optimizer"])
         read_tensors(folder / OPTIMIZER, optimizer.tensors())
         optimizer.swap_averages()  # the model's file holds the averages, where they are kept
+        self._stepper.loss_scale.load_state_dict(state["parts"].get("loss_scale", {}))
         self._stepper.done = state["step"]
 
     def _read_model(self, folder: Path) -> None:

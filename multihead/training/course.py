@@ -5,14 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from multihead.backbones.base import Backbone
+from multihead.core.batch import flat
 from multihead.core.errors import ConfigError, unknown, warn
 from multihead.core.notes import Notes
 from multihead.core.records import Schema
 from multihead.core.scheduler import Scheduler, as_schedule
 from multihead.core.seeds import derive
 from multihead.core.spec import check_io
-from multihead.engine.paths import choose
+from multihead.core.world import World
+from multihead.engine import devices
+from multihead.engine.precision import Precision
 from multihead.engine.randomness import seeded
 from multihead.heads.base import Head
 from multihead.model.manifest import new_task
@@ -32,7 +37,10 @@ _SURVEY_ROWS = 512
 
 @dataclass(frozen=True)
 class Course:
-    """All that is settled before the first step. The readers in `data` are bound."""
+    """All that is settled before the first step. The readers in `data` are bound.
+
+    `sizes` gives each example's tokens, before any augmentation.
+    """
 
     settings: RunSettings
     trainers: Mapping[str, "Trainer"]
@@ -42,10 +50,17 @@ class Course:
     plan: Plan
     num_epochs: float
     frozen_layers: Scheduler[int]
+    sizes: Mapping[str, Scheduler[np.ndarray]]
+    world: World
 
 
 def make_course(
-    settings: RunSettings, trainers: Mapping[str, "Trainer"], given: Mapping[str, Any], reference: str, epochs: float
+    settings: RunSettings,
+    trainers: Mapping[str, "Trainer"],
+    given: Mapping[str, Any],
+    reference: str,
+    epochs: float,
+    world: World,
 ) -> Course:
     backbone = next(iter(trainers.values())).backbone
     owners = _head_owners(trainers)
@@ -92,13 +107,18 @@ def make_course(
         schedules={"frozen_layers": frozen} | {f"{name}.loss_weight": t.loss_weight for name, t in trainers.items()},
     )
     _check_every_phase_trains(plan, trainers)
-    for name, task in tasks.items():
-        for one in data[name].values.values():
-            _survey(replace(task, reader=one.reader), one)
+    sizes = {
+        name: Scheduler({at: _survey(replace(task, reader=one.reader), one) for at, one in data[name].values.items()})
+        for name, task in tasks.items()
+    }
     for owner, schema in schemas.items():
         _build_head(heads[owner], backbone, schema, derive(settings.seed, "head", owner))
-    network = Network(backbone, heads, choose(settings.fused))
-    return Course(settings, trainers, tasks, data, network, plan, epochs, frozen)
+    devices.bring([backbone, *heads.values()])
+    precision = Precision.here(settings.precision)
+    network = Network(
+        backbone, heads, precision.path(settings.fused), precision=precision, recompute=settings.gradient_checkpointing
+    )
+    return Course(settings, trainers, tasks, data, network, plan, epochs, frozen, sizes, world)
 
 
 def _head_owners(trainers: Mapping[str, "Trainer"]) -> dict[str, str]:
@@ -137,15 +157,18 @@ def _bound(name: str, one: TrainingSet, backbone: Backbone, schema: Schema, sett
     )
 
 
-def _survey(task: Task, one: TrainingSet) -> None:
-    """Batches every example once, so that what would stop the run stops it now."""
-    notes, examples = Notes(), one.examples
+def _survey(task: Task, one: TrainingSet) -> np.ndarray:
+    """Batches every example once, so that what would stop the run stops it now, and gives the tokens of each."""
+    notes, examples, sizes = Notes(), one.examples, []
     for start in range(0, len(examples), _SURVEY_ROWS):
         some: Sequence[Any] = examples[start : start + _SURVEY_ROWS]
-        if len(cut := task.collate(some, "train", range(len(some))).cut):
+        batch = task.collate(some, "train", range(len(some)))
+        sizes.append(batch.sizes)
+        if len(cut := batch.cut):
             what = f"Task {task.name!r}: texts longer than max_len ({task.reader.max_len} tokens) are cut to fit"
             notes.add(what, some[cut[0]].where, len(cut))
     notes.report()
+    return flat(sizes)
 
 
 def _build_head(head: Head, backbone: Backbone, schema: Schema, seed: int) -> None:

@@ -1,85 +1,124 @@
-"""Builds each step's batch from the plan alone, ahead of the loop that trains on it."""
+"""Builds this process's share of each step's batch from the plan alone, ahead of the loop that trains on it."""
 
 import functools
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from multihead.core.batch import Batch
 from multihead.core.scheduler import Scheduler
 from multihead.core.seeds import derive
-from multihead.model.task import Task
+from multihead.model.network import Placed
 from multihead.training import workers
-from multihead.training.data import TrainingSet
-from multihead.training.plan import Plan, Step
+from multihead.training.course import Course
+from multihead.training.plan import Step
+from multihead.training.shares import pieces_of, share_of
 from multihead.training.shuffle import Stream
 
 _AHEAD = 2
 
+# An example's pass, and its row in the data.
+Place = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A micro-batch, and its tensors on the device."""
+
+    batch: Batch
+    placed: Placed
+
 
 @dataclass(frozen=True)
 class StepBatch:
-    """What `get_one_batch` gives and `train_one_step` takes."""
+    """What `get_one_batch` gives and `train_one_step` takes. `pieces` are this process's, and may be none."""
 
     step: Step
-    batch: Batch
+    pieces: tuple[Piece, ...]
+    _whole: Callable[[], Batch] = field(repr=False, compare=False)
 
     @property
     def tasks(self) -> tuple[str, ...]:
         return self.step.tasks
 
+    @functools.cached_property
+    def batch(self) -> Batch:
+        """All of the step's examples, however they are divided."""
+        return self._whole()
+
 
 class Feeder:
-    def __init__(
-        self, plan: Plan, tasks: Mapping[str, Task], data: Mapping[str, Scheduler[TrainingSet]], seed: int
-    ) -> None:
-        self._plan = plan
-        self._data = data
-        self._seed = seed
+    def __init__(self, course: Course) -> None:
+        self._course = course
         self._tasks = {
-            name: Scheduler({at: replace(task, reader=one.reader) for at, one in data[name].values.items()})
-            for name, task in tasks.items()
+            name: Scheduler({at: replace(task, reader=one.reader) for at, one in course.data[name].values.items()})
+            for name, task in course.tasks.items()
         }
-        self._stream = functools.cache(lambda task, size: Stream(size, seed, task))
+        self._stream = functools.cache(lambda task, size: Stream(size, course.settings.seed, task))
 
     def batch(self, index: int) -> StepBatch:
         """The batch at a step: a pure function of the seed, the data and the step."""
-        step = self._plan.step(index)
-        return StepBatch(step, workers.assemble(self._tasks, step.epoch, self._rows(step)))
+        step = self._course.plan.step(index)
+        return self._placed(step, functools.partial(workers.assemble, self._tasks, step.epoch, self._pieces(step)))
 
     @contextmanager
     def prefetching(self, steps: Iterable[int], num_workers: int = 0) -> Iterator[Iterator[StepBatch]]:
-        """The batches of these steps, built in a thread, or in that many processes."""
-        pool: Executor
-        if num_workers:
-            pool, assemble = workers.start(self._tasks, num_workers), workers.assemble_in_worker
-        else:
-            pool, assemble = ThreadPoolExecutor(1, "multihead-feeder"), functools.partial(workers.assemble, self._tasks)
+        """The batches of these steps, built in a thread, or in that many processes, and put on the device."""
+
+        def submit(step: Step) -> Future[StepBatch]:
+            if pool is None:
+                build = functools.partial(workers.assemble, self._tasks, step.epoch, self._pieces(step))
+                return thread.submit(self._placed, step, build)
+            built = pool.submit(workers.assemble_in_worker, step.epoch, self._pieces(step))
+            return thread.submit(self._placed, step, built.result)
 
         def batches() -> Iterator[StepBatch]:
-            waiting: deque[tuple[Step, Future[Batch]]] = deque()
+            waiting: deque[Future[StepBatch]] = deque()
             with workers.explaining():
-                for step in map(self._plan.step, steps):
-                    waiting.append((step, pool.submit(assemble, step.epoch, self._rows(step))))
+                for step in map(self._course.plan.step, steps):
+                    waiting.append(submit(step))
                     if len(waiting) > _AHEAD * max(1, num_workers):
-                        due, future = waiting.popleft()
-                        yield StepBatch(due, future.result())
-                yield from (StepBatch(due, future.result()) for due, future in waiting)
+                        yield waiting.popleft().result()
+                while waiting:
+                    yield waiting.popleft().result()
 
-        try:
+        with ExitStack() as stack:
+            if pool := workers.start(self._tasks, num_workers) if num_workers else None:
+                stack.callback(pool.shutdown, cancel_futures=True)
+            thread = ThreadPoolExecutor(1, "multihead-feeder")
+            stack.callback(thread.shutdown, cancel_futures=True)
             yield batches()
-        finally:
-            pool.shutdown(cancel_futures=True)
 
-    def _rows(self, step: Step) -> workers.Rows:
-        """Each task's examples at a step, and a seed for each that is new on every pass."""
+    def _placed(self, step: Step, build: Callable[[], list[Batch]]) -> StepBatch:
+        def whole() -> Batch:
+            if len(pieces) == self._course.world.size == 1:
+                return pieces[0].batch
+            return workers.assemble(self._tasks, step.epoch, [self._rows(step, self._places(step))])[0]
+
+        pieces = tuple(Piece(batch, self._course.network.place(batch, targets=True)) for batch in build())
+        return StepBatch(step, pieces, whole)
+
+    def _pieces(self, step: Step) -> list[workers.Rows]:
+        course, places = self._course, self._places(step)
+        rows = [row for _, row in places]
+        sizes = np.max([course.sizes[name].at(step.epoch)[rows] for name in step.tasks], axis=0).tolist()
+        own = share_of(sizes, course.world.rank, course.world.size)
+        pieces = pieces_of(own, sizes, course.settings.micro_batch_size, course.settings.micro_batch_tokens)
+        return [self._rows(step, [places[index] for index in piece]) for piece in pieces]
+
+    def _places(self, step: Step) -> Sequence[Place]:
         lead = step.tasks[0]
-        size = len(self._data[lead].at(step.epoch).examples)
-        places: Sequence[tuple[int, int]] = self._stream(lead, size).take(step.start, step.size)
-        rows = {}
+        size = len(self._course.data[lead].at(step.epoch).examples)
+        return self._stream(lead, size).take(step.start, step.size)
+
+    def _rows(self, step: Step, places: Sequence[Place]) -> workers.Rows:
+        """Each task's examples, and a seed for each that is new on every pass."""
+        rows, seed = {}, self._course.settings.seed
         for name in step.tasks:
-            examples = self._data[name].at(step.epoch).examples
-            rows[name] = [examples[row] for _, row in places], [derive(self._seed, name, *place) for place in places]
+            examples = self._course.data[name].at(step.epoch).examples
+            rows[name] = [examples[row] for _, row in places], [derive(seed, name, *place) for place in places]
         return rows

@@ -22,11 +22,12 @@ class Interrupts:
             for number, handler in before.items():
                 signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
-    def leave(self) -> BaseException:
-        """What the signal would have done."""
-        return KeyboardInterrupt() if self.caught == signal.SIGINT else SystemExit(128 + signal.SIGTERM)
-
     def _catch(self, number: int, _frame: FrameType | None) -> None:
         if self.caught == number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C means now
-        self.caught = number
+        self.caught = self.caught or number
+
+
+def leave(caught: int) -> BaseException:
+    """What the signal would have done."""
+    return KeyboardInterrupt() if caught == signal.SIGINT else SystemExit(128 + signal.SIGTERM)

@@ -1,7 +1,11 @@
-"""The training loop, and how a run starts and ends around it."""
+"""The training loop, and how a run starts and ends around it.
+
+Every process steps and scores. The leader alone reads and writes the folder, runs the hooks and shows progress.
+"""
 
 import json
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +22,7 @@ from multihead.training.display import Display, show_plan
 from multihead.training.feeder import Feeder
 from multihead.training.hooks.base import Run
 from multihead.training.hooks.chain import HookChain
-from multihead.training.interrupts import Interrupts
+from multihead.training.interrupts import Interrupts, leave
 from multihead.training.record import Clock, StepRecord
 from multihead.training.report import write_report
 from multihead.training.run_folder import REPORT, SCORES, RunFolder
@@ -52,28 +56,29 @@ class Loop:
         self._kept = kept
         self._stepper = stepper
         self._course = course = stepper.course
+        self._world = course.world
         self._feeder = feeder
         self._validation = validation
         self._folder = folder
         self._config = config
         self._checkpoints = Checkpoints(folder.path, stepper, identity(course, config, validation.sets))
-        self._hooks = HookChain(course.settings.hooks)
-        self._display = Display(course.plan, on=course.settings.progress)
+        self._hooks = HookChain(course.settings.hooks if course.world.leads else ())
+        self._display = Display(course.plan, on=course.settings.progress and course.world.leads)
         self._interrupts = Interrupts()
         self._saved = -1
         self._outcomes: tuple[int, dict[str, Outcome]] = (-1, {})
 
     def run(self, *, resume: bool, overwrite: bool) -> Result:
-        with self._folder.locked():
-            self._folder.check_free(resume=resume, overwrite=overwrite)
-            self._begin(resume, overwrite)
+        with self._world.together(), ExitStack() as held:
+            self._begin(self._world.lead(lambda: self._open(held, resume, overwrite)))
             run = Run(self._folder.path if self._kept else None, self._course.plan, self._stepper.done)
             with self._interrupts.deferred(), self._hooks.running(run), self._display.running(self._stepper.done):
                 self._train(run)
-            if self._interrupts.caught:
-                self._say_interrupted()
-                raise self._interrupts.leave()
-            return self._finish()
+                caught = next(filter(None, self._world.gather(self._interrupts.caught)), None)
+            if caught is None:
+                return self._finish()
+        self._say_interrupted()
+        raise leave(caught)
 
     def _train(self, run: Run) -> None:
         stepper, every = self._stepper, self._course.settings.checkpoint.every
@@ -87,7 +92,8 @@ class Loop:
                 self._display.step(record)
                 self._hooks.send("on_step_end", run, record)
                 scores = self._evaluate(run, record) if self._validation.due(record.step) else {}
-                self._folder.log(record.to_dict() | scores)
+                if self._world.leads:
+                    self._folder.log(record.to_dict() | scores)
                 if self._best_step == record.step or (self._kept and every and record.step % every == 0):
                     self._save(run)
         if self._kept and self._saved != stepper.done:
@@ -95,7 +101,7 @@ class Loop:
 
     def _over(self, run: Run) -> bool:
         finished = self._stepper.done == self._course.plan.total_steps or self._validation.out_of_patience
-        return finished or run.stopping or self._interrupts.caught is not None
+        return any(self._world.gather(finished or run.stopping or self._interrupts.caught is not None))
 
     @property
     def _best_step(self) -> int | None:
@@ -112,13 +118,17 @@ class Loop:
         return {"dev": scores, "merit": self._validation.merit(outcomes)}
 
     def _save(self, run: Run) -> None:
-        self._folder.flush()
-        parts = {"validation": self._validation.state_dict(), "hooks": self._hooks.state_dict()}
-        folder = self._checkpoints.save(parts, best=self._best_step)
         self._saved = self._stepper.done
-        self._hooks.send("on_checkpoint", run, self._saved, folder)
+        if self._world.leads:
+            self._folder.flush()
+            parts = {"validation": self._validation.state_dict(), "hooks": self._hooks.state_dict()}
+            folder = self._checkpoints.save(parts, best=self._best_step)
+            self._hooks.send("on_checkpoint", run, self._saved, folder)
 
-    def _begin(self, resume: bool, overwrite: bool) -> None:
+    def _open(self, held: ExitStack, resume: bool, overwrite: bool) -> dict[str, Any] | None:
+        """Takes the folder, and gives the states of the checkpoint that was restored, if one was."""
+        held.enter_context(self._folder.locked())
+        self._folder.check_free(resume=resume, overwrite=overwrite)
         parts = self._checkpoints.resume() if resume else None
         if parts is None and self._stepper.done:
             raise ConfigError(
@@ -128,17 +138,22 @@ class Loop:
         if overwrite:
             self._folder.clear()
         self._folder.begin(dump_yaml(self._config), self._stepper.done)
+        return parts
+
+    def _begin(self, parts: Mapping[str, Any] | None) -> None:
         self._display.say(show_plan(self._course.plan))
         if parts is not None:
+            self._checkpoints.share(optimizer=True)
             self._saved = self._stepper.done
             self._validation.load_state_dict(parts["validation"])
             self._hooks.load_state_dict(parts["hooks"])
-            self._checkpoints.prune(self._best_step)
+            self._world.lead(lambda: self._checkpoints.prune(self._best_step))
             self._display.say(f"Resuming from step {self._stepper.done}.")
 
     def _say_interrupted(self) -> None:
         how = " and saved it. To continue, run the same command with --resume (in Python, resume=True)"
-        self._display.alert(f"Stopped after step {self._stepper.done}{how if self._kept else ''}.")
+        if self._world.leads:
+            self._display.alert(f"Stopped after step {self._stepper.done}{how if self._kept else ''}.")
 
     def _finish(self) -> Result:
         course, steps = self._course, self._stepper.done
@@ -148,7 +163,7 @@ class Loop:
         result = Result(
             self._folder.path if self._kept else None, steps, step, {n: o.metrics for n, o in outcomes.items()}
         )
-        if self._kept:
+        if self._kept and self._world.leads:
             with whole_folder(self._folder.path / MODEL) as folder:
                 write_model(folder, course.network, course.tasks)
             summary = {"steps": steps, "best_step": step, "dev": result.scores}
@@ -165,9 +180,15 @@ class Loop:
         merit, best = validation.merit(outcomes), validation.best
         if self._course.settings.evaluation.select == "last" or merit is None or best is None or merit >= best["merit"]:
             return step, outcomes
+        if not self._world.lead(lambda: self._load_best(best["step"])):
+            return step, outcomes
+        self._checkpoints.share(optimizer=False)
+        return best["step"], validation.outcomes()
+
+    def _load_best(self, step: int) -> bool:
         try:
-            self._checkpoints.load_model(best["step"])
+            self._checkpoints.load_model(step)
         except DamagedError as error:
             warn(f"The best checkpoint is lost, so the last weights are kept in its place. {error}")
-            return step, outcomes
-        return best["step"], validation.outcomes()
+            return False
+        return True

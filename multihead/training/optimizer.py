@@ -1,7 +1,7 @@
 """Applies AdamW to the weights that have a gradient. The others keep their values and their moments."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -53,19 +53,19 @@ class Optimizer:
             for slot in slots:
                 slot.weight.clear_gradient(False)  # a gradient of zeros would let the moments move the weight
 
-    def gradients(self, tasks: Sequence[str]) -> dict[str, paddle.Tensor]:
-        """The gradients of the weights that took part in a step of these tasks, by name."""
-        return {slot.name: grad for slot in self._of(tasks) if (grad := slot.weight.grad) is not None}
+    def weights(self, tasks: Sequence[str]) -> dict[str, paddle.Tensor]:
+        """The weights that may take part in a step of these tasks, by name."""
+        return {slot.name: slot.weight for slot in self._of(tasks)}
 
-    def norm(self, tasks: Sequence[str]) -> float:
-        grads = list(self.gradients(tasks).values())
-        return math.sqrt(self._network.path.squared_norm(grads)) if grads else 0.0
+    def norm(self, grads: Mapping[str, paddle.Tensor]) -> float:
+        return math.sqrt(self._network.path.squared_norm(list(grads.values()))) if grads else 0.0
 
-    def update(self, tasks: Sequence[str], lr: float, norm: float) -> None:
+    def update(self, grads: Mapping[str, paddle.Tensor], lr: float, norm: float, loss_scale: float) -> None:
+        """`grads` are `loss_scale` times too large, and `norm` is not."""
         settings, path = self._settings, self._network.path
         scale = min(1.0, settings.clip / (norm + 1e-6)) if settings.clip else 1.0
-        for slot in self._of(tasks):
-            if (grad := slot.weight.grad) is None:
+        for slot in self._slots:
+            if (grad := grads.get(slot.name)) is None:
                 continue
             self._start(slot)
             slot.updates += 1
@@ -80,7 +80,7 @@ class Optimizer:
                 eps=settings.eps,
                 weight_decay=settings.weight_decay if slot.weight.ndim > 1 else 0.0,
                 step=slot.updates,
-                scale=scale,
+                scale=scale / loss_scale,
             )
             if settings.ema:
                 # A short memory at first keeps the starting weights from lingering in the average.

@@ -10,7 +10,10 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Span:
-    """A part of a step: "data", "forward", "backward" or "update". Times are `time.perf_counter()`'s."""
+    """A part of a step: "data", "forward", "backward" or "update", and "reduce" among several processes.
+
+    Times are `time.perf_counter()`'s.
+    """
 
     name: str
     start: float

@@ -69,8 +69,11 @@ class RunSettings(Configurable):
     `optimizer`, `checkpoint` and `evaluation` take a dict of their own options.
     """
 
-    # These leave the result as it is, and so may change when a run is resumed.
-    INCIDENTAL = ("checkpoint", "hooks", "num_workers", "progress", "fused")
+    # These leave the result as it is, rounding and dropout masks aside, and so may change when a run is resumed.
+    INCIDENTAL = (
+        *("checkpoint", "hooks", "num_workers", "progress", "fused", "devices", "precision"),
+        *("micro_batch_size", "micro_batch_tokens", "gradient_checkpointing"),
+    )
 
     def __init__(
         self,
@@ -87,6 +90,11 @@ class RunSettings(Configurable):
         evaluation: Any = None,
         hooks: Any = (),
         num_workers: Whole = 0,
+        devices: Any = "auto",
+        precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
+        micro_batch_size: Count | None = None,
+        micro_batch_tokens: Count | None = None,
+        gradient_checkpointing: bool = False,
         fused: bool = True,
         progress: bool = True,
     ) -> None:
@@ -102,6 +110,11 @@ class RunSettings(Configurable):
         self.evaluation = _section("evaluation", evaluation, Evaluating)
         self.hooks = get_train_hooks(hooks)
         self.num_workers = num_workers
+        self.devices = checked_devices(devices)
+        self.precision = precision
+        self.micro_batch_size = micro_batch_size
+        self.micro_batch_tokens = micro_batch_tokens
+        self.gradient_checkpointing = gradient_checkpointing
         self.fused = fused
         self.progress = progress
 
@@ -123,6 +136,17 @@ class RunSettings(Configurable):
         return Scheduler(
             {epoch: count(epoch) for epoch in range(epochs) if epoch == 0 or count(epoch) != count(epoch - 1)}
         )
+
+
+def checked_devices(given: Any) -> str | list[int]:
+    """Either "auto" or "cpu", or the GPUs' numbers out of a list or a text such as "0,1"."""
+    if given is None or given in ("auto", "cpu"):
+        return given or "auto"
+    parts = given if isinstance(given, list | tuple) else str(given).split(",")
+    numbers = [int(text) for part in parts if (text := str(part).strip().removeprefix("gpu:")).isdecimal()]
+    if not numbers or len(set(numbers)) < len(parts):
+        raise ConfigError(f"devices is {given!r:.60}. Give auto, cpu, or the numbers of distinct GPUs, as in [0, 1].")
+    return numbers
 
 
 def _section(name: str, given: Any, cls: type[Section]) -> Section:

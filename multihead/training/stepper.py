@@ -2,17 +2,27 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
 
 from multihead.core.batch import Batch
 from multihead.core.errors import DataError, SpecError, listing
 from multihead.core.seeds import derive
-from multihead.engine import paddle
+from multihead.engine import devices, paddle
+from multihead.engine.precision import LossScale
 from multihead.engine.randomness import seeded
+from multihead.model.network import Tensors
 from multihead.training.course import Course
-from multihead.training.feeder import StepBatch
+from multihead.training.feeder import Piece, StepBatch
 from multihead.training.optimizer import Optimizer
 from multihead.training.record import Clock, StepRecord
+from multihead.training.reduction import total_gradients
+
+_LESS_MEMORY = (
+    "Set micro_batch_size or micro_batch_tokens to run each batch in smaller parts, or gradient_checkpointing: true "
+    "to keep fewer activations. Neither changes the result, and --resume accepts them."
+)
 
 
 class Stepper:
@@ -21,43 +31,81 @@ class Stepper:
     def __init__(self, course: Course) -> None:
         self.course = course
         self.optimizer = Optimizer(course.network, course.settings.optimizer)
+        self.loss_scale = LossScale(on=course.settings.precision == "fp16")
         self.done = 0
 
     def step(self, given: StepBatch, clock: Clock | None = None) -> StepRecord:
         course, clock = self.course, clock or Clock()
         tasks, epoch = given.step.tasks, given.step.epoch
-        seed = derive(course.settings.seed, "step", self.done)
         lr = course.settings.optimizer.rate(self.done, course.plan.total_steps)
-        weights = {name: course.trainers[name].loss_weight.at(epoch) for name in tasks}
-        with self.optimizer.training(tasks, course.frozen_layers.at(epoch)), self._with_dropout(tasks, seed):
-            with clock("forward"):
-                means = self._mean_losses(given.batch, seed)
-                losses = {name: float(mean) for name, mean in means.items()}
-            if faulty := [name for name, loss in losses.items() if not math.isfinite(loss)]:
-                raise self._not_finite("loss", faulty, given.batch)
-            with clock("backward"):
-                if terms := [mean * weights[name] for name, mean in means.items() if weights[name]]:
-                    sum(terms[1:], terms[0]).backward()
-            with clock("update"):
-                if not math.isfinite(norm := self.optimizer.norm(tasks)):
-                    raise self._not_finite("gradient", list(losses), given.batch)
-                self.optimizer.update(tasks, lr, norm)
-        self.done += 1
-        tokens = len(given.batch.tokens.token_ids)
-        return StepRecord(self.done, epoch, tasks, losses, lr, norm, given.step.size, tokens, tuple(clock.spans))
+        while True:
+            with (
+                self.optimizer.training(tasks, course.frozen_layers.at(epoch)),
+                devices.explaining_memory(_LESS_MEMORY),
+            ):
+                losses, tokens = self._accumulate(given, clock)
+                if faulty := [name for name, loss in losses.items() if not math.isfinite(loss)]:
+                    raise self._not_finite("loss", faulty, given.pieces)
+                with clock("reduce") if course.world.size > 1 else nullcontext():
+                    grads = total_gradients(course.world, self.optimizer.weights(tasks), course.network.backbone)
+                with clock("update"):
+                    norm = self.optimizer.norm(grads) / self.loss_scale.value
+                    if self.loss_scale.retry(norm):
+                        continue
+                    if not math.isfinite(norm):
+                        raise self._not_finite("gradient", list(losses), given.pieces)
+                    self.optimizer.update(grads, lr, norm, self.loss_scale.value)
+            self.loss_scale.passed()
+            self.done += 1
+            return StepRecord(self.done, epoch, tasks, losses, lr, norm, given.step.size, tokens, tuple(clock.spans))
 
-    def _mean_losses(self, batch: Batch, seed: int | None) -> dict[str, paddle.Tensor]:
-        """A task with no label in the batch is left out, so that its head gets no gradient."""
-        network, means = self.course.network, {}
-        for name, inputs in network.inputs(batch, seed, targets=True).items():
-            head = network.heads[name]
-            scores = head(inputs)
-            loss = head.loss(scores, inputs) if isinstance(scores, Mapping) else None
+    def _accumulate(self, given: StepBatch, clock: Clock) -> tuple[dict[str, float], int]:
+        """Leaves this process's part of the gradient in the weights, and gives the whole step's losses and tokens.
+
+        A task with no label in a piece is left out there, so that its head gets no gradient.
+        """
+        course, tasks, pieces = self.course, given.tasks, given.pieces
+        weights = np.array([course.trainers[name].loss_weight.at(given.step.epoch) for name in tasks])
+        with clock("forward"):
+            # The counts must be known before any backward pass. Those of later pieces need no encoder.
+            with paddle.no_grad():
+                blanks = [self._losses(course.network.blank_inputs(piece.placed))[1] for piece in pieces[1:]]
+            terms, first_counts = self._forward(pieces[0], 0) if pieces else ([0.0] * len(tasks),) * 2
+            numbers = devices.read([*terms, *first_counts, *(count for own in blanks for count in own)])
+            sums, *counts = np.reshape(numbers, (-1, len(tasks)))
+        totals = sum(course.world.gather(sum(counts)))
+        factors, later = weights * self.loss_scale.value / np.where(totals, totals, 1), []
+        for number, piece in enumerate(pieces):
+            if number:
+                with clock("forward"):
+                    terms, _ = self._forward(piece, number)
+                    later += [term.detach() if paddle.is_tensor(term) else term for term in terms]
+            with clock("backward"), paddle.enable_grad():
+                parts = zip(terms, factors.tolist(), counts[number], strict=True)
+                if scaled := [term * factor for term, factor, count in parts if factor and count]:
+                    sum(scaled[1:], scaled[0]).backward()
+        sums = np.where(counts, np.reshape([*sums, *devices.read(later)], (-1, len(tasks))), 0).sum(axis=0)
+        *sums, tokens = sum(course.world.gather(np.append(sums, sum(len(p.batch.tokens.token_ids) for p in pieces))))
+        return {name: float(own / n) for name, own, n in zip(tasks, sums, totals, strict=True) if n}, int(tokens)
+
+    def _forward(self, piece: Piece, number: int) -> tuple[list, list]:
+        place = (self.course.world.rank, number)
+        seed = derive(self.course.settings.seed, "step", self.done, *(place if any(place) else ()))
+        with self._with_dropout(list(piece.batch.tasks), seed):
+            return self._losses(self.course.network.placed_inputs(piece.placed, seed))
+
+    def _losses(self, inputs: Mapping[str, Tensors]) -> tuple[list, list]:
+        """Each task's summed loss, and each one's count."""
+        sums, counts = [], []
+        for name, own in inputs.items():
+            head = self.course.network.heads[name]
+            scores = head(own)
+            loss = head.loss(scores, own) if isinstance(scores, Mapping) else None
             if not (isinstance(loss, tuple) and len(loss) == 2):
                 raise SpecError(f"{type(head).__name__} must return a dict from forward, and (sum, count) from loss.")
-            if count := float(loss[1]):
-                means[name] = loss[0] / count
-        return means
+            sums.append(loss[0])
+            counts.append(loss[1])
+        return sums, counts
 
     @contextmanager
     def _with_dropout(self, tasks: Sequence[str], seed: int) -> Iterator[None]:
@@ -71,17 +119,19 @@ class Stepper:
             for head in heads:
                 head.eval()
 
-    def _not_finite(self, what: str, tasks: Sequence[str], batch: Batch) -> DataError:
-        """Tries the batch's rows one by one, to name those at fault where some are."""
-        found = []
+    def _not_finite(self, what: str, tasks: Sequence[str], pieces: Sequence[Piece]) -> DataError:
+        """Tries the step's rows one by one, each process its own, to name those at fault where some are."""
+        course, found = self.course, []
         for name in tasks:
-            task, examples = self.course.tasks[name], batch.tasks[name].examples
-            with paddle.no_grad():
-                alone = [
-                    self._mean_losses(Batch.merge({name: task.collate([e], "train", [0])}), None) for e in examples
-                ]
-            faulty = [e for e, loss in zip(examples, alone, strict=True) if not math.isfinite(float(loss.get(name, 0)))]
-            found.append(f"\nTask {name!r}, rows: {listing((f'[{e.where}]' for e in faulty or examples), 64)}")
+            own = []
+            for example in (example for piece in pieces for example in piece.batch.tasks[name].examples):
+                alone = Batch.merge({name: course.tasks[name].collate([example], "train", [0])})
+                with paddle.no_grad():
+                    (total,), (count,) = self._losses(course.network.inputs(alone, targets=True))
+                own.append((f"[{example.where}]", bool(float(count)) and not math.isfinite(float(total))))
+            rows = [row for theirs in course.world.gather(own) for row in theirs]
+            named = [where for where, faulty in rows if faulty] or [where for where, _ in rows]
+            found.append(f"\nTask {name!r}, rows: {listing(named, 64)}")
         return DataError(
             f"The {what} at step {self.done + 1} is not finite, so training stopped before the update."
             f"{''.join(found)}\n"

@@ -13,12 +13,15 @@ from multihead.core.errors import ConfigError, listing, unknown, warn
 from multihead.core.files import whole_folder
 from multihead.core.options import Positive, checked
 from multihead.core.scheduler import Scheduler
+from multihead.engine import devices
+from multihead.engine.collectives import align, join
 from multihead.heads.base import Head
 from multihead.inference.evaluation import read_sets
 from multihead.inference.predictor import Predictor
 from multihead.model.manifest import MANIFEST, describe_task
 from multihead.model.store import write_model
 from multihead.model.task import check_name
+from multihead.training.agreement import check_alike
 from multihead.training.course import make_course
 from multihead.training.feeder import Feeder, StepBatch
 from multihead.training.loop import Loop, Result
@@ -34,7 +37,10 @@ Place = str | os.PathLike[str]
 
 
 class MultiHeadTrainer(RunSettings):
-    """Trains several tasks on the backbone that they share. The options are those of `RunSettings`."""
+    """Trains several tasks on the backbone that they share. The options are those of `RunSettings`.
+
+    Under a launch of several processes, each must make the same calls to fit and to train.
+    """
 
     def __init__(self, trainers: Any, **options: Any) -> None:
         super().__init__(**options)
@@ -69,8 +75,13 @@ class MultiHeadTrainer(RunSettings):
                 raise ConfigError(unknown(what, name, names))
         if missing := [name for name in names if name not in readers]:
             raise ConfigError(f"These tasks have no reader: {listing(missing)}. Give one for each.")
-        course = make_course(self, self.trainers, readers, reference, checked("num_epochs", num_epochs, Positive))
-        self._fitted, self._fetched = (Stepper(course), Feeder(course.plan, course.tasks, course.data, self.seed)), 0
+        epochs = checked("num_epochs", num_epochs, Positive)
+        devices.select(self.devices)
+        with (world := join()).together():
+            course = make_course(self, self.trainers, readers, reference, epochs, world)
+            check_alike(course)
+            align(world, course.network.weights().values())
+        self._fitted, self._fetched = (Stepper(course), Feeder(course)), 0
         return course.plan
 
     @property
@@ -96,8 +107,10 @@ class MultiHeadTrainer(RunSettings):
         path = None if output is None else Path(checked("output", output, str | Path)).expanduser()
         if path is None and resume:
             raise ConfigError("There is nothing to resume without an output folder. Give the run's.")
-        validation = Validation(course, dev_sets(course, splits["dev"]))
-        read_sets(course.tasks, splits["test"])
+        with course.world.together():
+            validation = Validation(course, dev_sets(course, splits["dev"]))
+            read_sets(course.tasks, splits["test"])
+            check_alike(course, validation.sets)
         lost: list[str] = []
         config = run_config(course, path, splits, lost)
         with ExitStack() as stack:
@@ -112,7 +125,8 @@ class MultiHeadTrainer(RunSettings):
         stepper, feeder = self._parts
         index = self._within_plan(max(self._fetched, stepper.done))
         self._fetched = index + 1
-        return feeder.batch(index)
+        with stepper.course.world.together():
+            return feeder.batch(index)
 
     def train_one_step(self, batch: StepBatch) -> StepRecord:
         """Trains on a batch from `get_one_batch`. The record has each task's loss."""
@@ -120,7 +134,8 @@ class MultiHeadTrainer(RunSettings):
         if not isinstance(batch, StepBatch):
             raise ConfigError(f"train_one_step takes a batch from get_one_batch, not a {type(batch).__name__}.")
         self._within_plan(stepper.done)
-        return stepper.step(batch)
+        with stepper.course.world.together():
+            return stepper.step(batch)
 
     def predictor(self) -> Predictor:
         """A predictor over the weights in training, which follows them as they change."""
@@ -128,8 +143,13 @@ class MultiHeadTrainer(RunSettings):
         return Predictor(course.network, course.tasks)
 
     def save(self, folder: Place, *, overwrite: bool = False) -> None:
-        """Saves the model as it is now, for `mh.load`. `train` does this by itself."""
+        """Saves the model as it is now, for `mh.load`. `train` does this by itself.
+
+        Of several processes only the first writes, and the others do not wait for it.
+        """
         stepper, target = self._parts[0], Path(folder).absolute()
+        if not stepper.course.world.leads:
+            return
         if target.is_file() or (target.exists() and any(target.iterdir())):
             if not (target / MANIFEST).is_file():
                 raise ConfigError(f"{target} holds something other than a model. Choose a new folder.")

@@ -50,7 +50,7 @@ class Validation:
         )
 
     def outcomes(self) -> dict[str, Outcome]:
-        return judge(self._course.network, self.sets, tune=True)
+        return judge(self._course.network, self.sets, tune=True, world=self._course.world)
 
     def merit(self, outcomes: Mapping[str, Outcome]) -> float | None:
         """The weighted mean of the tasks' main metrics, where a task with several sets counts once."""

@@ -1,4 +1,4 @@
-"""Turns a step's rows into a batch, here or in worker processes, which never import Paddle themselves."""
+"""Turns a step's rows into batches, here or in worker processes, which never import Paddle themselves."""
 
 import copy
 import multiprocessing
@@ -12,7 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import replace
 
-from multihead.core.batch import Batch
+from multihead.core.batch import Batch, TaskBatch
 from multihead.core.errors import ConfigError
 from multihead.core.plugins import import_plugins, loaded_files
 from multihead.core.records import Example
@@ -25,16 +25,16 @@ Tasks = Mapping[str, Scheduler[Task]]
 _in_this_worker: dict[str, Scheduler[Task]] = {}
 
 
-def assemble(tasks: Tasks, epoch: int, rows: Rows) -> Batch:
-    parts = {}
-    for name, (examples, seeds) in rows.items():
+def assemble(tasks: Tasks, epoch: int, pieces: Sequence[Rows]) -> list[Batch]:
+    def collate(name: str, examples: Sequence[Example], seeds: Sequence[int]) -> TaskBatch:
         task = tasks[name].at(epoch)
-        parts[name] = task.collate(task.reader.augment(examples, seeds), "train", seeds)
-    return Batch.merge(parts)
+        return task.collate(task.reader.augment(examples, seeds), "train", seeds)
+
+    return [Batch.merge({name: collate(name, *own) for name, own in rows.items()}) for rows in pieces]
 
 
-def assemble_in_worker(epoch: int, rows: Rows) -> Batch:
-    return assemble(_in_this_worker, epoch, rows)
+def assemble_in_worker(epoch: int, pieces: Sequence[Rows]) -> list[Batch]:
+    return assemble(_in_this_worker, epoch, pieces)
 
 
 def start(tasks: Tasks, count: int) -> ProcessPoolExecutor:

@@ -1,0 +1,50 @@
+"""`--nproc`, for the commands that can share their work."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from multihead.cli.launcher import LAUNCHED, launch
+from multihead.core.errors import ConfigError
+from multihead.core.parent import follow_launcher
+from multihead.core.world import ALONE, BYSTANDER, Launch, RankError, World
+
+Nproc = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Share the work among N processes: one for each GPU, if any.")
+]
+
+
+@contextmanager
+def ranks(nproc: int | None, wanted: str | Sequence[int] = "auto", *, share_input: bool = False) -> Iterator[World]:
+    """Runs the block in each rank. A process that has to start them ends with them, and never runs it.
+
+    `wanted` is the config's `devices`.
+    """
+    found = Launch.found()
+    count = nproc or (1 if isinstance(wanted, str) else len(wanted))
+    if found.size == 1 and count > 1:
+        if sys.platform != "linux":
+            raise ConfigError("Paddle runs several processes only on Linux. Leave out --nproc.")
+        raise typer.Exit(launch(count, share_input=share_input))
+    if nproc and LAUNCHED not in os.environ and found.size > 1:
+        raise ConfigError(f"A launcher has started {found.size} processes already. Leave out --nproc.")
+    if found.size == 1 and wanted == "auto":
+        yield ALONE
+        return
+    follow_launcher()
+
+    from multihead.engine import devices
+    from multihead.engine.collectives import join
+
+    in_turn = wanted == "auto" and LAUNCHED in os.environ and devices.gpu_count()
+    devices.select(range(found.local_size) if in_turn else wanted)
+    try:
+        with (world := join()).together():
+            yield world
+    except RankError as error:
+        print(f"RankError: {error}", file=sys.stderr)
+        raise typer.Exit(BYSTANDER) from None

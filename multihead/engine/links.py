@@ -1,0 +1,116 @@
+"""Sockets from each process to the leader, for small messages.
+
+Paddle's gloo gives up on a peer after 30 seconds, which a checkpoint or a dev set may well take, and NCCL waits for
+a dead one. These wait for as long as the peer lives, and no longer.
+"""
+
+import contextlib
+import os
+import select
+import socket
+import sys
+from collections.abc import Iterator
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client, Connection, Listener
+
+LOOPBACK = "127.0.0.1"
+# A larger message waits to be asked for: one that stays unread looks to TCP like a machine that has vanished.
+_SMALL = 1 << 14
+
+
+class Links:
+    """The leader's `peers` are all the others, by rank. Any other process has only the leader."""
+
+    def __init__(self, peers: dict[int, Connection]) -> None:
+        self.peers = peers
+        for peer in peers.values():
+            _tune(peer)
+
+    @classmethod
+    def accept(cls, listener: Listener, size: int) -> "Links":
+        peers: dict[int, Connection] = {}
+        while len(peers) < size - 1:
+            with contextlib.suppress(AuthenticationError, EOFError, ConnectionError):
+                peer = listener.accept()
+                peers[int(peer.recv_bytes())] = peer
+        return cls(dict(sorted(peers.items())))
+
+    @classmethod
+    def connect(cls, address: tuple[str, int], secret: bytes, rank: int) -> "Links":
+        leader = Client(address, authkey=secret)
+        leader.send_bytes(str(rank).encode())
+        return cls({0: leader})
+
+    def exchange(self, message: bytes) -> list[bytes | None]:
+        """Everyone's message by rank, with None for a process that is gone. No message may be empty."""
+        if leader := self.peers.get(0):
+            try:
+                if len(message) > _SMALL:
+                    leader.send_bytes(b"")
+                    leader.recv_bytes()
+                leader.send_bytes(message)
+                return list(leader.recv())
+            except (OSError, EOFError):
+                return [None]
+        messages = [message, *map(_receive, self.peers.values())]
+        for peer in self.peers.values():
+            with contextlib.suppress(OSError):
+                peer.send(messages)
+        return messages
+
+    def gone(self) -> list[int]:
+        """The peers that have hung up. It reads nothing, so any thread may ask."""
+        found = []
+        for rank, peer in self.peers.items():
+            poll = select.poll()
+            with contextlib.suppress(OSError):
+                poll.register(peer, getattr(select, "POLLRDHUP", select.POLLHUP))
+            found += [rank] * len(poll.poll(0))
+        return found
+
+    def close(self) -> None:
+        for peer in self.peers.values():
+            peer.close()
+
+
+def confine(port: int) -> bool:
+    """Has this process's listener on a port answer on the loopback interface only. It needs Linux 5.7, or root."""
+    if sys.platform != "linux":
+        return False
+    for name in os.listdir("/proc/self/fd"):  # noqa: PTH208
+        with contextlib.suppress(OSError), _borrowed(int(name)) as found:
+            listens = found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+            if listens and found.family in (socket.AF_INET, socket.AF_INET6) and found.getsockname()[1] == port:
+                found.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+                return True
+    return False
+
+
+def _receive(peer: Connection) -> bytes | None:
+    try:
+        if message := peer.recv_bytes():
+            return message
+        peer.send_bytes(b"")
+        return peer.recv_bytes()
+    except (OSError, EOFError):
+        return None
+
+
+def _tune(peer: Connection) -> None:
+    """Sends at once, and takes a machine that has been silent for 12 seconds as gone."""
+    with _borrowed(peer.fileno()) as own:
+        own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if sys.platform == "linux" and own.getpeername()[0] != LOOPBACK:
+            own.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 3)
+            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 3)
+            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 12_000)
+
+
+@contextlib.contextmanager
+def _borrowed(descriptor: int) -> Iterator[socket.socket]:
+    found = socket.socket(fileno=descriptor)
+    try:
+        yield found
+    finally:
+        found.detach()
