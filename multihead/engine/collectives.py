@@ -12,9 +12,9 @@ from functools import cache
 
 from multihead.core.errors import MultiheadError
 from multihead.core.world import ALONE, BYSTANDER, Item, Launch, RankError, World
-from multihead.engine import paddle
+from multihead.engine import devices, paddle
 from multihead.engine.links import Links
-from multihead.engine.rendezvous import meet
+from multihead.engine.rendezvous import meet, polite
 
 # How long a process may go on computing, or hang in NCCL, after another has vanished.
 _GRACE_SECONDS = 10
@@ -67,7 +67,8 @@ class _Several(World):
     def exchanging(self) -> Iterator[None]:
         self.gather(None)
         try:
-            yield
+            with polite(devices.gpu_in_use() is None):
+                yield
         except BaseException as error:
             gone = self._links.gone()
             self._end()
