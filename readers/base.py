@@ -1,19 +1,24 @@
 """The contract of a reader: records become examples, and examples become batches."""
 
 import copy
+import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import tee
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import DataError, listing
+from multihead.core.files import place
 from multihead.core.notes import Notes
 from multihead.core.options import Configurable, Count, Rate
 from multihead.core.records import Example, Record, Schema
+from multihead.core.scheduler import Scheduler, is_schedule
 from multihead.core.spec import TOKEN_SPECS, Specs
 from multihead.readers.columns import Column, Picker, hints_from, value_of
 from multihead.readers.formats import describe_source, read_records, split_source
+from multihead.readers.labels import read_labels
 from multihead.readers.ops.base import Op, as_ops
 from multihead.readers.ops.chain import check_order, run_on_input, run_once
 from multihead.readers.ops.step import Step, vary
@@ -44,6 +49,8 @@ class Reader(Configurable):
 
     outputs_attr: Specs = TOKEN_SPECS
     default_max_len = 128
+    # The keys of `Schema.facts` that describe a task's own inputs, and so are not pooled when tasks share a head.
+    own_facts: ClassVar[tuple[str, ...]] = ()
     tokenizer: Tokenizer
     schema: Schema
     max_len: int
@@ -62,6 +69,9 @@ class Reader(Configurable):
         quoting: bool | None = None,
         ops: Any = (),
     ) -> None:
+        schedules = {"source": source, "ops": Scheduler(ops) if is_schedule(ops) else ops}
+        self._schedules = {key: value for key, value in schedules.items() if isinstance(value, Scheduler)}
+        source, ops = (value.at(0) if key in self._schedules else value for key, value in schedules.items())
         self.source = source
         self.dev_fraction = dev_fraction
         self._id = Column("id", ("id",), id, required=False)
@@ -73,7 +83,21 @@ class Reader(Configurable):
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
-        return config | {"ops": list(self.ops)} if "ops" in config else config
+        return config | {"ops": self._schedules.get("ops", list(self.ops))} if "ops" in config else config
+
+    def phases(self) -> Scheduler[Self]:
+        """A reader for each stretch of epochs, where `source` or `ops` is a `Scheduler`."""
+        if not self._schedules:
+            return Scheduler({0: self})
+        epochs = {epoch for schedule in self._schedules.values() for epoch in schedule.values}
+        changes = {epoch: {key: one.at(epoch) for key, one in self._schedules.items()} for epoch in epochs}
+        return Scheduler({epoch: type(self)(**self.get_config() | own) for epoch, own in changes.items()})
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files or folders of the source; none if it is in memory."""
+        sources = self.source if isinstance(self.source, list | tuple) else [self.source]
+        return list(map(place, sources)) if all(isinstance(one, str | os.PathLike) for one in sources) else []
 
     def columns(self) -> Sequence[Column]:
         """What `parse` needs from each record."""
@@ -144,6 +168,12 @@ class Reader(Configurable):
         """A copy that can collate. The reader itself stays free for other models."""
         bound = copy.copy(self)
         bound.tokenizer, bound.schema, bound.max_len = tokenizer, schema, max_len
+        # What is written down later must not depend on the working folder, or on a file of labels staying put.
+        config, paths = self.get_config(), [path.absolute() for path in self.paths]
+        if paths and self.source != "-":
+            bound.source = paths if isinstance(self.source, list | tuple) else paths[0]
+        if isinstance(config.get("labels"), str | Path):
+            vars(bound)["_arguments"] = config | {"labels": read_labels(Path(config["labels"]))}
         return bound
 
     def with_source(self, source: Any) -> Self:
@@ -188,9 +218,9 @@ class Reader(Configurable):
         if mode != "predict":
             if not examples:
                 reasons = "".join(f" {what} ({count:,})." for what, count in notes.counts.items())
-                raise DataError(
-                    f"{describe_source(self.source)} has no examples.{reasons} Check the path and the format."
-                )
+                spent = isinstance(self.source, Iterator)
+                remedy = "An iterator can be read once: give a list." if spent else "Check the path and the format."
+                raise DataError(f"{describe_source(self.source)} has no examples.{reasons} {remedy}")
             origins = {one.where: one.origin for one in examples if isinstance(one, _Varying)}
             examples = self.link(examples, notes)
             if origins:  # `link` may have built examples anew

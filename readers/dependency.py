@@ -16,8 +16,11 @@ from multihead.readers.columns import Column
 from multihead.readers.formats import describe_source
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label
 from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader, cells
+from multihead.text.alignment import Sentence
 
 _EMPTY = (None, "_")
+
+MAX_WORDS = 1000
 
 
 class DependencyReader(WordReader):
@@ -83,6 +86,15 @@ class DependencyReader(WordReader):
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         self.note_strangers("Relations", ((name, e.where) for e in examples for _, name in e.target or ()), notes)
+
+    def sentence(self, example: Example) -> Sentence:
+        sentence = super().sentence(example)
+        if len(sentence.words) > MAX_WORDS:
+            raise DataError(
+                f"{example.where}: {len(sentence.words):,} words, but the parser takes {MAX_WORDS:,} at most, as it "
+                "scores every pair. Give it one sentence at a time."
+            )
+        return sentence
 
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
         if mode == "predict":

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from multihead.core.errors import ConfigError, DataError, listing, warn
+from multihead.core.files import place
 from multihead.core.records import Schema
 
 LabelsOption = str | Path | list[Any] | dict[Any, Any] | None
@@ -36,13 +37,15 @@ class LabelNames:
     """
 
     def __init__(self, option: LabelsOption) -> None:
-        given = _load(Path(option)) if isinstance(option, str | Path) else option
+        given = read_labels(Path(option)) if isinstance(option, str | Path) else option
         self.fixed: tuple[str, ...] | None = None
         self._aliases: dict[str, str] = {}
         self._first_seen: dict[str, str] = {}
         if isinstance(given, Mapping):
             keys, values = _distinct(given), _names(given.values())
             if all(map(_WHOLE.fullmatch, values)):
+                if len(set(values)) < len(values):
+                    raise ConfigError("`labels` gives two names one number. To merge labels, use the op map_labels.")
                 ranked = sorted(zip(map(int, values), keys, strict=True))
                 self.fixed, self._aliases = tuple(name for _, name in ranked), _numbering(ranked)
             else:
@@ -60,11 +63,7 @@ class LabelNames:
         return name
 
     def schema(self, labels_seen: Iterable[str]) -> Schema:
-        """The labels and their counts, given every named label of the training data.
-
-        Where the list of labels alone would not name the data as the option does, `facts["labels"]` holds an
-        option that will.
-        """
+        """The labels and their counts, given every named label of the training data."""
         counts = Counter(labels_seen)
         labels = self.fixed or _by_number(counts) or tuple(sorted(counts))
         if strangers := [label for label in counts if self.fixed and label not in self.fixed]:
@@ -77,8 +76,7 @@ class LabelNames:
             spellings[label.casefold()].append(repr(label))
         if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
             warn(f"Some labels differ only in case, and are kept apart: {listing(alike)}.")
-        plain = not self._aliases or self._aliases == _numbering(enumerate(labels))
-        return Schema(labels, tuple(counts[label] for label in labels), {} if plain else {"labels": self._aliases})
+        return Schema(labels, tuple(counts[label] for label in labels))
 
 
 def _numbering(numbered: Iterable[tuple[int, str]]) -> dict[str, str]:
@@ -107,9 +105,10 @@ def _distinct(values: Iterable[Any]) -> tuple[str, ...]:
     return names
 
 
-def _load(path: Path) -> list[Any] | dict[Any, Any]:
+def read_labels(path: Path) -> list[Any] | dict[Any, Any]:
+    """What a file of labels holds, as the option would give it."""
     try:
-        raw = path.expanduser().read_bytes()
+        raw = place(path).read_bytes()
         text = raw.decode(json.detect_encoding(raw))
         if path.suffix.lower() != ".json":
             return [line for line in text.splitlines() if line.strip()]

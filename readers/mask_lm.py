@@ -23,6 +23,8 @@ from multihead.text.truncation import room_for
 from multihead.text.windows import best_windows, windows
 
 USUAL_MASK = "[MASK]"
+# Each mask gets a score for every token of the vocabulary.
+MAX_MASKS = 512
 
 
 class MaskLMReader(Reader):
@@ -125,6 +127,8 @@ class MaskLMReader(Reader):
         sequences, places, owners, spans = [], [], [], []
         for index, example in enumerate(examples):
             pieces, masks, typed = self._find_masks(example.inputs["text"])
+            if len(masks) > MAX_MASKS:
+                raise DataError(f"{example.where}: {len(masks):,} masks, but the limit is {MAX_MASKS}. Split the text.")
             parts = windows(len(pieces), room, room // 2)
             homes = best_windows(parts)[masks]
             for home in np.unique(homes).tolist() or [0]:

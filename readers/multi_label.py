@@ -60,6 +60,11 @@ class MultiLabelReader(SentenceReader):
         labels = [label for label in map(clean_label, parts) if label is not None]
         if len(labels) > 2 and set(labels) <= {"0", "1"}:
             return [self._names.name(str(index), where) for index, flag in enumerate(labels) if flag == "1"]
+        if labels in (["0", "0"], ["1", "1"]) or (labels == ["1", "0"] and len(self._names.fixed or ()) == 2):
+            raise DataError(
+                f"{where}: {value!r:.60} looks like two flags, but two of them cannot be told from two labels' "
+                "numbers.\nList the names or the numbers of the labels that apply, in their order."
+            )
         names = dict.fromkeys(self._names.name(label, where) for label in labels)
         return sorted(names) if isinstance(parts, set | frozenset) else list(names)
 

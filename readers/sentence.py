@@ -27,6 +27,7 @@ class SentenceReader(Reader):
     """
 
     label_names: ClassVar[tuple[str, ...]] = ("label",)
+    own_facts = ("pairs",)
 
     def __init__(
         self, source: Any = None, *, text: TextColumns = None, label: str | int | None = None, **options: Any

@@ -61,6 +61,7 @@ class WordReader(Reader):
     """
 
     outputs_attr = WORD_SPECS
+    own_facts = ("splitting",)
 
     def __init__(
         self, source: Any = None, *, text: str | int | None = None, overlap: Whole | None = None, **options: Any
@@ -89,6 +90,12 @@ class WordReader(Reader):
             raise DataError(f"{where}: None is among the words. Give each word as a string.")
         words = list(map(str, words))
         return {"words": words, "text": given} if spaced and given != " ".join(words) else {"words": words}
+
+    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+        for example in examples:
+            if example.target is None:
+                notes.add("A sentence with no labels adds nothing to this task's loss or score", example.where)
+        return examples
 
     def with_splitting(self, schema: Schema, examples: Iterable[Example]) -> Schema:
         """The schema, with what `predict` needs to split raw text as the labelled examples are split."""

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from multihead.core.errors import ConfigError
+from multihead.core.files import place
 
 MAX_NODES = 100_000
 _BOOL, _FLOAT, _INT, _DATE = (f"tag:yaml.org,2002:{name}" for name in ("bool", "float", "int", "timestamp"))
@@ -60,8 +61,8 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
         raise ConfigError(f"{where} is nested too deeply to be a config.") from None
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
-        place = f"{where}, line {mark.line + 1}" if mark else where
-        raise ConfigError(f"{place}: this is not valid YAML: {getattr(error, 'problem', error)}.") from None
+        spot = f"{where}, line {mark.line + 1}" if mark else where
+        raise ConfigError(f"{spot}: this is not valid YAML: {getattr(error, 'problem', error)}.") from None
 
 
 def _check_size(root: yaml.Node, where: str) -> None:
@@ -120,4 +121,4 @@ def expand_path(path: str, base: Path) -> str:
         # A relative folder in a variable was typed in a shell, and means a place seen from there.
         return str(Path(value).absolute()) if match.start() == 0 else value
 
-    return os.path.normpath(base.absolute() / Path(re.sub(r"\$\{(\w+)\}", variable, path)).expanduser())
+    return os.path.normpath(base.absolute() / place(re.sub(r"\$\{(\w+)\}", variable, path)))

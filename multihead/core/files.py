@@ -9,6 +9,11 @@ from pathlib import Path
 from multihead.core.errors import CheckpointError
 
 
+def place(path: str | os.PathLike[str]) -> Path:
+    """The path with `~` filled in. One that names an unknown user stays as it is."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Turns the system's refusal to write into an error for the user."""
@@ -43,6 +48,8 @@ def whole_folder(target: Path) -> Iterator[Path]:
 
 
 def write_whole(target: Path, text: str) -> None:
+    if target.is_dir():
+        raise CheckpointError(f"Could not write {target}: it is a folder. Give a file's name.")
     partial = target.with_name(f".{target.name}.partial")
     with writing(target):
         try:

@@ -14,7 +14,8 @@ from multihead.core.errors import ConfigError, unknown
 def _no_flag(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number")
-    return value
+    # A float32 0.29 means 0.29, and not the 0.28999999 that it would widen to.
+    return float(str(value)) if type(value).__name__ in ("float16", "float32") else value
 
 
 _NUMBER = BeforeValidator(_no_flag)

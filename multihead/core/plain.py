@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from multihead.core import files
 from multihead.core.options import Configurable
 from multihead.core.registry import HOOKS, OPS
 from multihead.core.scheduler import Scheduler
@@ -19,11 +19,13 @@ def plain(value: Any, place: str, lost: list[str]) -> Any:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, os.PathLike):
-        return str(Path(value).absolute())
+        return str(files.place(value).absolute())
     if isinstance(value, Scheduler):
         return plain(value.values if len(value.values) > 1 else value.at(0), place, lost)
     if isinstance(value, Mapping):
-        return {key: plain(item, f"{place}.{key}".lstrip("."), lost) for key, item in value.items()}
+        # JSON would turn the key True into "true", which is another label.
+        keys = [key if type(key) in (str, int) else str(key) for key in value]
+        return {k: plain(item, f"{place}.{k}".lstrip("."), lost) for k, item in zip(keys, value.values(), strict=True)}
     if isinstance(value, list | tuple | set | frozenset):
         kept = []
         for index, item in enumerate(sorted(value) if isinstance(value, set | frozenset) else value):

@@ -68,6 +68,11 @@ def plugins_of(parts: Iterable[object]) -> dict[str, str]:
     return found
 
 
+def in_script(part: object) -> bool:
+    """Whether the part was defined in the running script, which could not be imported without running it again."""
+    return type(part).__module__ == "__main__"
+
+
 def loaded_files() -> list[str]:
     """The plugins that were imported by their paths, which another process would not find by name."""
     modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]

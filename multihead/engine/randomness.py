@@ -1,6 +1,7 @@
 """Randomness that depends on a seed and on nothing that happened before."""
 
 import contextlib
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,18 +13,20 @@ from multihead.engine import paddle
 ROW_STEP, ROW_MIX_1, ROW_MIX_2 = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 COLUMN_STEP, COLUMN_MIX_1, COLUMN_MIX_2 = map(np.uint32, (0x9E3779B1, 0x7FEB352D, 0x846CA68B))
 
+_generators = threading.RLock()
+
 
 @contextlib.contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seeds Paddle's generators, and puts their states back afterwards."""
-    devices = {"cpu", paddle.get_device()}
-    states = {device: paddle.get_rng_state(device) for device in devices}
-    paddle.seed(seed)
-    try:
-        yield
-    finally:
-        for device, state in states.items():
-            paddle.set_rng_state(state, device)
+    """Seeds Paddle's generators, and puts their states back afterwards. Threads share them, and so take turns."""
+    with _generators:
+        states = {device: paddle.get_rng_state(device) for device in {"cpu", paddle.get_device()}}
+        paddle.seed(seed)
+        try:
+            yield
+        finally:
+            for device, state in states.items():
+                paddle.set_rng_state(state, device)
 
 
 def threshold(rate: float) -> int:

@@ -23,8 +23,6 @@ def describe_task(task: Task, lost: list[str]) -> dict[str, Any]:
     """A task's entry. The places of options that cannot be written down are added to `lost`."""
     reader, place = task.reader, f"tasks.{task.name}"
     options = {key: value for key, value in reader.get_config().items() if key != "source"}
-    if options.get("labels") is not None:
-        options["labels"] = reader.schema.facts.get("labels", reader.schema.labels)
     return {
         "auxiliary": task.auxiliary,
         "max_len": reader.max_len,

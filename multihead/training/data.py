@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from multihead.core.errors import DataError
+from multihead.core.files import place
+from multihead.core.notes import Notes
 from multihead.core.records import Example
+from multihead.core.scheduler import Scheduler
 from multihead.core.seeds import derive
 from multihead.readers.base import Reader
 from multihead.training.planner import Supply, exact
@@ -24,47 +27,71 @@ class TrainingSet:
     held_out: Sequence[Example] = ()
 
     @classmethod
-    def read(cls, task: str, reader: Reader, seed: int) -> "TrainingSet":
+    def read(cls, task: str, reader: Reader, seed: int, first: "TrainingSet | None" = None) -> "TrainingSet":
+        """Only a task's `first` set holds rows out. A later one on the same source goes without those same rows."""
         examples = reader.read("train")
         if all(example.target is None for example in examples):
             raise DataError(
                 f"None of the {len(examples)} training examples of task {task!r} has a label. Check `label`."
             )
-        return cls(reader, *hold_out(task, reader, examples, seed))
+        if first is None:
+            return cls(reader, *hold_out(task, reader, examples, seed))
+        held = {example.where for example in first.held_out} if _origins(first.reader) & _origins(reader) else set()
+        return cls(reader, _without(task, examples, held))
 
     @cached_property
     def supply(self) -> Supply:
         source = self.reader.source
-        file = os.path.realpath(source) if isinstance(source, str | os.PathLike) else None
+        file = os.path.realpath(place(source)) if isinstance(source, str | os.PathLike) else None
         return Supply(len(self.examples), _digest(map(self.reader.text_of, self.examples)), file)
 
 
-def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
-    """Splits off the reader's `dev_fraction`, the same rows for every task on the same texts.
+def read_phases(task: str, readers: Scheduler[Reader], seed: int) -> Scheduler[TrainingSet]:
+    sets: dict[int, TrainingSet] = {}
+    for epoch, reader in readers.values.items():
+        sets[epoch] = TrainingSet.read(task, reader, seed, sets.get(0))
+    return Scheduler(sets)
 
-    A family of rows goes to one side whole, but for one that the exact count may have to split.
+
+def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
+    """Splits off the reader's `dev_fraction` of its records, the same ones for every task on the same texts.
+
+    A family goes to one side whole, but for one that the exact count may have to split. So does all that ops made
+    of one record.
     """
     if not reader.dev_fraction:
         return examples, []
-    count = max(1, round(exact(reader.dev_fraction) * len(examples)))
-    if count >= len(examples):
-        raise DataError(f"dev_fraction leaves task {task!r} none of its {len(examples)} examples. Lower it.")
     kin = defaultdict(list)
-    for row, example in enumerate(examples):
-        kin[reader.family_of(example)].append(row)
-    families, held, too_large = list(kin.values()), set[int](), list[int]()
+    for where, example in {example.where: example for example in examples}.items():
+        kin[reader.family_of(example)].append(where)
+    families, held, too_large = list(kin.values()), set[str](), list[str]()
+    count = max(1, round(exact(reader.dev_fraction) * sum(map(len, families))))
     for index in permutation(len(families), derive(seed, "dev")):
         if len(held) + len(families[index]) <= count:
             held.update(families[index])
         elif not too_large:
             too_large = families[index]
     held.update(too_large[: count - len(held)])
-    return [e for row, e in enumerate(examples) if row not in held], [examples[row] for row in sorted(held)]
+    scored = examples
+    if any(("train" in op.modes) != ("eval" in op.modes) and not op.every_pass for op in reader.ops):
+        scored = reader.link(list(reader.stream("eval", Notes())), Notes())
+    return _without(task, examples, held), [example for example in scored if example.where in held]
 
 
 def fingerprint(examples: Sequence[Example]) -> str:
     """Tells data sets apart by their inputs and targets, wherever their files lie."""
     return f"{len(examples)} examples, digest {_digest((*e.inputs.values(), e.target) for e in examples)}"
+
+
+def _without(task: str, examples: Sequence[Example], held: set[str]) -> list[Example]:
+    kept = [example for example in examples if example.where not in held]
+    if not kept:
+        raise DataError(f"dev_fraction leaves task {task!r} none of its {len(examples)} examples. Lower it.")
+    return kept
+
+
+def _origins(reader: Reader) -> set[object]:
+    return {os.path.realpath(path) for path in reader.paths} or {id(reader.source)}
 
 
 def _digest(items: Iterable[object]) -> str:

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from multihead.core.errors import ConfigError
+from multihead.core.errors import ConfigError, warn
 from multihead.core.scheduler import Scheduler
 from multihead.core.seeds import derive
 from multihead.training.plan import Group, Phase, Plan, TaskPlan
 from multihead.training.shuffle import permutation
+
+MAX_STEPS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,11 @@ def make_plan(
         schedules[f"{d.name}.mix_ratio"], schedules[f"{d.name}.batch_size"] = d.mix_ratio, d.batch_size
         schedules[f"{d.name}.examples"] = d.data.map(lambda supply: supply.examples)
     epochs = exact(num_epochs)
+    if not epochs:
+        raise ConfigError(f"num_epochs is {num_epochs}, which leaves no step. Raise it.")
+    for name, schedule in schedules.items():
+        if (last := max(schedule.values)) >= epochs:
+            warn(f"{name} changes at epoch {last}, but the run ends before that. Epochs count from 0.")
     starts = sorted({epoch for schedule in schedules.values() for epoch in schedule.values if epoch < epochs})
     spans = list(zip(starts, [*map(Fraction, starts[1:]), epochs], strict=True))
     budgets = _budgets(demands, next(d for d in demands if d.name == reference), spans)
@@ -115,6 +122,10 @@ def _budgets(
         for d in demands:
             owed[d.name] += exact(d.mix_ratio.at(start)) * steps
         budgets.append({name: math.floor(owed[name]) - math.floor(before[name]) for name in owed})
+    if (total := sum(owed.values())) > MAX_STEPS:
+        raise ConfigError(
+            f"That makes {float(total):.3g} steps; the limit is {MAX_STEPS:,}. Lower num_epochs or mix_ratio."
+        )
     for name, steps in owed.items():
         if steps < 1:
             raise ConfigError(

@@ -125,7 +125,7 @@ class Recipe:
     def _reader(self, task: str, key: str, given: Any, ops: Any) -> Reader:
         """`given` is a path, a list of paths, or a mapping with a `path` and reader options for that set alone."""
         cls = READERS.get(self.tasks[task]["type"])
-        own = dict(given) if isinstance(given, Mapping) else {"path": given}
+        own = {str(k): v for k, v in given.items()} if isinstance(given, Mapping) else {"path": given}
         paths = own.pop("path", None)
         options = _own(self.tasks[task], cls) | ({"ops": ops or ()} if "ops" in self.tasks[task] else {}) | own
         if isinstance(options.get("labels"), str):

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from multihead.core.errors import ConfigError, unknown
+from multihead.core.errors import ConfigError, DataError, unknown
 from multihead.core.scheduler import as_schedule
 from multihead.inference.evaluation import LabelledSet, checked_set, read_sets
-from multihead.inference.locating import CHECKPOINTS, CONFIG, MODEL
+from multihead.inference.locating import CHECKPOINTS, CONFIG, MODEL, STATE, checkpoints_in
+from multihead.model.manifest import read_versioned
 from multihead.model.task import Task
-from multihead.training.data import TrainingSet
+from multihead.training.data import TrainingSet, fingerprint
 from multihead.training.recipe import SPLITS, Recipe
 
 
@@ -35,5 +36,17 @@ def _sets(recipe: Recipe, task: Task, split: str) -> list[LabelledSet]:
         return read_sets({task.name: task}, {task.name: given})
     if config.get("train") and (split == "train" or (split == "dev" and config.get("dev_fraction"))):
         data = TrainingSet.read(task.name, as_schedule(recipe.reader(task.name, "train")).at(0), recipe.config["seed"])
+        _check_unchanged(recipe.path.parent, task.name, data)
         return [checked_set(task.name, task, data.examples if split == "train" else data.held_out)]
     return []
+
+
+def _check_unchanged(run: Path, task: str, data: TrainingSet) -> None:
+    """Other rows would be split another way, and some that were trained on would pass for dev."""
+    if data.held_out and (saved := checkpoints_in(run)):
+        then = read_versioned(saved[max(saved)] / STATE)["identity"][f"tasks.{task}.train"]
+        if fingerprint(data.examples) != (then if isinstance(then, str) else then["0"]):
+            raise DataError(
+                f"The training data of task {task!r} no longer reads as it did in the run, so its dev_fraction cannot "
+                "be found again. Restore it, or name other files, as TASK=FILE."
+            )

@@ -33,9 +33,9 @@ def test_names_that_are_numbers_are_never_read_as_indexes():
     assert [names.name(label, "") for label in "012"] == ["0", "1", "2"]
 
 
-def test_a_numbering_that_the_list_cannot_tell_is_kept_in_the_schema():
-    schema = LabelNames({1: "world", 2: "sport"}).schema([])
-    assert LabelNames(schema.facts["labels"]).name("1", "") == "world"
+def test_two_names_cannot_have_one_number():
+    with pytest.raises(mh.ConfigError, match="map_labels"):
+        LabelNames({"pos": 1, "good": 1, "neg": 0})
 
 
 def test_free_labels_are_sorted_and_numbers_by_size():
