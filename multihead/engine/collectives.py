@@ -12,9 +12,9 @@ from functools import cache
 
 from multihead.core.errors import MultiheadError
 from multihead.core.world import ALONE, BYSTANDER, Item, Launch, RankError, World
-from multihead.engine import devices, paddle
+from multihead.engine import paddle
 from multihead.engine.links import Links
-from multihead.engine.rendezvous import meet, polite
+from multihead.engine.rendezvous import meet
 
 # How long a process may go on computing, or hang in NCCL, after another has vanished.
 _GRACE_SECONDS = 10
@@ -67,8 +67,7 @@ class _Several(World):
     def exchanging(self) -> Iterator[None]:
         self.gather(None)
         try:
-            with polite(devices.gpu_in_use() is None):
-                yield
+            yield
         except BaseException as error:
             gone = self._links.gone()
             self._end()

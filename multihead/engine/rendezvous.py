@@ -35,7 +35,7 @@ def meet(launch: Launch) -> Links:
         elif one_machine:
             _open_confined(port)
         try:
-            with _hushed(), polite(gpu is None):
+            with _hushed():
                 paddle.distributed.init_parallel_env()
             return _link(launch, address)
         except (RuntimeError, OSError) as error:
@@ -87,24 +87,6 @@ def _link(launch: Launch, address: str) -> Links:
     with Listener((address, 0), backlog=launch.size, authkey=secret) as listener:
         paddle.distributed.broadcast(paddle.to_tensor(np.array([listener.address[1], *secret], np.int32)), 0)
         return Links.accept(listener, launch.size)
-
-
-@contextlib.contextmanager
-def polite(on: bool) -> Iterator[None]:
-    """Within the block this thread does not preempt another when it wakes, nor ever does one that it starts.
-
-    Where no core is idle, gloo's thread and its caller otherwise keep displacing each other, which doubles their time.
-    """
-    changed = False
-    with contextlib.suppress(OSError, AttributeError):
-        if on and os.sched_getscheduler(0) == os.SCHED_OTHER:
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            changed = True
-    try:
-        yield
-    finally:
-        if changed:
-            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 @contextlib.contextmanager
