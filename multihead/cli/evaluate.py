@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from multihead.cli.arguments import AsJson, Checkpoint, Plugins, Run, Tasks, print_json, task_names
+from multihead.cli.ranks import Nproc, ranks
 from multihead.core.errors import ConfigError, unknown
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def evaluate(
     checkpoint: Checkpoint = None,
     per_label: Annotated[bool, typer.Option("--per-label", help="Add the scores of each label.")] = False,
     mistakes: Annotated[Path | None, typer.Option(help="Write the wrong examples here, as JSONL.")] = None,
+    nproc: Nproc = None,
     as_json: AsJson = False,
     plugins: Plugins = None,
 ) -> None:
@@ -36,15 +38,18 @@ def evaluate(
 
     if files and split:
         raise ConfigError("Give either files or a --split, not both.")
-    model = load(run, checkpoint=checkpoint, plugins=plugins or ())
-    names = task_names(tasks)
-    if files:
-        scores = model.evaluate(_by_task(model, files, names), per_label=per_label, mistakes=mistakes)
-    else:
-        chosen, sets = run_sets(Path(run), {t.name: t for t in model._choose(names or model.tasks)}, split)
-        if split is None:
-            print(f"Scoring the {chosen} split.", file=sys.stderr)
-        scores = model._score(sets, per_label=per_label, mistakes=mistakes)
+    with ranks(nproc) as world:
+        model = load(run, checkpoint=checkpoint, plugins=plugins or ()).sharded()
+        names = task_names(tasks)
+        if files:
+            scores = model.evaluate(_by_task(model, files, names), per_label=per_label, mistakes=mistakes)
+        else:
+            chosen, sets = run_sets(Path(run), {t.name: t for t in model._choose(names or model.tasks)}, split)
+            if split is None:
+                print(f"Scoring the {chosen} split.", file=sys.stderr)
+            scores = model._score(sets, per_label=per_label, mistakes=mistakes)
+    if not world.leads:
+        return
     if as_json:
         print_json(scores)
     else:

@@ -2,13 +2,15 @@
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from multihead.cli.arguments import Checkpoint, Plugins, Run, Tasks, task_names
-from multihead.core.errors import warn
+from multihead.cli.ranks import Nproc, ranks
+from multihead.core.errors import ConfigError, warn
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="The inputs, in any format; - for standard input.")]
 Output = Annotated[
@@ -34,6 +36,7 @@ def predict(
     delimiter: Annotated[str | None, typer.Option(help="The mark between a table's cells.")] = None,
     quoting: Annotated[bool | None, typer.Option("--quoting/--no-quoting", help="Whether cells are quoted.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most inputs in one pass.")] = None,
+    nproc: Nproc = None,
     checkpoint: Checkpoint = None,
     plugins: Plugins = None,
 ) -> None:
@@ -44,19 +47,25 @@ def predict(
     from multihead.inference.outputs import open_output
     from multihead.inference.rows import RowReader
     from multihead.inference.runtime import BATCH_SIZE
+    from multihead.inference.sharded import answer_in_turn
     from multihead.readers.formats import describe_source
 
     named = {"id": id, "text": text, "text_b": text_b, "question": question, "context": context}
     columns = {key: _name_or_index(column) for key, column in named.items() if column is not None}
     options = {"header": header, "format": format, "encoding": encoding, "delimiter": delimiter, "quoting": quoting}
-    with open_output(output, file) as writer:
+    if (nproc or 1) > 1 and Path(file).exists() and not (Path(file).is_file() or Path(file).is_dir()):
+        raise ConfigError(f"Several processes cannot each read the pipe {file}. Send it to standard input, as -.")
+    with ranks(nproc, share_input=file == "-") as world, open_output(output if world.leads else None, file) as writer:
         model, notes = load(run, checkpoint=checkpoint, plugins=plugins or ()), Notes()
         reader = RowReader(model._choose(task_names(tasks)), columns, all_needed=tasks is not None)
         if typed := (file == "-" and sys.stdin.isatty()):
             print("Type one input a line, and end with Ctrl-D.", file=sys.stderr)
         with _Progress(on=not typed and (output is not None or not sys.stdout.isatty())) as progress:
-            for rows in read_batches(file, reader, options, batch_size or BATCH_SIZE, notes):
-                writer.write(rows, answer_batch(model, rows, notes, top_k=top_k, same_words=writer.same_words))
+            answer = partial(answer_batch, model, top_k=top_k, same_words=world.gather(writer.same_words)[0])
+            batches = read_batches(file, reader, options, batch_size or BATCH_SIZE, notes)
+            for rows, answers in answer_in_turn(world, answer, batches, notes):
+                if world.leads:
+                    writer.write(rows, answers)
                 progress.add(len(rows))
     notes.report()
     if not progress.count and not typed:

@@ -16,6 +16,10 @@ class Notes:
             self.counts[what] += count
             self._first.setdefault(what, where)
 
+    def merge(self, other: "Notes") -> None:
+        for what, count in other.counts.items():
+            self.add(what, other._first[what], count)
+
     def report(self) -> None:
         """Warns once of each kind, and starts afresh."""
         for what, count in self.counts.items():

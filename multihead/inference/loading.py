@@ -1,10 +1,14 @@
 """Opens a saved model, and imports its runtime only then."""
 
 import os
-from collections.abc import Iterable
+import random
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
-from multihead.core.errors import CheckpointError
+from multihead.core.errors import CheckpointError, warn
 from multihead.core.options import checked
 from multihead.core.plugins import import_plugins
 from multihead.inference.locating import find_model
@@ -21,29 +25,37 @@ def load(
     checkpoint: str | int | None = None,
     plugins: Iterable[str | os.PathLike[str]] = (),
     fused: bool = True,
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32",
 ) -> Predictor:
     """A predictor from a run's folder, its `model/`, an export, or a fine-tuned Hugging Face model's name or folder.
 
     `checkpoint` is "latest", "best" or a step of the run. `plugins` are the user's own modules that the model needs.
+    `precision` is the encoder's on a GPU.
     """
+    checked("precision", precision, Literal["fp32", "bf16", "fp16"])
     place = Path(checked("The model's path", path, str | Path)).expanduser()
     import_plugins(plugins)
     folder = find_model(place, checkpoint)
     if folder is None:
-        return _load_foreign(str(path), place, fused)
+        return _load_foreign(str(path), place, fused, precision)
     manifest = read_versioned(folder / MANIFEST)
     tokenizer = Tokenizer.from_folder(folder)
     with rebuilding(folder, manifest):
         tasks = rebuild_tasks(manifest, tokenizer)
     if "onnx" in manifest:
+        if precision != "fp32":
+            warn(f"An export computes as it was exported, so precision {precision} has no effect.")
         return Predictor(OnnxRuntime(folder / GRAPH, manifest["onnx"]), tasks)
 
-    from multihead.model.store import read_network
+    with _random_kept():
+        from multihead.model.store import read_network
 
-    return Predictor(read_network(folder, manifest, tokenizer, tasks, fused=fused), tasks)
+    network = read_network(folder, manifest, tokenizer, tasks, fused=fused)
+    network.compute_in(precision, fused=fused)
+    return Predictor(network, tasks)
 
 
-def _load_foreign(name: str, place: Path, fused: bool) -> Predictor:
+def _load_foreign(name: str, place: Path, fused: bool, precision: str) -> Predictor:
     if place.exists():
         foreign = any((place / config).is_file() for config in ("config.json", "model_config.json"))
     else:
@@ -53,6 +65,18 @@ def _load_foreign(name: str, place: Path, fused: bool) -> Predictor:
     if not foreign:
         raise CheckpointError(f"There is no model in {place}. Give a run's folder, its model/ folder, or a hub name.")
 
-    from multihead.model.hub_model import read_hub_model
+    with _random_kept():
+        from multihead.model.hub_model import read_hub_model
 
-    return Predictor(*read_hub_model(name, fused=fused))
+    network, tasks = read_hub_model(name, fused=fused)
+    network.compute_in(precision, fused=fused)
+    return Predictor(network, tasks)
+
+
+@contextmanager
+def _random_kept() -> Iterator[None]:
+    """Paddle's first import brings in rich, which draws from Python's generator."""
+    state = None if "rich.style" in sys.modules else random.getstate()
+    yield
+    if state is not None:
+        random.setstate(state)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from multihead.core.errors import ConfigError, DataError, listing, unknown
 from multihead.core.notes import Notes
 from multihead.core.options import Count, checked
 from multihead.core.records import Example
+from multihead.core.world import ALONE, Launch
 from multihead.decoding.base import Prediction
 from multihead.inference.evaluation import LabelledSet, judge, read_sets, write_mistakes
 from multihead.inference.inputs import Row, as_input, as_row
@@ -22,12 +24,18 @@ from multihead.text.truncation import fit
 CUT = "Texts longer than max_len were cut to fit"
 
 
+@dataclass(frozen=True)
+class _NamedBatch(TaskBatch):
+    task: str = ""
+
+
 class Predictor:
     """Comes from `mh.load` or `trainer.predictor()`. Many threads may call one at once."""
 
     def __init__(self, runtime: Runtime, tasks: Mapping[str, Task]) -> None:
         self._runtime = runtime
         self._tasks = dict(tasks)
+        self._world = ALONE
 
     def __repr__(self) -> str:
         return f"Predictor({', '.join(f'{name}: {task.head_type}' for name, task in self._tasks.items())})"
@@ -39,6 +47,18 @@ class Predictor:
     @property
     def labels(self) -> dict[str, list[str]]:
         return {name: list(task.reader.schema.labels) for name, task in self._tasks.items()}
+
+    def sharded(self) -> "Predictor":
+        """A predictor that divides its work among the processes of a launch, where a plain one works alone.
+
+        Every process must call this, and then make the same calls on the same inputs. Each gets all the results.
+        """
+        if Launch.found().size == 1:
+            return self
+        from multihead.engine.collectives import join
+        from multihead.inference.sharded import ShardedPredictor
+
+        return ShardedPredictor(self._runtime, self._tasks, join())
 
     def predict(
         self, inputs: Any, *, tasks: Sequence[str] | None = None, top_k: int | None = None, batch_size: int = BATCH_SIZE
@@ -68,8 +88,8 @@ class Predictor:
         if not isinstance(inputs, Iterable):
             raise DataError(f"Give a list of inputs, not {inputs!r:.60}.")
         rows = (as_row(chosen, one, f"input {index}", all_needed=tasks is not None) for index, one in enumerate(inputs))
-        for batch in in_batches(rows, batch_size, Row.inputs):
-            yield from self._answer(batch, top_k, notes)
+        for answers in self._answer_all(in_batches(rows, batch_size, Row.inputs), top_k, notes):
+            yield from answers
         notes.report()
 
     def evaluate(
@@ -96,7 +116,8 @@ class Predictor:
         one array [texts, width].
         """
         pooling = checked("pooling", pooling, Literal["mean", "first"] | None)
-        layer, notes, vectors = checked("layer", layer, int), Notes(), []
+        layer, notes = checked("layer", layer, int), Notes()
+        vectors: list[np.ndarray] = []
         reader = max((task.reader for task in self._tasks.values()), key=lambda reader: reader.max_len)
         listed = [texts] if isinstance(texts, str) else texts
         given = [as_input({"text": "" if text is None else text}, f"Text {i}") for i, text in enumerate(listed)]
@@ -132,7 +153,7 @@ class Predictor:
             task, notes = self._tasks[name], Notes()
             examples = own[name].stream("predict", notes, like=task.reader)
             for some in in_batches(examples, batch_size, lambda example: example.inputs):
-                yield _collate(task, some, notes)
+                yield _NamedBatch(**vars(_collate(task, some, notes)), task=name)
             notes.report()
 
         return batches
@@ -142,15 +163,23 @@ class Predictor:
         (task,) = self._choose([name])
         if not isinstance(batch, TaskBatch):
             raise DataError("predict_one_batch takes a batch from merge_inference_readers. For texts, use predict.")
-        scores = self._runtime.scores(Batch.merge({name: batch}))[name]
-        return task.decoder.decode(scores, batch, top_k=checked("top_k", top_k, Count | None))
+        maker = self._tasks.get(batch.task, task) if isinstance(batch, _NamedBatch) else task
+        if type(maker.reader) is not type(task.reader):
+            raise DataError(
+                f"This batch was made for task {maker.name!r}, which reads otherwise. Use batches({name!r})."
+            )
+        return self._decode(task, batch, checked("top_k", top_k, Count | None))
+
+    def _decode(self, task: Task, batch: TaskBatch, top_k: int | None) -> list[Prediction]:
+        scores = self._runtime.scores(Batch.merge({task.name: batch}))[task.name]
+        return task.decoder.decode(scores, batch, top_k=top_k)
 
     def _score(
         self, sets: Sequence[LabelledSet], *, per_label: bool, mistakes: Any, size: int = BATCH_SIZE
     ) -> dict[str, dict[str, Any]]:
-        outcomes = judge(self._runtime, sets, batch_size=size)
+        outcomes = judge(self._runtime, sets, batch_size=size, world=self._world)
         if mistakes is not None:
-            write_mistakes(Path(mistakes), outcomes)
+            self._world.lead(lambda: write_mistakes(Path(mistakes), outcomes))
         return {
             name: one.metrics | ({"per_label": one.task.decoder.per_label(one.judged)} if per_label else {})
             for name, one in outcomes.items()
@@ -166,6 +195,11 @@ class Predictor:
             if name not in self._tasks:
                 raise ConfigError(unknown("task", name, self._tasks))
         return [self._tasks[name] for name in names]
+
+    def _answer_all(
+        self, batches: Iterable[Sequence[Row]], top_k: int | None, notes: Notes
+    ) -> Iterator[list[dict[str, Any]]]:
+        return (self._answer(rows, top_k, notes) for rows in batches)
 
     def _answer(self, rows: Sequence[Row], top_k: int | None, notes: Notes) -> list[dict[str, Any]]:
         """Each row's predictions by task, after its id. All the rows go through the encoder together."""

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from multihead.core.world import Launch
+
 
 def thread_count() -> int:
     """`OMP_NUM_THREADS`, or else the physical cores that this process may run on, within its container's quota."""
@@ -11,7 +13,7 @@ def thread_count() -> int:
         return int(asked)
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     physical = {_read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed}
-    return max(1, min([len(physical), *_quotas()]))
+    return max(1, min([len(physical), *_quotas()]) // Launch.found().local_size)
 
 
 def _quotas() -> list[int]:

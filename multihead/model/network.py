@@ -59,6 +59,12 @@ class Network:
         for part in self.parts().values():
             part.eval()
 
+    def compute_in(self, precision: str, *, fused: bool) -> None:
+        """Changes the precision, and with it the path."""
+        if precision != self.precision.name:
+            self.precision = Precision.here(precision)
+            self.path = self.precision.path(fused)
+
     def parts(self) -> dict[str, paddle.nn.Layer]:
         """The backbone and each distinct head, under the prefix of its weights' names."""
         owners: dict[int, str] = {}
