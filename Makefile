@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-gpu lint
 
 demo: .venv/installed
 	$(BIN)/multihead demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-gpu: export MULTIHEAD_GPU = 1
+test-gpu: .venv/installed-dev
+	$(BIN)/python -c "import sys; from multihead.engine import devices; sys.exit(0 if devices.gpu_count() else 'Paddle sees no GPU. Run multihead doctor.')"
+	$(BIN)/pytest -q tests/gpu
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

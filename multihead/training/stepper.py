@@ -70,22 +70,24 @@ class Stepper:
             # The counts must be known before any backward pass. Those of later pieces need no encoder.
             with paddle.no_grad():
                 blanks = [self._losses(course.network.blank_inputs(piece.placed))[1] for piece in pieces[1:]]
-            terms, first_counts = self._forward(pieces[0], 0) if pieces else ([0.0] * len(tasks),) * 2
+            nothing: list = [0.0] * len(tasks)
+            terms, first_counts = self._forward(pieces[0], 0) if pieces else (nothing, nothing)
             numbers = devices.read([*terms, *first_counts, *(count for own in blanks for count in own)])
             sums, *counts = np.reshape(numbers, (-1, len(tasks)))
-        totals = sum(course.world.gather(sum(counts)))
+        totals = np.sum(course.world.gather(np.sum(counts, axis=0)), axis=0)
         factors, later = weights * self.loss_scale.value / np.where(totals, totals, 1), []
         for number, piece in enumerate(pieces):
             if number:
                 with clock("forward"):
                     terms, _ = self._forward(piece, number)
-                    later += [term.detach() if paddle.is_tensor(term) else term for term in terms]
+                    later += [term.detach() if isinstance(term, paddle.Tensor) else term for term in terms]
             with clock("backward"), paddle.enable_grad():
                 parts = zip(terms, factors.tolist(), counts[number], strict=True)
                 if scaled := [term * factor for term, factor, count in parts if factor and count]:
                     sum(scaled[1:], scaled[0]).backward()
         sums = np.where(counts, np.reshape([*sums, *devices.read(later)], (-1, len(tasks))), 0).sum(axis=0)
-        *sums, tokens = sum(course.world.gather(np.append(sums, sum(len(p.batch.tokens.token_ids) for p in pieces))))
+        own_tokens = sum(len(piece.batch.tokens.token_ids) for piece in pieces)
+        *sums, tokens = np.sum(course.world.gather(np.append(sums, own_tokens)), axis=0)
         return {name: float(own / n) for name, own, n in zip(tasks, sums, totals, strict=True) if n}, int(tokens)
 
     def _forward(self, piece: Piece, number: int) -> tuple[list, list]:

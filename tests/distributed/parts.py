@@ -1,0 +1,79 @@
+"""Starts, watches and ends real processes."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from multihead.cli.train import run_recipe
+from multihead.training.recipe import Recipe
+
+ROOT = Path(__file__).parents[2]
+
+
+def train_here(config, output, *, resume=False, **overrides):
+    return run_recipe(Recipe(config, {"output": str(output), "progress": False} | overrides), resume=resume)
+
+
+def paddle_launch(count, logs, *command):
+    options = ["--nproc_per_node", count, "--log_dir", logs]
+    return [sys.executable, "-m", "paddle.distributed.launch", *map(str, [*options, *command])]
+
+
+@contextlib.contextmanager
+def running(command, without=(), **options):
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    env = {name: value for name, value in env.items() if name not in without}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=env, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, seconds=300):
+    """Counts its own sleeps, so that a machine that stalls does not use up the time."""
+    for _ in range(seconds * 50):
+        if condition():
+            return
+        time.sleep(0.02)
+    raise AssertionError(f"Nothing happened for {seconds} seconds.")
+
+
+def ranks_of(launcher):
+    """The ids of a launcher's ranks, in their order."""
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if int((folder / "stat").read_text().rpartition(")")[2].split()[1]) == launcher.pid:
+                rank = (folder / "environ").read_text().partition("PADDLE_TRAINER_ID=")[2].partition("\0")[0]
+                found |= {int(rank): int(folder.name)} if rank else {}
+    return [found[rank] for rank in sorted(found)]
+
+
+def alive(pid):
+    """A process's files stay open until the last of its threads has gone."""
+    try:
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
+        return len(threads) > 1 or Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def steps_logged(run):
+    return (run / "metrics.jsonl").read_text().count("\n") if (run / "metrics.jsonl").exists() else 0
+
+
+def listening():
+    """The interface that each of this process's listening TCP sockets is tied to, or else its address."""
+    found = []
+    for link in list(Path("/proc/self/fd").iterdir()):
+        with contextlib.suppress(OSError), socket.fromfd(int(link.name), socket.AF_INET, socket.SOCK_STREAM) as own:
+            if own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                interface = own.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16).rstrip(b"\0").decode()
+                found.append(interface or own.getsockname()[0])
+    return found

@@ -1,0 +1,205 @@
+"""Micro-batches, gradient checkpointing, and all of the GPU path that a CPU can run."""
+
+import json
+import random
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import multihead as mh
+from multihead.core.batch import Tokens, offsets_of
+from multihead.core.world import Launch
+from multihead.engine import devices, paddle
+from multihead.engine.flash import FlashPath
+from multihead.engine.layout import Layout
+from multihead.engine.precision import LossScale, Precision
+from multihead.engine.reference import ReferencePath
+from multihead.training.settings import RunSettings
+from multihead.training.shares import pieces_of, share_of
+from tests.distributed.mix import alike, largest_gap
+from tests.distributed.parts import train_here
+from tests.micro import history, same, saved_weights, three_tasks
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning"),
+    pytest.mark.skipif(devices.gpu_count() > 0, reason="These are about a machine without a GPU."),
+]
+
+
+def test_shares_cover_a_batch_once_and_differ_by_at_most_its_longest_text():
+    draw = random.Random(0)
+    for _ in range(300):
+        sizes, ranks = [draw.randint(1, 200) for _ in range(draw.randint(1, 40))], draw.randint(1, 9)
+        shares = [share_of(sizes, rank, ranks) for rank in range(ranks)]
+        assert sorted(place for share in shares for place in share) == list(range(len(sizes)))
+        loads = [sum(sizes[place] for place in share) for share in shares]
+        assert max(loads) - min(loads) <= max(sizes)
+        examples, tokens = draw.choice([None, 1, 5]), draw.choice([None, 50, 400])
+        pieces = pieces_of(shares[0], sizes, examples, tokens)
+        assert [place for piece in pieces for place in piece] == shares[0]
+        for piece in pieces:
+            assert len(piece) <= (examples or 40)
+            assert len(piece) == 1 or sum(sizes[place] for place in piece) <= (tokens or 8000)
+
+
+@pytest.mark.parametrize("limit", [{"micro_batch_size": 2}, {"micro_batch_tokens": 30, "gradient_checkpointing": True}])
+def test_micro_batches_leave_the_result_as_it_is(mix, tmp_path, limit):
+    train_here(mix, tmp_path, **limit)
+    assert 0 < largest_gap(tmp_path, mix.parent / "run") < 1e-4
+    assert alike(history(tmp_path), history(mix.parent / "run"))
+
+
+@pytest.mark.parametrize("options", [{}, {"fused": False}, {"frozen_layers": 1}])
+def test_gradient_checkpointing_runs_layers_twice_and_changes_nothing_even_with_dropout(micro, tmp_path, options):
+    calls = {False: [], True: []}
+    for on, seen in calls.items():
+        trainer = three_tasks(micro, max_steps=4, gradient_checkpointing=on, **options)
+        trainer.trainers["intent"].backbone.layers[1].register_forward_pre_hook(lambda *_, seen=seen: seen.append(1))
+        trainer.train(tmp_path / str(on))
+    assert (len(calls[False]), len(calls[True])) == (4, 8)
+    assert same(saved_weights(tmp_path / "True"), saved_weights(tmp_path / "False"))
+
+
+class Greedy(mh.heads.Classify):
+    def forward(self, inputs):
+        return {"logits": paddle.zeros([2**25, 2**25])}
+
+
+def test_running_out_of_memory_names_the_remedies(micro):
+    task = mh.Trainer("task", mh.backbones.load(micro), Greedy())
+    task.fit_reader(mh.readers.ClassifyReader([{"text": "oslo", "label": "a"}, {"text": "lima", "label": "b"}]))
+    with pytest.raises(mh.ConfigError, match=r"Out of memory.*micro_batch_size.*micro_batch_tokens.*gradient_check"):
+        task.train_one_step(task.get_one_batch())
+    with pytest.raises(mh.ConfigError, match=r"Out of memory.*batch_size"):
+        task.predictor().predict("oslo")
+
+
+def test_the_default_is_bf16_where_the_gpu_has_it_and_a_missing_precision_warns():
+    assert [Precision.within("auto", capability).name for capability in (0, 7, 8)] == ["fp32", "fp32", "bf16"]
+    assert [Precision.within(name, 8).path().name for name in ("fp16", "fp32")] == ["flash", "fused"]
+    assert Precision("bf16").path(fused=False).name == "reference"
+    with pytest.warns(mh.MultiheadWarning, match="bf16 needs a GPU of compute capability 8"):
+        assert Precision.within("bf16", 7).name == "fp32"
+
+
+def test_a_model_loaded_in_half_precision_on_a_cpu_warns_and_answers_as_usual(mix):
+    with pytest.warns(mh.MultiheadWarning, match="fp16 needs a GPU"):
+        model = mh.load(mix.parent / "run", precision="fp16")
+    assert model.sharded() is model and model.predict("book oslo") == mh.load(mix.parent / "run").predict("book oslo")
+
+
+def test_the_loss_scale_halves_on_overflow_down_to_one_and_doubles_after_calm():
+    scale = LossScale(on=True)
+    assert not scale.retry(3.0) and sum(scale.retry(float("inf")) for _ in range(30)) == 16 and scale.value == 1
+    for _ in range(2000):
+        scale.passed()
+    assert scale.value == 2 and not LossScale(on=False).retry(float("nan"))
+
+
+class Narrow(mh.heads.Classify):
+    """Its gradient overflows where a half-precision one might."""
+
+    def forward(self, inputs):
+        scores = super().forward(inputs)
+        if not scores["logits"].stop_gradient:
+            scores["logits"].register_hook(lambda grad: paddle.where(grad.abs() > 100, grad * np.inf, grad))
+        return scores
+
+
+def test_an_overflow_repeats_the_step_and_the_scale_survives_a_resume(micro, tmp_path):
+    class Stop(mh.Hook):
+        def on_step_end(self, run, record):
+            run.stop()
+
+    def train(name, resume=False, **options):
+        task = mh.Trainer("task", mh.backbones.load(micro), Narrow())
+        rows = [{"text": "oslo", "label": "a"}, {"text": "lima now", "label": "b"}]
+        task.fit_reader(mh.readers.ClassifyReader(rows), 5, batch_size=2, progress=False, **options)
+        steps = task.train(tmp_path / name, resume=resume).steps
+        state = json.loads((tmp_path / name / "checkpoints" / f"step-{steps}" / "state.json").read_text())
+        return state["parts"]["loss_scale"]
+
+    assert train("plain") == {}
+    first = train("scaled", precision="fp16", hooks=[Stop()])
+    assert 1 < first["value"] < 1000 and first["calm"] == 1
+    assert train("scaled", resume=True, precision="fp16") == {"value": first["value"], "calm": 5}
+    assert same(saved_weights(tmp_path / "scaled"), saved_weights(tmp_path / "plain"))
+    assert history(tmp_path / "scaled") == history(tmp_path / "plain")
+
+
+def attend_by_text(query, key, value, query_bounds, key_bounds, longest_query, longest_key, scale, dropout=0.0):
+    """What Paddle's documentation says of `flash_attn_unpadded`, in plain ops."""
+    assert query_bounds.dtype == key_bounds.dtype == paddle.int32
+    assert longest_query == longest_key == np.diff(query_bounds.numpy()).max()
+    parts = []
+    for start, end in pairwise(query_bounds.tolist()):
+        q, k, v = (one[start:end].transpose([1, 0, 2]) for one in (query, key, value))
+        shares = paddle.nn.functional.softmax(paddle.matmul(q, k, transpose_y=True) * scale)
+        parts.append(paddle.matmul(shares, v).transpose([1, 0, 2]))
+    return paddle.concat(parts), None
+
+
+def short_sighted(query, key, value, *others, **options):
+    return attend_by_text(
+        query, key, value * (paddle.arange(len(value)) < 512).astype("float32")[:, None, None], *others
+    )
+
+
+def attend(path, **options):
+    ids = np.zeros(9, np.int64)
+    qkv = paddle.to_tensor(np.random.default_rng(0).standard_normal((9, 48), np.float32))
+    layout = Layout.of(Tokens(ids, ids, offsets_of([5, 1, 3])))
+    return path.attention(qkv, layout, heads=2, dropout=0.0, seed=None, **options).numpy()
+
+
+def test_a_sound_flash_kernel_is_checked_once_and_never_gets_a_window():
+    calls = []
+    path = FlashPath("float32", lambda *given, **options: calls.append(len(given[0])) or attend_by_text(*given))
+    for options in ({}, {}, {"window": 1}):
+        np.testing.assert_allclose(attend(path, **options), attend(ReferencePath(), **options), atol=1e-5)
+    assert calls == [626, 9, 9] and path.name == "flash"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "cause"), [(None, "cannot run here.*flash_attn_unpadded"), (short_sighted, "differs")]
+)
+def test_a_flash_kernel_that_is_missing_or_wrong_on_long_texts_falls_back_with_one_warning(kernel, cause):
+    path = FlashPath("float32" if kernel else "bfloat16", kernel)
+    with pytest.warns(mh.MultiheadWarning, match=cause) as said:
+        for _ in range(2):
+            np.testing.assert_array_equal(attend(path), attend(ReferencePath()))
+    assert len(said) == 1 and path.name == "reference"
+
+
+def test_each_process_takes_its_own_gpu_and_a_wrong_choice_is_explained(micro):
+    assert [RunSettings(devices=given).devices for given in (None, "cpu", 1, "2, 0", ["gpu:3"])] == [
+        *("auto", "cpu", [1], [2, 0], [3])
+    ]
+    for given in ("gpu", [], [0, 0], [-1], True):
+        with pytest.raises(mh.ConfigError, match="devices is"):
+            RunSettings(devices=given)
+    assert devices.own_gpu([2, 3], Launch(3, 4, 1, 2), 4) == 3
+    with pytest.raises(mh.ConfigError, match="3 processes need a GPU each"):
+        devices.own_gpu([2, 3], Launch(0, 3, 0, 3), 4)
+    with pytest.raises(mh.ConfigError, match=r"no GPU 0.*multihead doctor"):
+        three_tasks(micro, devices=[0])
+
+
+def test_the_doctor_notices_a_gpu_beside_a_cpu_build_and_both_builds(tmp_path, monkeypatch):
+    from typer.testing import CliRunner
+
+    from multihead.cli.app import app
+
+    def problems():
+        done = CliRunner().invoke(app, ["doctor", "--json"])
+        assert done.exit_code == 1
+        return " ".join(json.loads(done.stdout)["problems"])
+
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho NVIDIA A10\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "has a GPU (NVIDIA A10), but Paddle is a CPU build" in problems()
+    (tmp_path / "site" / "paddlepaddle_gpu-3.3.1.dist-info").mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    assert "Both paddlepaddle and paddlepaddle-gpu are installed" in problems()
