@@ -19,7 +19,8 @@ OPSET = 17
 _CONVERT = f"""
 import sys, paddle2onnx
 stem = sys.argv[1]
-paddle2onnx.export(stem + ".json", stem + ".pdiparams", stem + ".onnx", opset_version={OPSET}, optimize_tool=None)
+files = (stem + suffix for suffix in (".json", ".pdiparams", ".onnx"))
+paddle2onnx.export(*files, opset_version={OPSET}, optimize_tool=None)
 """
 
 
@@ -36,13 +37,13 @@ def convert(stem: Path, inputs: Sequence[str], outputs: Sequence[str]) -> onnx.M
     )
     file = stem.with_suffix(".onnx")
     if done.returncode or not file.is_file() or not file.stat().st_size:
-        lines = [line.strip() for line in done.stdout.splitlines() if line.strip()]
-        said = "\n".join([line for line in lines if "error" in line.lower()][:6] or lines[-6:])
+        lines = [line.strip() for line in done.stdout.partition("C++ Traceback")[0].splitlines() if line.strip("- ")]
         raise CheckpointError(
-            f"paddle2onnx could not convert the model:\n{said:.1500}\n"
+            f"paddle2onnx could not convert the model: {lines[-1] if lines else 'it crashed.':.500}\n"
             "If a part of your own uses an op that ONNX lacks, replace it, or export the other tasks with --tasks."
         )
     model = onnx.load(file)
+    del model.graph.output[len(outputs) :]
     names = {f"input_{number}": name for number, name in enumerate(inputs)}
     names |= {value.name: name for value, name in zip(model.graph.output, outputs, strict=True)}
     rename(model.graph, names)

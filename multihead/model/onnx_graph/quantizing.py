@@ -21,8 +21,11 @@ _FLOAT = onnx.TensorProto.FLOAT
 def quantize(graph: onnx.GraphProto, names: Collection[str]) -> None:
     """`names` are the weights that may be changed."""
     weights = {weight.name: weight for weight in graph.initializer if weight.name in names and len(weight.dims) == 2}
-    constants = {"int8:step": np.float32(1 / _STEPS), "int8:zero": np.uint8(128), "int8:floor": np.float32(1e-20)}
-    added: dict[str, np.ndarray | np.generic] = dict(constants)
+    added: dict[str, np.ndarray | np.generic] = {
+        "int8:step": np.float32(1 / _STEPS),
+        "int8:zero": np.uint8(128),
+        "int8:floor": np.float32(1e-20),
+    }
     nodes: list[onnx.NodeProto] = []
     tables = []
     for node in graph.node:

@@ -28,9 +28,10 @@ functional = paddle.nn.functional
 def trace(network: Network, ports: Mapping[str, HeadPorts], stem: Path) -> tuple[list[str], list[str]]:
     """Writes `stem.json` and `stem.pdiparams`, and returns the names that the inputs and the outputs should get.
 
+    The program gives its inputs back as further outputs.
     The network is of no further use if it has parts from plugins, since Paddle rewrites their code.
     """
-    specs = {name: ("int64", [None, None]) for name in TOKEN_INPUTS}
+    specs: dict[str, tuple[str, list[int | None]]] = {name: ("int64", [None, None]) for name in TOKEN_INPUTS}
     for task, own in ports.items():
         for key in own.fields:
             spec = network.heads[task].inputs_attrs["reader"][key]
@@ -70,7 +71,7 @@ class _Whole(paddle.nn.Layer):
     def forward(self, tensors: Sequence[paddle.Tensor]) -> list[paddle.Tensor]:
         for part in self.parts:
             if plugins_of([part]):
-                paddle.jit.dy2static.Call(part)
+                part.forward = paddle.jit.dy2static.Call(part.forward)
         given = dict(zip(self.names, tensors, strict=True))
         layout = Layout.of_padded(*tensors[:3])
         common = {"token_ids": layout.token_ids, "segment_ids": layout.segment_ids, "offsets": layout.offsets}
@@ -84,8 +85,9 @@ class _Whole(paddle.nn.Layer):
                 _in_rows(scores[k], layout) if form == "tokens" else scores[k] for k, form in own.scores.items()
             ]
         self.at = "The model"
-        # Tasks that share a head may give the very same tensor, which would be saved as one output.
-        return [paddle.assign(output) for output in (*outputs, _in_rows(encoded[_ENCODER]["token_states"], layout))]
+        outputs.append(_in_rows(encoded[_ENCODER]["token_states"], layout))
+        # Paddle refuses an input that no output needs, such as DistilBERT's segments, and merges outputs that are one.
+        return [paddle.assign(output) for output in (*outputs, *tensors)]
 
 
 class _Encoder(Head):
@@ -95,7 +97,9 @@ class _Encoder(Head):
 
 
 class _TracedPath(ReferencePath):
-    """Attention with no dropout, in fewer ops than the reference, and with no size taken from a shape."""
+    """Attention with no dropout. One look-up both pads the tokens and sorts them by head, at places that all layers
+    share, where the reference's transposes and splits would cost onnxruntime a tenth of its time.
+    """
 
     def attention(
         self,
@@ -108,15 +112,22 @@ class _TracedPath(ReferencePath):
         window: int | None = None,
     ) -> paddle.Tensor:
         grid, width = layout.grid, qkv.shape[-1] // 3
-        rows = _in_rows(qkv, layout).reshape([0, 0, 3 * heads, width // heads])
-        query, key, value = paddle.split(rows.transpose([0, 2, 1, 3]), 3, axis=1)
+        size, batch = width // heads, paddle.shape(grid.real)[0]
+        slices, stride = qkv.reshape([-1, size]), paddle.full([1], 3 * heads, "int64")
+        places = (grid.tokens.unsqueeze(1) * stride + paddle.arange(heads).reshape([1, heads, 1])).reshape([-1])
+        query, key, value = (
+            paddle.gather(slices, places + paddle.full([1], part * heads, "int64")).reshape([batch, heads, -1, size])
+            for part in range(3)
+        )
         hidden = 1.0 - grid.real.astype("float32").unsqueeze([1, 2])
         if window is not None:
-            places = grid.tokens.astype("float32")
-            hidden = hidden + ((places.unsqueeze([1, 3]) - places.unsqueeze([1, 2])).abs() > window).astype("float32")
-        scores = paddle.matmul(query, key, transpose_y=True) * (width // heads) ** -0.5
+            order = grid.tokens.astype("float32")
+            hidden = hidden + ((order.unsqueeze([1, 3]) - order.unsqueeze([1, 2])).abs() > window).astype("float32")
+        scores = paddle.matmul(query, key, transpose_y=True) * size**-0.5
         mixed = paddle.matmul(functional.softmax(scores + -1e30 * hidden), value)
-        return paddle.gather(mixed.transpose([0, 2, 1, 3]).reshape([-1, width]), grid.cells)
+        numbers = paddle.arange(paddle.shape(places)[0], dtype="int64").reshape([batch, heads, -1])
+        back = paddle.gather(numbers.transpose([0, 2, 1]).reshape([-1, heads]), grid.cells).reshape([-1])
+        return paddle.gather(mixed.reshape([-1, size]), back).reshape([-1, width])
 
 
 def _in_rows(packed: paddle.Tensor, layout: Layout) -> paddle.Tensor:

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+import multihead as mh
+from tests.inference.models import every_task, two_tasks, write_random
+
+# Some tests open a graph in onnxruntime themselves.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture(scope="session")
+def nlu(tmp_path_factory):
+    """The folder of a model with an intent and slots."""
+    return write_random(tmp_path_factory.mktemp("nlu") / "model", two_tasks())
+
+
+@pytest.fixture(scope="session")
+def whole(tmp_path_factory):
+    """The folder of a model with every kind of task."""
+    return write_random(tmp_path_factory.mktemp("whole") / "model", every_task(), auxiliary=["lm"])
+
+
+@pytest.fixture(scope="session")
+def exported(whole):
+    return mh.export(whole, whole.with_name("onnx")).path
