@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from multihead.core.errors import CheckpointError, ConfigError, warn
+from multihead.core.files import place
 
 # A hub's owner cannot have a dot in its name, so "./model" and "../model" are paths.
 _HUB_NAME = re.compile(r"([\w-]+/)?\w[\w.-]*", re.ASCII)
@@ -134,7 +135,7 @@ class Hub(Source):
 def locate(name: str | Path, revision: str | None) -> Source:
     """A folder wins over a hub model of the same name."""
     try:
-        path = Path(name).expanduser()
+        path = place(name)
         is_folder, is_file = path.is_dir(), path.is_file()
     except (OSError, RuntimeError) as error:
         raise CheckpointError(f"The backbone {str(name)!r:.200} cannot be looked up: {error}.") from None

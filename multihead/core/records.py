@@ -1,5 +1,6 @@
 """The user's data before tokenizing: as it lay in the file, and as a task understood it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,11 @@ class Example:
     target: Any = None
     where: str = ""
     id: Any = None
+
+    @property
+    def record(self) -> str:
+        """The place of its record, which is the same for all the examples that an op expanded that into."""
+        return re.sub(r"(, part \d+)+$", "", self.where)
 
 
 @dataclass(frozen=True)

@@ -1,54 +1,21 @@
-"""What the machine offers this process, and how to keep an import from changing the process."""
+"""The process's switches, and how to keep an import from changing the process."""
 
 import contextlib
 import ctypes
 import io
 import logging
-import math
 import os
+import random
 import signal
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 _CRASH_SIGNALS = ("SIGTERM", "SIGSEGV", "SIGILL", "SIGFPE", "SIGABRT", "SIGBUS")
 
 
-def read(path: str | Path) -> str:
-    """The text of a file of the kernel's, or nothing on a system that lacks it."""
-    try:
-        return Path(path).read_text(errors="replace")
-    except OSError:
-        return ""
-
-
 def switched_off(variable: str) -> bool:
     return os.environ.get(variable, "").strip().lower() in ("0", "false", "no", "off")
-
-
-def cores() -> int:
-    """The physical cores that this process may run on, within its container's quota."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    physical = {read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed}
-    return max(1, int(min(len(physical), quota())))
-
-
-def quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
-    """The cores' worth of time that the tightest control group above this process allows."""
-    groups = [Path(line.split(":", 2)[-1].lstrip("/")) for line in read(membership).splitlines()]
-    least = math.inf
-    for group in {Path(), *groups, *(parent for own in groups for parent in own.parents)}:
-        version_1 = [read(root / "cpu" / group / f"cpu.cfs_{name}_us").strip() for name in ("quota", "period")]
-        limit = read(root / group / "cpu.max").split() or version_1
-        if len(limit) == 2 and all(part.isdigit() for part in limit):
-            least = min(least, int(limit[0]) / int(limit[1]))
-    return least
-
-
-def is_amd_with_avx2() -> bool:
-    words = read("/proc/cpuinfo").split("\n\n")[0].split()
-    return "AuthenticAMD" in words and "avx2" in words
 
 
 @contextlib.contextmanager
@@ -71,11 +38,13 @@ def undisturbed() -> Iterator[None]:
     """Puts back the root logger, the warning filters and the signal handlers, and drops Paddle's start-up notes."""
     root, printed = logging.getLogger(), io.StringIO()
     level, handlers = root.level, list(root.handlers)
+    drawn = random.getstate()  # Paddle brings in rich, which draws from Python's generator
     try:
         with _signals_kept(), warnings.catch_warnings(), contextlib.redirect_stderr(printed):
             warnings.simplefilter("ignore")
             yield
     finally:
+        random.setstate(drawn)
         root.setLevel(level)
         root.handlers[:] = handlers
         # Loggers that were made meanwhile would otherwise write into the buffer for ever.

@@ -10,6 +10,7 @@ import platform
 import sys
 from typing import Any
 
+from multihead.core import machine
 from multihead.core.world import Launch
 from multihead.engine import host
 
@@ -44,7 +45,7 @@ def _paddle_wrote_threads() -> bool:
     launched = "PADDLE_LOG_DIR" in os.environ
     if not (launched or "paddle" in sys.modules) or os.environ.get("OMP_NUM_THREADS") != "1":
         return False
-    inherited = not launched and "\0OMP_NUM_THREADS=" in "\0" + host.read("/proc/self/environ")
+    inherited = not launched and "\0OMP_NUM_THREADS=" in "\0" + machine.read("/proc/self/environ")
     names = list(os.environ)
     return not inherited and "CUSTOM_DEVICE_ROOT" in names[: names.index("OMP_NUM_THREADS")]
 
@@ -52,7 +53,7 @@ def _paddle_wrote_threads() -> bool:
 def _library_settings() -> dict[str, str]:
     # An idle thread spins for a millisecond, which bridges the gap between two kernels and no more.
     wanted = {} if "OMP_WAIT_POLICY" in os.environ else {"KMP_BLOCKTIME": "1"}
-    if host.is_amd_with_avx2():
+    if machine.is_amd_with_avx2():
         # Paddle's MKL otherwise runs code for much older processors on anything that is not Intel's.
         wanted["MKL_DEBUG_CPU_TYPE"] = "5"
     return {name: value for name, value in wanted.items() if name not in os.environ}
@@ -71,7 +72,7 @@ def _start() -> tuple[Any, dict[str, Any]]:
     tune = not host.switched_off("MULTIHEAD_CPU_SETUP")
     if tune and _paddle_wrote_threads():
         del os.environ["OMP_NUM_THREADS"]
-    share = max(1, host.cores() // Launch.found().local_size)
+    share = max(1, machine.cores() // Launch.found().local_size)
     count, source = _asked_threads() or ((share, "cores available") if tune else (1, "Paddle's default"))
     settings = _library_settings() if tune else {}
     imported_before = "paddle" in sys.modules

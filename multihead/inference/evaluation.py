@@ -10,12 +10,14 @@ from multihead.core.batch import Batch
 from multihead.core.errors import ConfigError, DataError, unknown
 from multihead.core.files import write_whole
 from multihead.core.notes import Notes
-from multihead.core.records import Example
+from multihead.core.records import INPUT_KEYS, Example
 from multihead.core.seeds import derive
 from multihead.core.world import ALONE, World
 from multihead.decoding.base import Judged, Prediction
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, check_name
+
+_OPENING = b'{"task": '
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,16 @@ class Outcome:
 
 def named_sets(name: str, given: Any) -> dict[str, Any]:
     """One reader stands under the task's name; a dict of them under `TASK/SET`."""
-    if not isinstance(given, Mapping):
+    if not isinstance(given, Mapping) or _is_columns(given):
         return {name: given}
     for key in given:
         check_name(key, "data set")
     return {f"{name}/{key}": value for key, value in given.items()}
+
+
+def _is_columns(given: Mapping[Any, Any]) -> bool:
+    """Whether a dict is one table, as lists by column, and not several sets by name."""
+    return any(key in INPUT_KEYS and isinstance(column, list | tuple) for key, column in given.items())
 
 
 def read_sets(tasks: Mapping[str, Task], given: Mapping[str, Any]) -> list[LabelledSet]:
@@ -77,6 +84,7 @@ def checked_set(name: str, task: Task, examples: Sequence[Example]) -> LabelledS
         raise DataError(f"None of the {len(examples)} examples for {name!r} has a label, so it cannot be scored.")
     notes = Notes()
     task.reader.check(examples, notes)
+    task.survey(examples, "eval", notes)
     notes.report()
     return LabelledSet(name, task, examples)
 
@@ -129,6 +137,14 @@ def _passes(sets: Sequence[LabelledSet], batch_size: int) -> Iterator[tuple[list
         rows = enumerate(together[0].examples)
         for batch in in_batches(rows, batch_size, lambda row: row[1].inputs):
             yield together, [row for row, _ in batch]
+
+
+def check_mistakes_file(path: Path) -> None:
+    """Only an earlier list of mistakes may be replaced, and so never the data that is being scored."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if not (file.read(len(_OPENING)) == _OPENING and b'"prediction": ' in file.readline()):
+                raise ConfigError(f"{path} holds something other than mistakes. Choose another file for them.")
 
 
 def write_mistakes(path: Path, outcomes: Mapping[str, Outcome]) -> None:

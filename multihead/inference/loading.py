@@ -1,13 +1,11 @@
 """Opens a saved model, and imports its runtime only then."""
 
 import os
-import random
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
+from multihead.core import files
 from multihead.core.errors import CheckpointError, warn
 from multihead.core.options import checked
 from multihead.core.plugins import import_plugins
@@ -33,7 +31,7 @@ def load(
     `precision` is the encoder's on a GPU.
     """
     checked("precision", precision, Literal["fp32", "bf16", "fp16"])
-    place = Path(checked("The model's path", path, str | Path)).expanduser()
+    place = files.place(checked("The model's path", path, str | Path))
     import_plugins(plugins)
     folder = find_model(place, checkpoint)
     if folder is None:
@@ -47,8 +45,7 @@ def load(
             warn(f"An export computes as it was exported, so precision {precision} has no effect.")
         return Predictor(OnnxRuntime(folder / GRAPH, manifest["onnx"]), tasks)
 
-    with _random_kept():
-        from multihead.model.store import read_network
+    from multihead.model.store import read_network
 
     network = read_network(folder, manifest, tokenizer, tasks, fused=fused)
     network.compute_in(precision, fused=fused)
@@ -65,18 +62,8 @@ def _load_foreign(name: str, place: Path, fused: bool, precision: str) -> Predic
     if not foreign:
         raise CheckpointError(f"There is no model in {place}. Give a run's folder, its model/ folder, or a hub name.")
 
-    with _random_kept():
-        from multihead.model.hub_model import read_hub_model
+    from multihead.model.hub_model import read_hub_model
 
     network, tasks = read_hub_model(name, fused=fused)
     network.compute_in(precision, fused=fused)
     return Predictor(network, tasks)
-
-
-@contextmanager
-def _random_kept() -> Iterator[None]:
-    """Paddle's first import brings in rich, which draws from Python's generator."""
-    state = None if "rich.style" in sys.modules else random.getstate()
-    yield
-    if state is not None:
-        random.setstate(state)

@@ -3,19 +3,19 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 from multihead.core.batch import Batch, TaskBatch, Tokens
 from multihead.core.errors import ConfigError, DataError, listing, unknown
+from multihead.core.files import place
 from multihead.core.notes import Notes
 from multihead.core.options import Count, checked
 from multihead.core.records import Example
 from multihead.core.world import ALONE, Launch
 from multihead.decoding.base import Prediction
-from multihead.inference.evaluation import LabelledSet, judge, read_sets, write_mistakes
+from multihead.inference.evaluation import LabelledSet, check_mistakes_file, judge, read_sets, write_mistakes
 from multihead.inference.inputs import Row, as_input, as_row
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
@@ -177,9 +177,11 @@ class Predictor:
     def _score(
         self, sets: Sequence[LabelledSet], *, per_label: bool, mistakes: Any, size: int = BATCH_SIZE
     ) -> dict[str, dict[str, Any]]:
+        if mistakes is not None:
+            self._world.lead(lambda: check_mistakes_file(place(mistakes)))
         outcomes = judge(self._runtime, sets, batch_size=size, world=self._world)
         if mistakes is not None:
-            self._world.lead(lambda: write_mistakes(Path(mistakes), outcomes))
+            self._world.lead(lambda: write_mistakes(place(mistakes), outcomes))
         return {
             name: one.metrics | ({"per_label": one.task.decoder.per_label(one.judged)} if per_label else {})
             for name, one in outcomes.items()

@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from multihead.core.batch import Mode, TaskBatch
+import numpy as np
+
+from multihead.core.batch import Mode, TaskBatch, flat
 from multihead.core.errors import ConfigError
+from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.core.spec import check_arrays
 from multihead.decoding.base import Decoder
 from multihead.readers.base import Reader
+
+_SURVEY_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,18 @@ class Task:
         giver = f"{type(self.reader).__name__} (task {self.name!r})"
         check_arrays(batch.arrays, self.reader.outputs_attr, giver, targets=mode != "predict")
         return batch
+
+    def survey(self, examples: Sequence[Example], mode: Mode, notes: Notes) -> np.ndarray:
+        """Batches every example once, so that what would stop a run stops it now, and gives the tokens of each."""
+        sizes = []
+        for start in range(0, len(examples), _SURVEY_ROWS):
+            some = examples[start : start + _SURVEY_ROWS]
+            batch = self.collate(some, mode, range(len(some)))
+            sizes.append(batch.sizes)
+            if len(batch.cut):
+                what = f"Task {self.name!r}: texts longer than max_len ({self.reader.max_len} tokens) are cut to fit"
+                notes.add(what, some[batch.cut[0]].where, len(batch.cut))
+        return flat(sizes)
 
     def reader_for(self, given: object) -> Reader:
         """A reader for more of this task's data: the user's own, or this task's on a path or on records."""

@@ -9,7 +9,7 @@ from typing import Any
 from multihead.core.errors import CheckpointError, ConfigError, warn
 from multihead.core.files import remove_whole, whole_folder, writing
 from multihead.engine.collectives import align
-from multihead.inference.locating import CHECKPOINTS, STATE, checkpoints_in
+from multihead.inference.locating import CHECKPOINTS, MODEL, STATE, checkpoints_in
 from multihead.model.manifest import FORMAT_VERSION, MANIFEST, DamagedError, read_versioned
 from multihead.model.store import WEIGHTS, write_model
 from multihead.model.tensors import read_tensors, write_tensors
@@ -67,6 +67,11 @@ class Checkpoints:
             self._check_identity(state["identity"])
             self._restore(folder, state)
             break
+        if damaged and state is None and (self._run / MODEL).exists():
+            raise CheckpointError(
+                f"{self._run} has a finished model, and no whole checkpoint to resume. {next(iter(damaged.values()))}\n"
+                "To train it anew, use --overwrite or another folder."
+            )
         for folder, fault in damaged.items():
             aside = folder.with_name(f"damaged-{folder.name}")
             with writing(aside):

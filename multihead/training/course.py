@@ -1,14 +1,13 @@
 """Binds readers, the backbone and heads into tasks, and plans their training."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from multihead.backbones.base import Backbone
-from multihead.core.batch import flat
 from multihead.core.errors import ConfigError, unknown, warn
 from multihead.core.notes import Notes
 from multihead.core.records import Schema
@@ -18,13 +17,13 @@ from multihead.core.spec import check_io
 from multihead.core.world import World
 from multihead.engine import devices
 from multihead.engine.precision import Precision
-from multihead.engine.randomness import seeded
 from multihead.heads.base import Head
 from multihead.model.manifest import new_task
 from multihead.model.network import Network
 from multihead.model.task import Task
 from multihead.readers.base import Reader
-from multihead.training.data import TrainingSet
+from multihead.training.data import TrainingSet, read_phases
+from multihead.training.lineage import backbone_digest, build_head, was_trained
 from multihead.training.plan import Plan
 from multihead.training.planner import Demand, make_plan
 from multihead.training.settings import RunSettings
@@ -32,14 +31,13 @@ from multihead.training.settings import RunSettings
 if TYPE_CHECKING:
     from multihead.training.trainer import Trainer
 
-_SURVEY_ROWS = 512
-
 
 @dataclass(frozen=True)
 class Course:
     """All that is settled before the first step. The readers in `data` are bound.
 
-    `sizes` gives each example's tokens, before any augmentation.
+    `sizes` gives each example's tokens, before any augmentation. `trained_before` names the parts that an earlier
+    run has changed.
     """
 
     settings: RunSettings
@@ -52,6 +50,8 @@ class Course:
     frozen_layers: Scheduler[int]
     sizes: Mapping[str, Scheduler[np.ndarray]]
     world: World
+    backbone_digest: str
+    trained_before: tuple[str, ...]
 
 
 def make_course(
@@ -65,21 +65,16 @@ def make_course(
     backbone = next(iter(trainers.values())).backbone
     owners = _head_owners(trainers)
     heads: dict[str, Head] = {name: trainers[owner].head for name, owner in owners.items()}
-    readers = {name: as_schedule(given[name]) for name in trainers}
+    readers = {name: _phases(name, given[name]) for name in trainers}
     for name, schedule in readers.items():
         for reader in schedule.values.values():
-            if not isinstance(reader, Reader):
-                raise ConfigError(f"Task {name!r} got {reader!r:.60}. Give it a reader, as in ClassifyReader(path).")
             check_io(name, reader, backbone, heads[name])
 
-    data = {
-        name: Scheduler({at: TrainingSet.read(name, reader, settings.seed) for at, reader in schedule.values.items()})
-        for name, schedule in readers.items()
-    }
+    data = {name: read_phases(name, schedule, settings.seed) for name, schedule in readers.items()}
     tasks, schemas = {}, _schemas(data, owners)
     for name, trainer in trainers.items():
         data[name] = Scheduler(
-            {at: _bound(name, one, backbone, schemas[owners[name]], settings) for at, one in data[name].values.items()}
+            {at: _bound(name, one, backbone, schemas[name], settings) for at, one in data[name].values.items()}
         )
         reader = data[name].at(0).reader
         tasks[name] = new_task(name, reader, heads[name], head_of=owners[name], auxiliary=trainer.auxiliary)
@@ -111,14 +106,28 @@ def make_course(
         name: Scheduler({at: _survey(replace(task, reader=one.reader), one) for at, one in data[name].values.items()})
         for name, task in tasks.items()
     }
-    for owner, schema in schemas.items():
-        _build_head(heads[owner], backbone, schema, derive(settings.seed, "head", owner))
+    parts = {"the backbone": backbone}
+    for owner in dict.fromkeys(owners.values()):
+        build_head(owner, heads[owner], backbone, schemas[owner], derive(settings.seed, "head", owner))
+        parts[f"the head of {owner}"] = heads[owner]
+    lineage = backbone_digest(backbone), tuple(name for name, part in parts.items() if was_trained(part))
     devices.bring([backbone, *heads.values()])
     precision = Precision.here(settings.precision)
     network = Network(
         backbone, heads, precision.path(settings.fused), precision=precision, recompute=settings.gradient_checkpointing
     )
-    return Course(settings, trainers, tasks, data, network, plan, epochs, frozen, sizes, world)
+    return Course(settings, trainers, tasks, data, network, plan, epochs, frozen, sizes, world, *lineage)
+
+
+def _phases(name: str, given: Any) -> Scheduler[Reader]:
+    """A task's readers by epoch, from a schedule of them, from the schedules within one, or from both."""
+    outer = as_schedule(given)
+    for reader in outer.values.values():
+        if not isinstance(reader, Reader):
+            raise ConfigError(f"Task {name!r} got {reader!r:.60}. Give it a reader, as in ClassifyReader(path).")
+    inner = outer.map(lambda reader: reader.phases())
+    changes = {epoch for one in inner.values.values() for epoch in one.values if inner.at(epoch) is one}
+    return Scheduler({epoch: inner.at(epoch).at(epoch) for epoch in {*outer.values, *changes}})
 
 
 def _head_owners(trainers: Mapping[str, "Trainer"]) -> dict[str, str]:
@@ -144,7 +153,14 @@ def _schemas(data: Mapping[str, Scheduler[TrainingSet]], owners: Mapping[str, st
     schemas = {}
     for owner in dict.fromkeys(owners.values()):
         sets = [one for name in data if owners[name] == owner for one in data[name].values.values()]
-        schemas[owner] = sets[0].reader.learn([example for one in sets for example in one.examples])
+        pooled = sets[0].reader.learn([example for one in sets for example in one.examples])
+        sharing = [name for name in data if owners[name] == owner]
+        for name in sharing:
+            reader, facts = data[name].at(0).reader, dict(pooled.facts)
+            if len(sharing) > 1 and reader.own_facts:
+                own = reader.learn([example for one in data[name].values.values() for example in one.examples]).facts
+                facts |= {key: own[key] for key in reader.own_facts if key in own}
+            schemas[name] = replace(pooled, facts=facts)
     return schemas
 
 
@@ -158,27 +174,10 @@ def _bound(name: str, one: TrainingSet, backbone: Backbone, schema: Schema, sett
 
 
 def _survey(task: Task, one: TrainingSet) -> np.ndarray:
-    """Batches every example once, so that what would stop the run stops it now, and gives the tokens of each."""
-    notes, examples, sizes = Notes(), one.examples, []
-    for start in range(0, len(examples), _SURVEY_ROWS):
-        some: Sequence[Any] = examples[start : start + _SURVEY_ROWS]
-        batch = task.collate(some, "train", range(len(some)))
-        sizes.append(batch.sizes)
-        if len(cut := batch.cut):
-            what = f"Task {task.name!r}: texts longer than max_len ({task.reader.max_len} tokens) are cut to fit"
-            notes.add(what, some[cut[0]].where, len(cut))
+    notes = Notes()
+    sizes = task.survey(one.examples, "train", notes)
     notes.report()
-    return flat(sizes)
-
-
-def _build_head(head: Head, backbone: Backbone, schema: Schema, seed: int) -> None:
-    """A head that was built for the same encoder and labels keeps what it has learned."""
-    purpose = (backbone.info, schema.labels, schema.facts)
-    if getattr(head, "built_for", None) != purpose:
-        with seeded(seed):
-            head.attach(backbone.info, schema)
-        head.start_from(backbone.own_head)
-        head.built_for = purpose
+    return sizes
 
 
 def _check_every_phase_trains(plan: Plan, trainers: Mapping[str, "Trainer"]) -> None:

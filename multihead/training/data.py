@@ -36,7 +36,7 @@ class TrainingSet:
             )
         if first is None:
             return cls(reader, *hold_out(task, reader, examples, seed))
-        held = {example.where for example in first.held_out} if _origins(first.reader) & _origins(reader) else set()
+        held = {example.record for example in first.held_out} if _origins(first.reader) & _origins(reader) else set()
         return cls(reader, _without(task, examples, held))
 
     @cached_property
@@ -62,7 +62,7 @@ def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> t
     if not reader.dev_fraction:
         return examples, []
     kin = defaultdict(list)
-    for where, example in {example.where: example for example in examples}.items():
+    for where, example in {example.record: example for example in examples}.items():
         kin[reader.family_of(example)].append(where)
     families, held, too_large = list(kin.values()), set[str](), list[str]()
     count = max(1, round(exact(reader.dev_fraction) * sum(map(len, families))))
@@ -75,7 +75,7 @@ def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> t
     scored = examples
     if any(("train" in op.modes) != ("eval" in op.modes) and not op.every_pass for op in reader.ops):
         scored = reader.link(list(reader.stream("eval", Notes())), Notes())
-    return _without(task, examples, held), [example for example in scored if example.where in held]
+    return _without(task, examples, held), [example for example in scored if example.record in held]
 
 
 def fingerprint(examples: Sequence[Example]) -> str:
@@ -84,7 +84,7 @@ def fingerprint(examples: Sequence[Example]) -> str:
 
 
 def _without(task: str, examples: Sequence[Example], held: set[str]) -> list[Example]:
-    kept = [example for example in examples if example.where not in held]
+    kept = [example for example in examples if example.record not in held]
     if not kept:
         raise DataError(f"dev_fraction leaves task {task!r} none of its {len(examples)} examples. Lower it.")
     return kept

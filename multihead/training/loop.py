@@ -183,6 +183,7 @@ class Loop:
         if not self._world.lead(lambda: self._load_best(best["step"])):
             return step, outcomes
         self._checkpoints.share(optimizer=False)
+        self._stepper.optimizer.restart_averages()
         return best["step"], validation.outcomes()
 
     def _load_best(self, step: int) -> bool:

@@ -109,6 +109,12 @@ class Optimizer:
             if "other" in slot.state:
                 slot.weight.set_value(slot.state["other"])
 
+    def restart_averages(self) -> None:
+        """Has the moving averages start again from the weights, after those were set from elsewhere."""
+        for slot in self._slots:
+            if "other" in slot.state:
+                slot.state["other"] = slot.weight.detach().clone()
+
     def tensors(self) -> dict[str, paddle.Tensor]:
         return {f"{key}.{slot.name}": tensor for slot in self._slots for key, tensor in slot.state.items()}
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from multihead.backbones.base import Backbone
 from multihead.core.errors import ConfigError, listing, unknown, warn
-from multihead.core.files import whole_folder
+from multihead.core.files import place, whole_folder
 from multihead.core.options import Positive, checked
 from multihead.core.scheduler import Scheduler
 from multihead.engine import devices
@@ -42,8 +42,20 @@ class MultiHeadTrainer(RunSettings):
     Under a launch of several processes, each must make the same calls to fit and to train.
     """
 
-    def __init__(self, trainers: Any, **options: Any) -> None:
+    def __init__(
+        self,
+        trainers: Any,
+        *,
+        num_epochs: Positive = 3,
+        sampling_reference: str | None = None,
+        output: str | Path | None = None,
+        **options: Any,
+    ) -> None:
+        """The three named options stand in where `fit_readers_with_mixratio` and `train` are not given their own."""
         super().__init__(**options)
+        self.num_epochs = num_epochs
+        self.sampling_reference = sampling_reference
+        self.output = output
         if not (isinstance(trainers, list | tuple) and trainers and all(isinstance(t, Trainer) for t in trainers)):
             raise ConfigError("MultiHeadTrainer takes a list of one or more Trainers.")
         self.trainers: dict[str, Trainer] = {trainer.name: trainer for trainer in trainers}
@@ -57,7 +69,10 @@ class MultiHeadTrainer(RunSettings):
         self._fetched = 0
 
     def fit_readers_with_mixratio(
-        self, readers: Mapping[str, Any] | Sequence[Any], sampling_reference: str | None = None, num_epochs: float = 3
+        self,
+        readers: Mapping[str, Any] | Sequence[Any],
+        sampling_reference: str | None = None,
+        num_epochs: float | None = None,
     ) -> Plan:
         """Binds each task's reader, or `Scheduler` of readers, and plans the run.
 
@@ -69,13 +84,13 @@ class MultiHeadTrainer(RunSettings):
             if not isinstance(readers, list | tuple) or len(readers) != len(names):
                 raise ConfigError(f"Give one reader for each of the tasks {listing(names)}, in a dict or a list.")
             readers = dict(zip(names, readers, strict=True))
-        reference = names[0] if sampling_reference is None else sampling_reference
+        reference = sampling_reference or self.sampling_reference or names[0]
         for what, name in (("sampling_reference", reference), *(("task", name) for name in readers)):
             if name not in names:
                 raise ConfigError(unknown(what, name, names))
         if missing := [name for name in names if name not in readers]:
             raise ConfigError(f"These tasks have no reader: {listing(missing)}. Give one for each.")
-        epochs = checked("num_epochs", num_epochs, Positive)
+        epochs = checked("num_epochs", self.num_epochs if num_epochs is None else num_epochs, Positive)
         devices.select(self.devices)
         with (world := join()).together():
             course = make_course(self, self.trainers, readers, reference, epochs, world)
@@ -104,7 +119,8 @@ class MultiHeadTrainer(RunSettings):
         """
         stepper, feeder = self._parts
         course, splits = stepper.course, {"dev": dev or {}, "test": test or {}}
-        path = None if output is None else Path(checked("output", output, str | Path)).expanduser()
+        output = self.output if output is None else output
+        path = None if output is None else place(checked("output", output, str | Path))
         if path is None and resume:
             raise ConfigError("There is nothing to resume without an output folder. Give the run's.")
         with course.world.together():
@@ -147,7 +163,7 @@ class MultiHeadTrainer(RunSettings):
 
         Of several processes only the first writes, and the others do not wait for it.
         """
-        stepper, target = self._parts[0], Path(folder).absolute()
+        stepper, target = self._parts[0], place(folder).absolute()
         if not stepper.course.world.leads:
             return
         if target.is_file() or (target.exists() and any(target.iterdir())):
@@ -162,6 +178,8 @@ class MultiHeadTrainer(RunSettings):
             warn(f"The saved model leaves out what cannot be written down: {listing(lost)}.")
         with whole_folder(target) as partial, stepper.optimizer.averaged():
             write_model(partial, stepper.course.network, stepper.course.tasks)
+            if others := [path.name for path in target.glob("*") if not (partial / path.name).exists()]:
+                raise ConfigError(f"{target} also holds {listing(others)}, which would be lost. Choose a new folder.")
 
     @property
     def _parts(self) -> tuple[Stepper, Feeder]:

@@ -1,6 +1,5 @@
 """Writes a run's settings down: as a config that repeats it, and as the identity that a resume must share."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 from multihead.core.errors import listing, warn
 from multihead.core.options import parameters
 from multihead.core.plain import plain
-from multihead.core.plugins import plugins_of
+from multihead.core.plugins import in_script, plugins_of
 from multihead.core.registry import HEADS, READERS
 from multihead.inference.evaluation import LabelledSet
 from multihead.readers.base import Reader
+from multihead.readers.labels import read_labels
 from multihead.training.course import Course
 from multihead.training.data import fingerprint
 from multihead.training.settings import RunSettings, TaskSettings
@@ -28,8 +28,10 @@ def run_config(course: Course, output: Path | None, splits: Splits, lost: list[s
     parts = [*network.parts().values(), *readers, *ops, *settings.hooks, *(t.decoder for t in course.tasks.values())]
     if not network.backbone.get_config():
         lost.append("backbone (it did not come from backbones.load)")
+    lost += [f"{type(part).__name__} (it is defined in the script itself)" for part in parts if in_script(part)]
+    lost += [f"{name} (it had been trained before)" for name in course.trained_before]
     config = {
-        "plugins": list(plugins_of(parts).values()),
+        "plugins": list(plugins_of(part for part in parts if not in_script(part)).values()),
         "backbone": network.backbone.get_config(),
         "output": output,
         "num_epochs": int(course.num_epochs) if course.num_epochs % 1 == 0 else course.num_epochs,
@@ -54,10 +56,13 @@ def identity(course: Course, config: Mapping[str, Any], dev: Sequence[LabelledSe
     found = dict(_flat({key: value for key, value in config.items() if key not in skipped}))
     found |= {"tasks": list(course.tasks), "steps": course.plan.budgets, "dev sets": [one.name for one in dev]}
     found |= _flat(course.network.backbone.config, "backbone.")
+    found["backbone"] = course.backbone_digest
     for name, task in config["tasks"].items():
         found |= _flat({key: value for key, value in task.items() if key not in _PLACES}, f"tasks.{name}.")
         found[f"tasks.{name}.labels"] = course.tasks[name].reader.schema.labels
         found[f"tasks.{name}.train"] = plain(course.data[name].map(lambda one: fingerprint(one.examples)), "", [])
+        later = [one.reader for one in course.data[name].values.values()][1:]
+        found[f"tasks.{name} in later phases"] = plain([_options(reader) for reader in later], "", [])
     return found | {f"tasks.{one.name}.dev": fingerprint(one.examples) for one in dev}
 
 
@@ -83,25 +88,26 @@ def _task_config(course: Course, name: str, splits: Splits, lost: list[str]) -> 
             written = {key: _entry(r, shared, f"tasks.{name}.{split}", lost) for key, r in sets.items()}
             config[split] = written if named else written[""]
     config |= shared | {key: trainer.get_config()[key] for key in parameters(TaskSettings)}
-    config["mix_ratio"] = trainer.mix_ratio
+    config |= {"mix_ratio": trainer.mix_ratio, "auxiliary": trainer.auxiliary}
+    if config.get("max_len", 0) is None and course.settings.max_len is None:
+        config["max_len"] = task.reader.max_len
     config["reuse_head_with"] = None if task.head_of == name else task.head_of
     return config | {"head": {"type": HEADS.name_of(type(head)), **head.get_config()}}
 
 
 def _options(reader: Reader) -> dict[str, Any]:
     options = {key: value for key, value in reader.get_config().items() if key != "source"}
-    if isinstance(options.get("labels"), str):
-        options["labels"] = Path(options["labels"])
+    if isinstance(options.get("labels"), str | Path):
+        options["labels"] = read_labels(Path(options["labels"]))
     return options
 
 
 def _entry(reader: Reader, shared: Mapping[str, Any], place: str, lost: list[str], *, training: bool = False) -> Any:
     """A data set's path, or `{path, ...}` with the reader's options where they differ from the task's."""
-    sources = reader.source if isinstance(reader.source, list | tuple) else [reader.source]
-    if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
+    if not reader.paths:
         lost.append(f"{place} (records in memory)")
         return None
-    paths = list(map(Path, sources)) if sources is reader.source else Path(sources[0])
+    paths = reader.paths if isinstance(reader.source, list | tuple) else reader.paths[0]
     own = {
         key: value for key, value in _options(reader).items() if plain(value, "", []) != plain(shared.get(key), "", [])
     }

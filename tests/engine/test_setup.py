@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
+from multihead.core import machine
 from multihead.core.errors import MultiheadWarning
-from multihead.engine import host
 from multihead.engine.fused import build
 from multihead.engine.fused.kernels import rows
 from multihead.engine.paths import choose
@@ -46,14 +46,14 @@ def probe(first="", **variables):
 @linux
 def test_importing_uses_every_core_in_every_thread_and_leaves_the_host_alone():
     found, printed = probe()
-    assert found["threads"] == found["mkl"] == host.cores()
+    assert found["threads"] == found["mkl"] == machine.cores()
     assert (found["untouched"], found["caught"], printed) == (True, [1], "")
 
 
 @linux
 def test_the_thread_count_that_paddle_wrote_itself_is_not_taken_for_the_users():
     found, _ = probe("import paddle")
-    assert found["threads"] == found["mkl"] == host.cores()
+    assert found["threads"] == found["mkl"] == machine.cores()
     assert found["left"] is None
 
 
@@ -85,7 +85,7 @@ def test_the_tightest_container_quota_counts(tmp_path, files, expected):
     for name, text in {"member": "0::/pod/box\n", **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert host.quota(tmp_path, tmp_path / "member") == expected
+    assert machine.quota(tmp_path, tmp_path / "member") == expected
 
 
 def test_the_fused_path_is_the_default_and_the_reference_says_why_it_was_chosen(monkeypatch):

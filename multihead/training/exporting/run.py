@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from multihead.core import files
 from multihead.core.errors import ConfigError, MultiheadError, listing, missing_extra, warn
 from multihead.core.files import whole_folder, writing
 from multihead.core.options import checked
@@ -65,7 +66,7 @@ def export(
     for package in ("onnx", "onnxruntime", "paddle2onnx") if format == "onnx" else ():
         if importlib.util.find_spec(package) is None:
             raise missing_extra("Exporting to ONNX", package, "onnx")
-    path = Path(checked("The output's path", output, str | Path)).expanduser()
+    path = files.place(checked("The output's path", output, str | Path))
     target = _free(path)
     model = load(run, checkpoint=checkpoint, plugins=plugins)
     network = model._runtime
@@ -77,7 +78,7 @@ def export(
 
     from multihead.training.exporting.onnx_folder import write_onnx
 
-    place = Path(run).expanduser()
+    place = files.place(run)
     with whole_folder(target) as folder:
         runtime, difference = write_onnx(folder, network, chosen, lambda task: _examples(place, task), int8=int8)
         dev = _changes(place, chosen, network, runtime) if int8 else {}

@@ -1,0 +1,37 @@
+"""What the machine offers this process."""
+
+import math
+import os
+from pathlib import Path
+
+
+def read(path: str | Path) -> str:
+    """The text of a file of the kernel's, or nothing on a system that lacks it."""
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def cores() -> int:
+    """The physical cores that this process may run on, within its container's quota."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    physical = {read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed}
+    return max(1, int(min(len(physical), quota())))
+
+
+def quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
+    """The cores' worth of time that the tightest control group above this process allows."""
+    groups = [Path(line.split(":", 2)[-1].lstrip("/")) for line in read(membership).splitlines()]
+    least = math.inf
+    for group in {Path(), *groups, *(parent for own in groups for parent in own.parents)}:
+        version_1 = [read(root / "cpu" / group / f"cpu.cfs_{name}_us").strip() for name in ("quota", "period")]
+        limit = read(root / group / "cpu.max").split() or version_1
+        if len(limit) == 2 and all(part.isdigit() for part in limit):
+            least = min(least, int(limit[0]) / int(limit[1]))
+    return least
+
+
+def is_amd_with_avx2() -> bool:
+    words = read("/proc/cpuinfo").split("\n\n")[0].split()
+    return "AuthenticAMD" in words and "avx2" in words

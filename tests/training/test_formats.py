@@ -1,0 +1,34 @@
+"""What each release saved must still open. A fixture has every kind of task, stopped at step 20 of its plan."""
+
+import json
+import shutil
+
+import pytest
+
+import multihead as mh
+from multihead.model.manifest import FORMAT_VERSION
+from multihead.training.recipe import Recipe
+from tests.conftest import ROOT
+from tests.distributed.mix import alike
+from tests.micro import history
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def saved(request, tmp_path):
+    return shutil.copytree(ROOT / "tests" / "fixtures" / f"format-{request.param}", tmp_path / "saved")
+
+
+@pytest.mark.parametrize("place", ["run", "run/checkpoints/step-20", "export"])
+def test_a_saved_model_predicts_as_it_did(saved, place):
+    expected, model = json.loads((saved / "expected.json").read_text()), mh.load(saved / place)
+    # Thresholds were tuned on dev after the checkpoint, for the final model alone.
+    tasks = [name for name in expected["predictions"][0] if "checkpoints" not in place or name != "flags"]
+    assert alike(model.predict(expected["inputs"], tasks=tasks), [{n: expected["predictions"][0][n] for n in tasks}])
+
+
+@pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+def test_a_saved_run_resumes_from_its_own_config(saved):
+    recipe = Recipe(saved / "run" / "config.yaml")
+    recipe.trainer().train(recipe.output, dev=recipe.readers("dev"), resume=True)
+    expected = json.loads((saved / "expected.json").read_text())["losses"]
+    assert len(expected) > 20 and alike([line["losses"] for line in history(saved / "run")], expected, 1e-3)
