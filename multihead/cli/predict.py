@@ -46,7 +46,7 @@ def predict(
     from multihead.inference.loading import load
     from multihead.inference.outputs import open_output
     from multihead.inference.rows import RowReader
-    from multihead.inference.runtime import BATCH_SIZE
+    from multihead.inference.runtime import PREDICT_BATCH_SIZE
     from multihead.inference.sharded import answer_in_turn
     from multihead.readers.formats import describe_source
 
@@ -62,7 +62,7 @@ def predict(
             print("Type one input a line, and end with Ctrl-D.", file=sys.stderr)
         with _Progress(on=not typed and (output is not None or not sys.stdout.isatty())) as progress:
             answer = partial(answer_batch, model, top_k=top_k, same_words=world.gather(writer.same_words)[0])
-            batches = read_batches(file, reader, options, batch_size or BATCH_SIZE, notes)
+            batches = read_batches(file, reader, options, batch_size or PREDICT_BATCH_SIZE, notes)
             for rows, answers in answer_in_turn(world, answer, batches, notes):
                 if world.leads:
                     writer.write(rows, answers)

@@ -17,7 +17,7 @@ from multihead.core.world import ALONE, Launch
 from multihead.decoding.base import Prediction
 from multihead.inference.evaluation import LabelledSet, check_mistakes_file, judge, read_sets, write_mistakes
 from multihead.inference.inputs import Row, as_input, as_row
-from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
+from multihead.inference.runtime import BATCH_SIZE, PREDICT_BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
 from multihead.text.truncation import fit
 
@@ -61,7 +61,12 @@ class Predictor:
         return ShardedPredictor(self._runtime, self._tasks, join())
 
     def predict(
-        self, inputs: Any, *, tasks: Sequence[str] | None = None, top_k: int | None = None, batch_size: int = BATCH_SIZE
+        self,
+        inputs: Any,
+        *,
+        tasks: Sequence[str] | None = None,
+        top_k: int | None = None,
+        batch_size: int = PREDICT_BATCH_SIZE,
     ) -> Any:
         """A dict `{task: prediction}` for each input, in order; for one input on its own, one dict.
 
@@ -78,7 +83,7 @@ class Predictor:
         *,
         tasks: Sequence[str] | None = None,
         top_k: int | None = None,
-        batch_size: int = BATCH_SIZE,
+        batch_size: int = PREDICT_BATCH_SIZE,
     ) -> Iterator[dict[str, Any]]:
         """Like `predict`, but holds only one batch at a time."""
         chosen, notes = self._choose(tasks), Notes()

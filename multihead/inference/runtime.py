@@ -10,6 +10,8 @@ from multihead.core.batch import Batch, Tokens
 Item = TypeVar("Item")
 
 BATCH_SIZE = 64
+# Short texts go a little faster in larger batches, which spread the work that each batch costs in Python.
+PREDICT_BATCH_SIZE = 256
 # About 4,000 tokens of English: past that a pass is no faster per token, and only takes more memory.
 BATCH_CHARACTERS = 16_000
 
