@@ -16,7 +16,7 @@ from multihead.model.manifest import DamagedError, rebuilding
 from multihead.model.onnx_graph.contract import STATES, WANTED, HeadPorts, padded, port
 
 # Attention pads a pass to its longest sequence. This many pairs of places at a time stay near the processor's cache.
-_PAIRS = 1 << 18
+_PAIRS = 1 << 16
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _starting = threading.Lock()
 
