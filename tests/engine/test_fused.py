@@ -166,6 +166,12 @@ def test_what_the_kernels_cannot_take_goes_to_the_reference(fused, reference):
 def test_the_agreement_check_passes_a_sound_path_and_catches_a_faulty_one(fused, monkeypatch):
     assert 0 < max(check.agreement(fused).values()) < check.TOLERANCE
     real = Ops.attend_backward
-    monkeypatch.setattr(Ops, "attend_backward", lambda *arguments: real(*arguments) * 1.01)
+
+    def faulty(ops, *arguments):
+        grad = real(ops, *arguments)
+        ops.team.finish()  # the kernel has only been queued so far
+        return grad * 1.01
+
+    monkeypatch.setattr(Ops, "attend_backward", faulty)
     found = check.agreement(fused)
     assert found["output"] < check.TOLERANCE < found["gradient"]

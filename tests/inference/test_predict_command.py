@@ -208,7 +208,7 @@ def test_conll_gives_tasks_that_split_text_differently_the_same_words(tmp_path):
 def test_memory_does_not_grow_with_the_input(nlu, tmp_path, monkeypatch):
     model, peaks = mh.load(nlu), []
     monkeypatch.setattr("multihead.inference.loading.load", lambda *_, **__: model)
-    for count in (300, 300, 2000):
+    for count in (300, 1000, 6000):  # one to warm up, then a few batches, then many
         source = written(tmp_path / "a.jsonl", jsonl({"id": f"{n:0>999}", "text": "a"} for n in range(count)))
         tracemalloc.start()
         predict(nlu, source, "-o", tmp_path / "out.csv", "--tasks", "intent")
