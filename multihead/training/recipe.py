@@ -106,7 +106,10 @@ class Recipe:
             if (reference := config.get("sampling_reference")) is not None and reference not in list(tasks):
                 problems.append(unknown("sampling_reference", reference, tasks))
         if problems:
-            raise ConfigError(f"{self.path}:" + "".join(f"\n  {problem}" for problem in problems))
+            raise self._refusal(problems)
+
+    def _refusal(self, problems: list[str]) -> ConfigError:
+        return ConfigError(f"{self.path}:" + "".join(f"\n  {problem}" for problem in problems))
 
     def _check_task(self, name: str, task: Any) -> list[str]:
         check_name(name)
@@ -141,7 +144,7 @@ class Recipe:
         with _noting(problems, f"tasks.{name}.head"):
             options = dict(checked("head", options, dict[str, Any]))
             return HEADS.get(options.pop("type", task["type"]))(**options)
-        raise ConfigError(f"{self.path}:" + "".join(f"\n  {problem}" for problem in problems))
+        raise self._refusal(problems)
 
     def _backbone(self) -> dict[str, Any]:
         given = self.config.get("backbone")
