@@ -16,6 +16,8 @@ from multihead.model.tensors import read_tensors, write_tensors
 from multihead.training.stepper import Stepper
 
 OPTIMIZER = "optimizer.safetensors"
+# What a checkpoint was trained with, if the release that wrote it did not have the option.
+_BEFORE_THEY_WERE_OPTIONS = {"mixing": None, "balancing": "none", "batches_per_step": None}
 
 
 class Checkpoints:
@@ -41,6 +43,7 @@ class Checkpoints:
                 "parts": {
                     "optimizer": stepper.optimizer.state_dict(),
                     "loss_scale": stepper.loss_scale.state_dict(),
+                    "balancer": stepper.balancer.state_dict(),
                     **parts,
                 },
             }
@@ -92,8 +95,8 @@ class Checkpoints:
         """Gives the other processes what the leader has read, so that they need not see the run's folder."""
         stepper, course = self._stepper, self._stepper.course
         decoders = {name: task.decoder.state for name, task in course.tasks.items()}
-        own = decoders, stepper.done, stepper.optimizer.state_dict(), stepper.loss_scale.state_dict()
-        decoders, done, updates, loss_scale = course.world.gather(own)[0]
+        states = (part.state_dict() for part in (stepper.optimizer, stepper.loss_scale, stepper.balancer))
+        decoders, done, updates, loss_scale, balancer = course.world.gather((decoders, stepper.done, *states))[0]
         if not course.world.leads:
             for name, state in decoders.items():
                 course.tasks[name].decoder.state = state
@@ -101,6 +104,7 @@ class Checkpoints:
                 stepper.done = done
                 stepper.optimizer.load_state_dict(updates)
                 stepper.loss_scale.load_state_dict(loss_scale)
+                stepper.balancer.load_state_dict(balancer)
         moments = stepper.optimizer.tensors() if optimizer else {}
         align(course.world, [*course.network.weights().values(), *moments.values()])
 
@@ -111,6 +115,7 @@ class Checkpoints:
         read_tensors(folder / OPTIMIZER, optimizer.tensors())
         optimizer.swap_averages()  # the model's file holds the averages, where they are kept
         self._stepper.loss_scale.load_state_dict(state["parts"].get("loss_scale", {}))
+        self._stepper.balancer.load_state_dict(state["parts"].get("balancer", {}))
         self._stepper.done = state["step"]
 
     def _read_model(self, folder: Path) -> None:
@@ -121,6 +126,7 @@ class Checkpoints:
 
     def _check_identity(self, saved: Mapping[str, Any]) -> None:
         # A key that only one side has is a setting that a later release added, or follows from one that differs.
+        saved = _BEFORE_THEY_WERE_OPTIONS | dict(saved)
         changed = [key for key, value in saved.items() if self._identity.get(key, value) != value]
         if changed:
             lines = "".join(

@@ -22,10 +22,12 @@ from multihead.model.manifest import new_task
 from multihead.model.network import Network
 from multihead.model.task import Task
 from multihead.readers.base import Reader
+from multihead.training.balancing import BALANCERS
+from multihead.training.budgets import Demand
 from multihead.training.data import TrainingSet, read_phases
 from multihead.training.lineage import backbone_digest, build_head, was_trained
 from multihead.training.plan import Plan
-from multihead.training.planner import Demand, make_plan
+from multihead.training.planner import make_plan
 from multihead.training.settings import RunSettings
 
 if TYPE_CHECKING:
@@ -99,9 +101,13 @@ def make_course(
         sampling=settings.sampling,
         share=settings.share_batches,
         max_steps=settings.max_steps,
+        mixing=settings.mixing,
+        batches_per_step=settings.batches_per_step or ("groups" if BALANCERS[settings.balancing].blends else 1),
         schedules={"frozen_layers": frozen} | {f"{name}.loss_weight": t.loss_weight for name, t in trainers.items()},
     )
     _check_every_phase_trains(plan, trainers)
+    for doubt in plan.warnings:
+        warn(doubt)
     sizes = {
         name: Scheduler({at: _survey(replace(task, reader=one.reader), one) for at, one in data[name].values.items()})
         for name, task in tasks.items()

@@ -14,7 +14,7 @@ from multihead.core.records import Example
 from multihead.core.scheduler import Scheduler
 from multihead.core.seeds import derive
 from multihead.readers.base import Reader
-from multihead.training.planner import Supply, exact
+from multihead.training.budgets import Supply, exact
 from multihead.training.shuffle import permutation
 
 

@@ -45,6 +45,8 @@ def show_plan(plan: Plan) -> RenderableType:
         steps = ", ".join(f"{name} {count}" for name, count in phase.budgets.items())
         changes = ", ".join(f"{name} = {value}" for name, value in phase.changes.items())
         lines.append(f"Phase from epoch {phase.first_epoch} (step {phase.first_step}): {changes}. Steps: {steps}.")
+    if (width := max(phase.batches_per_step for phase in plan.phases)) > 1:
+        lines.append(f"Each step takes up to {width} batches. The table counts a task's batches.")
     lines.append(f"Overall steps: {plan.total_steps}. Epochs: {len(plan.epoch_ends)}.")
     return Group(rows, Text("\n".join(lines)))
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ from multihead.core.seeds import derive
 from multihead.model.network import Placed
 from multihead.training import workers
 from multihead.training.course import Course
-from multihead.training.plan import Step
+from multihead.training.plan import Draw, Step
 from multihead.training.shares import pieces_of, share_of
 from multihead.training.shuffle import Stream
 
@@ -27,10 +27,11 @@ Place = tuple[int, int]
 
 @dataclass(frozen=True)
 class Piece:
-    """A micro-batch, and its tensors on the device."""
+    """A micro-batch, and its tensors on the device. `draw` is the number of its batch within the step."""
 
     batch: Batch
     placed: Placed
+    draw: int = 0
 
 
 @dataclass(frozen=True)
@@ -63,18 +64,20 @@ class Feeder:
     def batch(self, index: int) -> StepBatch:
         """The batch at a step: a pure function of the seed, the data and the step."""
         step = self._course.plan.step(index)
-        return self._placed(step, functools.partial(workers.assemble, self._tasks, step.epoch, self._pieces(step)))
+        draws, rows = self._pieces(step)
+        return self._placed(step, draws, functools.partial(workers.assemble, self._tasks, step.epoch, rows))
 
     @contextmanager
     def prefetching(self, steps: Iterable[int], num_workers: int = 0) -> Iterator[Iterator[StepBatch]]:
         """The batches of these steps, built in a thread, or in that many processes, and put on the device."""
 
         def submit(step: Step) -> Future[StepBatch]:
+            draws, rows = self._pieces(step)
             if pool is None:
-                build = functools.partial(workers.assemble, self._tasks, step.epoch, self._pieces(step))
-                return thread.submit(self._placed, step, build)
-            built = pool.submit(workers.assemble_in_worker, step.epoch, self._pieces(step))
-            return thread.submit(self._placed, step, built.result)
+                build = functools.partial(workers.assemble, self._tasks, step.epoch, rows)
+            else:
+                build = functools.partial(pool.submit(workers.assemble_in_worker, step.epoch, rows).result)
+            return thread.submit(self._placed, step, draws, build)
 
         def batches() -> Iterator[StepBatch]:
             waiting: deque[Future[StepBatch]] = deque()
@@ -93,32 +96,45 @@ class Feeder:
             stack.callback(thread.shutdown, cancel_futures=True)
             yield batches()
 
-    def _placed(self, step: Step, build: Callable[[], list[Batch]]) -> StepBatch:
+    def _placed(self, step: Step, draws: Sequence[int], build: Callable[[], list[Batch]]) -> StepBatch:
         def whole() -> Batch:
             if len(pieces) == self._course.world.size == 1:
                 return pieces[0].batch
-            return workers.assemble(self._tasks, step.epoch, [self._rows(step, self._places(step))])[0]
+            places: dict[str, list[Place]] = {name: [] for name in step.tasks}
+            for draw in step.draws:
+                for name in draw.tasks:
+                    places[name] += self._places(draw, step.epoch)
+            return workers.assemble(self._tasks, step.epoch, [self._rows(places, step.epoch)])[0]
 
-        pieces = tuple(Piece(batch, self._course.network.place(batch, targets=True)) for batch in build())
+        pieces = tuple(
+            Piece(batch, self._course.network.place(batch, targets=True), draw)
+            for draw, batch in zip(draws, build(), strict=True)
+        )
         return StepBatch(step, pieces, whole)
 
-    def _pieces(self, step: Step) -> list[workers.Rows]:
-        course, places = self._course, self._places(step)
-        rows = [row for _, row in places]
-        sizes = np.max([course.sizes[name].at(step.epoch)[rows] for name in step.tasks], axis=0).tolist()
-        own = share_of(sizes, course.world.rank, course.world.size)
-        pieces = pieces_of(own, sizes, course.settings.micro_batch_size, course.settings.micro_batch_tokens)
-        return [self._rows(step, [places[index] for index in piece]) for piece in pieces]
+    def _pieces(self, step: Step) -> tuple[list[int], list[workers.Rows]]:
+        """For each of this process's micro-batches, the number of its draw, and its rows."""
+        course, draws, pieces = self._course, [], []
+        for number, draw in enumerate(step.draws):
+            places = self._places(draw, step.epoch)
+            rows = [row for _, row in places]
+            sizes = np.max([course.sizes[name].at(step.epoch)[rows] for name in draw.tasks], axis=0).tolist()
+            own = share_of(sizes, course.world.rank, course.world.size)
+            for piece in pieces_of(own, sizes, course.settings.micro_batch_size, course.settings.micro_batch_tokens):
+                draws.append(number)
+                some = [places[index] for index in piece]
+                pieces.append(self._rows(dict.fromkeys(draw.tasks, some), step.epoch))
+        return draws, pieces
 
-    def _places(self, step: Step) -> Sequence[Place]:
-        lead = step.tasks[0]
-        size = len(self._course.data[lead].at(step.epoch).examples)
-        return self._stream(lead, size).take(step.start, step.size)
+    def _places(self, draw: Draw, epoch: int) -> Sequence[Place]:
+        lead = draw.tasks[0]
+        size = len(self._course.data[lead].at(epoch).examples)
+        return self._stream(lead, size).take(draw.start, draw.size)
 
-    def _rows(self, step: Step, places: Sequence[Place]) -> workers.Rows:
+    def _rows(self, places: Mapping[str, Sequence[Place]], epoch: int) -> workers.Rows:
         """Each task's examples, and a seed for each that is new on every pass."""
         rows, seed = {}, self._course.settings.seed
-        for name in step.tasks:
-            examples = self._course.data[name].at(step.epoch).examples
-            rows[name] = [examples[row] for _, row in places], [derive(seed, name, *place) for place in places]
+        for name, own in places.items():
+            examples = self._course.data[name].at(epoch).examples
+            rows[name] = [examples[row] for _, row in own], [derive(seed, name, *place) for place in own]
         return rows

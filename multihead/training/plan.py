@@ -9,14 +9,34 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Step:
-    """`index` and `epoch` count from 0. The batch is `size` rows from place `start` in the first task's stream."""
+class Draw:
+    """One group's batch: `size` rows from place `start` in the first task's stream."""
 
-    index: int
-    epoch: int
     tasks: tuple[str, ...]
     start: int
     size: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """One update, on one batch or on several. `index` and `epoch` count from 0."""
+
+    index: int
+    epoch: int
+    draws: tuple[Draw, ...]
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(task for draw in self.draws for task in draw.tasks))
+
+    @property
+    def start(self) -> int:
+        """That of the first batch."""
+        return self.draws[0].start
+
+    @property
+    def size(self) -> int:
+        return sum(draw.size for draw in self.draws)
 
 
 @dataclass(frozen=True)
@@ -33,7 +53,7 @@ class Group:
 class Phase:
     """A stretch of epochs in which no scheduled value changes. `changes` gives those that changed as it began.
 
-    Its n-th step is the `turns[n]`-th of the group `order[n]`.
+    Its n-th batch is the `turns[n]`-th of the group `order[n]`. Each step takes the next `batches_per_step` of them.
     """
 
     first_epoch: int
@@ -42,10 +62,20 @@ class Phase:
     changes: Mapping[str, Any]
     order: np.ndarray = field(repr=False, compare=False)
     turns: np.ndarray = field(repr=False, compare=False)
+    batches_per_step: int = 1
 
     @property
     def budgets(self) -> dict[str, int]:
         return {task: group.steps for group in self.groups for task in group.tasks}
+
+    def draws(self, step: int) -> tuple[Draw, ...]:
+        first = (step - self.first_step) * self.batches_per_step
+        places = slice(first, first + self.batches_per_step)
+        groups, turns = [self.groups[at] for at in self.order[places]], self.turns[places].tolist()
+        return tuple(
+            Draw(group.tasks, group.start + turn * group.batch_size, group.batch_size)
+            for group, turn in zip(groups, turns, strict=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -62,13 +92,17 @@ class TaskPlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """`epoch_ends` gives the number of steps done as each epoch ends. `notes` say why tasks do not share a pass."""
+    """`epoch_ends` gives the number of steps done as each epoch ends.
+
+    `notes` say why tasks do not share a pass, and `warnings` name those that are starved or repeated very often.
+    """
 
     tasks: Mapping[str, TaskPlan]
     sampling_reference: str
     phases: tuple[Phase, ...]
     epoch_ends: tuple[int, ...]
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def total_steps(self) -> int:
@@ -87,9 +121,7 @@ class Plan:
         if not 0 <= index < self.total_steps:
             raise IndexError(f"The plan has the steps 0 to {self.total_steps - 1}, and no step {index}.")
         phase = next(phase for phase in reversed(self.phases) if phase.first_step <= index)
-        group, turn = phase.groups[phase.order[index - phase.first_step]], int(phase.turns[index - phase.first_step])
-        epoch = bisect.bisect_right(self.epoch_ends, index)
-        return Step(index, epoch, group.tasks, group.start + turn * group.batch_size, group.batch_size)
+        return Step(index, bisect.bisect_right(self.epoch_ends, index), phase.draws(index))
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as `multihead plan --json` prints it."""
@@ -104,4 +136,5 @@ class Plan:
                 for p in self.phases
             ],
             "notes": list(self.notes),
+            "warnings": list(self.warnings),
         }

@@ -1,51 +1,22 @@
-"""Works out the plan from counts and ratios, in exact arithmetic."""
+"""Works out the plan: its phases, the tasks that share batches, and the order of the batches."""
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from itertools import combinations
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from multihead.core.errors import ConfigError, warn
 from multihead.core.scheduler import Scheduler
 from multihead.core.seeds import derive
+from multihead.training.budgets import Demand, Supply, budgets_of, doubts_about, exact
+from multihead.training.mixing import Mixing
 from multihead.training.plan import Group, Phase, Plan, TaskPlan
 from multihead.training.shuffle import permutation
-
-MAX_STEPS = 100_000_000
-
-
-@dataclass(frozen=True)
-class Supply:
-    """A data set as the plan sees it. `texts` is equal for sets with the same texts in the same order."""
-
-    examples: int
-    texts: str
-    file: str | None = None
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What one task asks of the plan."""
-
-    name: str
-    data: Scheduler[Supply]
-    batch_size: Scheduler[int]
-    mix_ratio: Scheduler[float]
-    labels: tuple[str, ...] = ()
-    auxiliary: bool = False
-
-    def steps_per_epoch(self, epoch: int) -> int:
-        return max(1, self.data.at(epoch).examples // self.batch_size.at(epoch))
-
-
-def exact(number: float) -> Fraction:
-    """The fraction that was meant: 0.29 is 29/100, and 0.3333333333333333 is 1/3."""
-    return Fraction(number).limit_denominator(10**9)
 
 
 def make_plan(
@@ -57,6 +28,8 @@ def make_plan(
     sampling: str = "interleave",
     share: bool = True,
     max_steps: int | None = None,
+    mixing: Mixing | None = None,
+    batches_per_step: int | Literal["groups"] = 1,
     schedules: Mapping[str, Scheduler[Any]] | None = None,
 ) -> Plan:
     """`schedules` holds, by name, other values whose changes should open a phase and be shown with it."""
@@ -67,12 +40,19 @@ def make_plan(
     epochs = exact(num_epochs)
     if not epochs:
         raise ConfigError(f"num_epochs is {num_epochs}, which leaves no step. Raise it.")
+    if mixing and mixing.type == "annealed":
+        count = math.ceil(epochs)
+        if count == 1:
+            warn("Annealed mixing changes from epoch to epoch, so in a single epoch it is proportional.")
+        schedules["mixing.temperature"] = Scheduler(
+            {at: round(float(1 / mixing.power(at, count)), 2) for at in range(count)}
+        )
     for name, schedule in schedules.items():
         if (last := max(schedule.values)) >= epochs:
             warn(f"{name} changes at epoch {last}, but the run ends before that. Epochs count from 0.")
     starts = sorted({epoch for schedule in schedules.values() for epoch in schedule.values if epoch < epochs})
     spans = list(zip(starts, [*map(Fraction, starts[1:]), epochs], strict=True))
-    budgets = _budgets(demands, next(d for d in demands if d.name == reference), spans)
+    budgets = budgets_of(demands, reference, mixing, spans)
 
     phases: list[Phase] = []
     ends: list[int] = []
@@ -84,12 +64,14 @@ def make_plan(
         if not len(order):
             raise ConfigError(f"There is nothing to train in epoch {first}. Give some task a higher mix_ratio there.")
         parts = range(1, math.ceil(stop - first) + 1)
-        ends += [done + min(len(order), math.ceil(len(order) * part / (stop - first))) for part in parts]
+        width = len(groups) if batches_per_step == "groups" else batches_per_step
+        steps = -(-len(order) // width)
+        ends += [done + min(steps, math.ceil(steps * part / (stop - first))) for part in parts]
         if max_steps is not None:
-            order = order[: max_steps - done]
+            order = order[: (max_steps - done) * width]
             groups = [replace(group, steps=int((order == index).sum())) for index, group in enumerate(groups)]
         changes = {name: s.at(first) for name, s in schedules.items() if len(s.values) > 1 and first in s.values}
-        phases.append(Phase(first, done, tuple(groups), changes, order, turns))
+        phases.append(Phase(first, done, tuple(groups), changes, order, turns, width))
         for d in demands:
             seen[d.name] += phases[-1].budgets.get(d.name, 0) * d.batch_size.at(first) / d.data.at(first).examples
         if max_steps is not None and ends[-1] >= max_steps:
@@ -107,32 +89,9 @@ def make_plan(
         )
         for d in demands
     }
-    return Plan(tasks, reference, tuple(phases), tuple(ends), tuple(_why_apart(demands, budgets[0], share)))
-
-
-def _budgets(
-    demands: Sequence[Demand], reference: Demand, spans: Sequence[tuple[int, Fraction]]
-) -> list[dict[str, int]]:
-    """Each phase's steps by task. The running total is what gets rounded down, so phases lose no step."""
-    owed = {d.name: Fraction(0) for d in demands}
-    budgets, whole = [], Fraction(0)
-    for start, stop in spans:
-        steps, before = (stop - start) * reference.steps_per_epoch(start), dict(owed)
-        whole += steps
-        for d in demands:
-            owed[d.name] += exact(d.mix_ratio.at(start)) * steps
-        budgets.append({name: math.floor(owed[name]) - math.floor(before[name]) for name in owed})
-    if (total := sum(owed.values())) > MAX_STEPS:
-        raise ConfigError(
-            f"That makes {float(total):.3g} steps; the limit is {MAX_STEPS:,}. Lower num_epochs or mix_ratio."
-        )
-    for name, steps in owed.items():
-        if steps < 1:
-            raise ConfigError(
-                f"Task {name!r} gets no step: the reference task {reference.name!r} has {float(whole):g} in all. "
-                f"It needs a mix_ratio of at least {math.ceil(10**6 / whole) / 10**6:g}, or more epochs."
-            )
-    return budgets
+    notes = tuple(_why_apart(demands, budgets[0], share))
+    doubts = () if ends[-1] == max_steps else tuple(doubts_about(tasks, epochs))
+    return Plan(tasks, reference, tuple(phases), tuple(ends), notes, doubts)
 
 
 def _sharing(demands: Sequence[Demand], epoch: int, budget: Mapping[str, int], share: bool) -> list[list[Demand]]:
@@ -160,7 +119,7 @@ class _Places:
 
 
 def _order(budgets: Sequence[int], seed: int, sampling: str) -> tuple[np.ndarray, np.ndarray]:
-    """The group at each step, and how many steps that group has had before."""
+    """The group of each batch, and how many batches that group has had before."""
     owners = np.repeat(np.arange(len(budgets)), budgets)
     turns = np.concatenate([np.arange(budget) for budget in (0, *budgets)])
     if sampling == "random":

@@ -36,7 +36,7 @@ class StepRecord:
     """Read-only. `step` is the number of steps done, and `epoch` counts from 0.
 
     `losses` has each task's mean loss before its weight, and leaves out a task with no label in the batch.
-    `examples` counts an example that a group shares once.
+    `examples` counts an example that a group shares once. `learned_weights` are those that balancing put on the losses.
     """
 
     step: int
@@ -48,16 +48,23 @@ class StepRecord:
     examples: int
     tokens: int
     spans: tuple[Span, ...] = field(default=(), repr=False, compare=False)
+    learned_weights: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "losses", MappingProxyType(dict(self.losses)))
+        object.__setattr__(self, "learned_weights", MappingProxyType(dict(self.learned_weights)))
 
     def to_dict(self) -> dict[str, Any]:
         """A line of `metrics.jsonl`. It has no times, so that equal runs write equal files."""
         numbers = {name: getattr(self, name) for name in ("lr", "grad_norm", "examples", "tokens")}
-        return {
-            "step": self.step,
-            "epoch": self.epoch,
-            "tasks": list(self.tasks),
-            "losses": dict(self.losses),
-        } | numbers
+        learned = {"learned_weights": dict(self.learned_weights)} if self.learned_weights else {}
+        return (
+            {
+                "step": self.step,
+                "epoch": self.epoch,
+                "tasks": list(self.tasks),
+                "losses": dict(self.losses),
+            }
+            | numbers
+            | learned
+        )

@@ -8,6 +8,7 @@ from multihead.core.options import Configurable, Count, NonNegative, Whole
 from multihead.core.scheduler import Scheduler, checked_schedule
 from multihead.training.adamw import AdamW
 from multihead.training.hooks.base import get_train_hooks
+from multihead.training.mixing import Mixing
 
 Section = TypeVar("Section")
 
@@ -66,7 +67,7 @@ class Evaluating(Configurable):
 class RunSettings(Configurable):
     """`batch_size` and `frozen_layers` take a value or a `Scheduler`.
 
-    `optimizer`, `checkpoint` and `evaluation` take a dict of their own options.
+    `optimizer`, `checkpoint` and `evaluation` take a dict of their own options, and `mixing` that or its type.
     """
 
     # These leave the result as it is, rounding and dropout masks aside, and so may change when a run is resumed.
@@ -84,6 +85,9 @@ class RunSettings(Configurable):
         max_steps: Count | None = None,
         sampling: Literal["interleave", "random"] = "interleave",
         share_batches: bool = True,
+        mixing: Any = None,
+        balancing: Literal["none", "uncertainty", "pcgrad"] | None = "none",
+        batches_per_step: Count | None = None,
         frozen_layers: Any = 0,
         optimizer: Any = None,
         checkpoint: Any = None,
@@ -104,6 +108,10 @@ class RunSettings(Configurable):
         self.max_steps = max_steps
         self.sampling = sampling
         self.share_batches = share_batches
+        named = {"type": mixing} if isinstance(mixing, str) else mixing
+        self.mixing = None if mixing is None else _section("mixing", named, Mixing)
+        self.balancing = balancing or "none"
+        self.batches_per_step = batches_per_step
         self.frozen_layers = checked_schedule("frozen_layers", frozen_layers, Whole | Literal["all", "gradual"])
         self.optimizer = _section("optimizer", optimizer, AdamW)
         self.checkpoint = _section("checkpoint", checkpoint, Checkpointing)
@@ -119,7 +127,10 @@ class RunSettings(Configurable):
         self.progress = progress
 
     def get_config(self) -> dict[str, Any]:
-        built = {name: getattr(self, name) for name in ("optimizer", "checkpoint", "evaluation", "hooks")}
+        built = {
+            name: getattr(self, name)
+            for name in ("mixing", "balancing", "optimizer", "checkpoint", "evaluation", "hooks")
+        }
         return super().get_config() | built
 
     def frozen_schedule(self, depth: int, epochs: int) -> Scheduler[int]:

@@ -1,8 +1,10 @@
 """One step of training: losses, gradients and the update."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from multihead.engine import devices, paddle
 from multihead.engine.precision import LossScale
 from multihead.engine.randomness import seeded
 from multihead.model.network import Tensors
+from multihead.training.balancing import BALANCERS
+from multihead.training.blending import blended
 from multihead.training.course import Course
 from multihead.training.feeder import Piece, StepBatch
 from multihead.training.optimizer import Optimizer
@@ -32,22 +36,20 @@ class Stepper:
         self.course = course
         self.optimizer = Optimizer(course.network, course.settings.optimizer)
         self.loss_scale = LossScale(on=course.settings.precision == "fp16")
+        self.balancer = BALANCERS[course.settings.balancing]()
         self.done = 0
 
     def step(self, given: StepBatch, clock: Clock | None = None) -> StepRecord:
         course, clock = self.course, clock or Clock()
         tasks, epoch = given.step.tasks, given.step.epoch
         lr = course.settings.optimizer.rate(self.done, course.plan.total_steps)
+        gradients = self._blended if self.balancer.blends and len(tasks) > 1 else self._gradients
         while True:
             with (
                 self.optimizer.training(tasks, course.frozen_layers.at(epoch)),
                 devices.explaining_memory(_LESS_MEMORY),
             ):
-                losses, tokens = self._accumulate(given, clock)
-                if faulty := [name for name, loss in losses.items() if not math.isfinite(loss)]:
-                    raise self._not_finite("loss", faulty, given.pieces)
-                with clock("reduce") if course.world.size > 1 else nullcontext():
-                    grads = total_gradients(course.world, self.optimizer.weights(tasks), course.network.backbone)
+                losses, grads = gradients(given, tasks, clock)
                 with clock("update"):
                     norm = self.optimizer.norm(grads) / self.loss_scale.value
                     if self.loss_scale.retry(norm):
@@ -55,17 +57,52 @@ class Stepper:
                     if not math.isfinite(norm):
                         raise self._not_finite("gradient", list(losses), given.pieces)
                     self.optimizer.update(grads, lr, norm, self.loss_scale.value)
+            weights = {name: self.balancer.weight(name) for name in losses} if self.balancer.learns else {}
+            self.balancer.learn(losses)
             self.loss_scale.passed()
             self.done += 1
-            return StepRecord(self.done, epoch, tasks, losses, lr, norm, given.step.size, tokens, tuple(clock.spans))
+            tokens = sum(course.world.gather(sum(len(piece.batch.tokens.token_ids) for piece in given.pieces)))
+            return StepRecord(
+                self.done, epoch, tasks, losses, lr, norm, given.step.size, tokens, tuple(clock.spans), weights
+            )
 
-    def _accumulate(self, given: StepBatch, clock: Clock) -> tuple[dict[str, float], int]:
-        """Leaves this process's part of the gradient in the weights, and gives the whole step's losses and tokens.
+    def _blended(self, given: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[dict[str, float], Tensors]:
+        """As `_gradients`, but with a pass for each task, so that the balancer can mix their gradients."""
+        losses, by_task = {}, []
+        for name in tasks:
+            own, grads = self._gradients(given, [name], clock)
+            losses |= own
+            # Clearing takes a gradient's memory from every tensor but a view.
+            by_task.append({key: grad.view(grad.shape) for key, grad in grads.items()})
+            for weight in self.optimizer.weights([name]).values():
+                weight.clear_gradient(False)
+        with clock("update"):
+            return losses, blended(by_task, self.balancer, derive(self.course.settings.seed, "balancing", self.done))
+
+    def _gradients(self, given: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[dict[str, float], Tensors]:
+        """These tasks' mean losses, and their part of the step's gradient, which is the mean over its batches."""
+        course, step, seen = self.course, given.step, defaultdict(list)
+        for number, draw in enumerate(step.draws):
+            if own := [name for name in draw.tasks if name in tasks]:
+                weights = {name: self._weight(name, step.epoch) / len(step.draws) for name in own}
+                pieces = [_narrowed(piece, own) for piece in given.pieces if piece.draw == number]
+                for name, loss in self._accumulate(pieces, weights, clock).items():
+                    seen[name].append(loss)
+        losses = {name: sum(values) / len(values) for name, values in seen.items()}
+        if faulty := [name for name, loss in losses.items() if not math.isfinite(loss)]:
+            raise self._not_finite("loss", faulty, given.pieces)
+        with clock("reduce") if course.world.size > 1 else nullcontext():
+            return losses, total_gradients(course.world, self.optimizer.weights(tasks), course.network.backbone)
+
+    def _weight(self, task: str, epoch: int) -> float:
+        return float(self.course.trainers[task].loss_weight.at(epoch) * self.balancer.weight(task))
+
+    def _accumulate(self, pieces: Sequence[Piece], weights: Mapping[str, float], clock: Clock) -> dict[str, float]:
+        """Adds this process's part of one batch's gradient to the weights', and gives the whole batch's losses.
 
         A task with no label in a piece is left out there, so that its head gets no gradient.
         """
-        course, tasks, pieces = self.course, given.tasks, given.pieces
-        weights = np.array([course.trainers[name].loss_weight.at(given.step.epoch) for name in tasks])
+        course, tasks = self.course, list(weights)
         with clock("forward"):
             # The counts must be known before any backward pass. Those of later pieces need no encoder.
             with paddle.no_grad():
@@ -75,7 +112,7 @@ class Stepper:
             numbers = devices.read([*terms, *first_counts, *(count for own in blanks for count in own)])
             sums, *counts = np.reshape(numbers, (-1, len(tasks)))
         totals = np.sum(course.world.gather(np.sum(counts, axis=0)), axis=0)
-        factors, later = weights * self.loss_scale.value / np.where(totals, totals, 1), []
+        factors, later = np.array(list(weights.values())) * self.loss_scale.value / np.where(totals, totals, 1), []
         for number, piece in enumerate(pieces):
             if number:
                 with clock("forward"):
@@ -86,14 +123,13 @@ class Stepper:
                 if scaled := [term * factor for term, factor, count in parts if factor and count]:
                     sum(scaled[1:], scaled[0]).backward()
         sums = np.where(counts, np.reshape([*sums, *devices.read(later)], (-1, len(tasks))), 0).sum(axis=0)
-        own_tokens = sum(len(piece.batch.tokens.token_ids) for piece in pieces)
-        *sums, tokens = np.sum(course.world.gather(np.append(sums, own_tokens)), axis=0)
-        return {name: float(own / n) for name, own, n in zip(tasks, sums, totals, strict=True) if n}, int(tokens)
+        sums = np.sum(course.world.gather(sums), axis=0)
+        return {name: float(own / n) for name, own, n in zip(tasks, sums, totals, strict=True) if n}
 
     def _forward(self, piece: Piece, number: int) -> tuple[list, list]:
-        place = (self.course.world.rank, number)
+        place = (self.course.world.rank, number, *([piece.draw] if piece.draw else ()))
         seed = derive(self.course.settings.seed, "step", self.done, *(place if any(place) else ()))
-        with self._with_dropout(list(piece.batch.tasks), seed):
+        with self._with_dropout(list(piece.placed.arrays), seed):
             return self._losses(self.course.network.placed_inputs(piece.placed, seed))
 
     def _losses(self, inputs: Mapping[str, Tensors]) -> tuple[list, list]:
@@ -126,7 +162,8 @@ class Stepper:
         course, found = self.course, []
         for name in tasks:
             own = []
-            for example in (example for piece in pieces for example in piece.batch.tasks[name].examples):
+            batches = [piece.batch.tasks[name] for piece in pieces if name in piece.batch.tasks]
+            for example in (example for batch in batches for example in batch.examples):
                 alone = Batch.merge({name: course.tasks[name].collate([example], "train", [0])})
                 with paddle.no_grad():
                     (total,), (count,) = self._losses(course.network.inputs(alone, targets=True))
@@ -139,3 +176,10 @@ class Stepper:
             f"{''.join(found)}\n"
             "Check those rows' labels. If they are sound, lower optimizer.lr."
         )
+
+
+def _narrowed(piece: Piece, tasks: Sequence[str]) -> Piece:
+    """The piece with the tensors of these tasks alone."""
+    picks = {name: piece.placed.picks[name] for name in tasks}
+    arrays = {name: piece.placed.arrays[name] for name in tasks}
+    return replace(piece, placed=replace(piece.placed, picks=picks, arrays=arrays))

@@ -7,7 +7,8 @@ import pytest
 
 import multihead as mh
 from multihead.core.scheduler import as_schedule
-from multihead.training.planner import Demand, Supply, make_plan
+from multihead.training.budgets import Demand, Supply
+from multihead.training.planner import make_plan
 from multihead.training.shuffle import Stream
 
 
