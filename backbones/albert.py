@@ -46,6 +46,9 @@ class Albert(Bert):
     def layer_at(self, number: int) -> paddle.nn.Layer:
         return self.layers[self._order[number - 1]]
 
+    def untied_config(self) -> dict[str, Any]:
+        return self.config | {"num_hidden_groups": setting(self.config, "num_hidden_layers", Count, 12)}
+
     def levels(self) -> dict[str, int]:
         """A shared layer has the height of its last run."""
         heights = {0: 0} | {index + 1: number for number, index in enumerate(self._order, 1)}

@@ -1,6 +1,6 @@
 """The contract of a backbone: embeddings, then a stack of layers, on packed tokens."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from multihead.backbones.checkpoint import Checkpoint
@@ -66,8 +66,15 @@ class Backbone(paddle.nn.Layer):
         """What follows the last layer."""
         return states
 
+    def untied_config(self) -> dict[str, Any]:
+        """The config of a backbone like this one, in which no layer runs twice."""
+        return dict(self.config)
+
     def levels(self) -> dict[str, int]:
-        """Each parameter's height, by name: 0 for the embeddings, and n for the layer that gives the states n."""
+        """Each parameter's height, by name: 0 for the embeddings, and n for the layer that gives the states n.
+
+        Weights that `finish` uses should be as high as the last layer's, so that they are frozen and copied with it.
+        """
         parts = {name: name.split(".") for name, _ in self.named_parameters()}
         return {name: int(path[1]) + 1 if path[0] == "layers" else 0 for name, path in parts.items()}
 
@@ -86,18 +93,36 @@ class Backbone(paddle.nn.Layer):
         With `first_only`, the deepest states have one row a sequence, that of its first token. With `recompute`,
         each layer keeps only its input, and runs again for the backward pass.
         """
-        deepest = max(layers)
         states = self.embed(layout, path, None if seed is None else derive(seed, 0))
-        if first_only and deepest == 0:
+        if first_only and max(layers) == 0:
             states = paddle.gather(states, layout.starts)
-        found = {0: states}
-        for number in range(1, deepest + 1):
-            own_seed = None if seed is None else derive(seed, number)
-            layer, only = self.layer_at(number), first_only and number == deepest
-            if recompute:
-                states = recomputed(layer, states, layout, path, own_seed, first_only=only)
-            else:
-                states = layer(states, layout, path, own_seed, first_only=only)
-            if number in layers:
-                found[number] = self.finish(states) if number == self.info.depth else states
-        return {number: found[number] for number in layers}
+        found = climb(self.layer_at, 0, states, layout, path, layers, seed, first_only=first_only, recompute=recompute)
+        if self.info.depth and self.info.depth in found:
+            found[self.info.depth] = self.finish(found[self.info.depth])
+        return found
+
+
+def climb(
+    layer_at: Callable[[int], paddle.nn.Layer],
+    start: int,
+    states: paddle.Tensor,
+    layout: Layout,
+    path: Path,
+    layers: Collection[int],
+    seed: int | None,
+    *,
+    first_only: bool = False,
+    recompute: bool = False,
+) -> dict[int, paddle.Tensor]:
+    """From the states `start` to those after each of `layers`."""
+    deepest, found = max(layers), {start: states}
+    for number in range(start + 1, deepest + 1):
+        own_seed = None if seed is None else derive(seed, number)
+        layer, only = layer_at(number), first_only and number == deepest
+        if recompute:
+            states = recomputed(layer, states, layout, path, own_seed, first_only=only)
+        else:
+            states = layer(states, layout, path, own_seed, first_only=only)
+        if number in layers:
+            found[number] = states
+    return {number: found[number] for number in layers}

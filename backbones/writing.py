@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from multihead.backbones.adapters import merged_weights
 from multihead.backbones.base import Backbone
 from multihead.backbones.names import Names
 from multihead.backbones.own_head import CLASSES, is_needed
@@ -21,7 +22,7 @@ def transformers_weights(backbone: Backbone, own_head: OwnHead | None = None) ->
     names, config = _names(backbone), transformers_config(backbone, head)
     prefix = names.prefix if head.kind else ""
     weights = {}
-    for name, parameter in backbone.state_dict().items():
+    for name, parameter in merged_weights(backbone).items():
         values, parts = parameter.astype("float32").numpy(), names.of(name, config)
         if name == "embeddings.tasks.weight":  # transformers has no task_id, and reads the first row
             values = np.roll(values, -int(backbone.config.get("task_id") or 0), axis=0)

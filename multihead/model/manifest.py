@@ -15,7 +15,8 @@ from multihead.core.registry import DECODERS, HEADS, READERS
 from multihead.model.task import Task
 from multihead.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
+# The newest that this release reads. A file is marked with the oldest version that describes it.
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 
 
@@ -33,17 +34,26 @@ def describe_task(task: Task, lost: list[str]) -> dict[str, Any]:
     }
 
 
-def write_manifest(folder: Path, backbone: Mapping[str, Any], tasks: Mapping[str, Task], parts: list[object]) -> None:
-    """`parts` are the objects besides the tasks' own that may come from a user's plugins."""
+def write_manifest(
+    folder: Path, backbone: Mapping[str, Any], tasks: Mapping[str, Task], parts: list[object], **added: Any
+) -> int:
+    """`parts` are the objects besides the tasks' own that may come from a user's plugins. Returns the format's version.
+
+    `added` are the entries that came with version 2. Empty ones are left out.
+    """
+    added = {key: value for key, value in added.items() if value}
+    version = 2 if added else 1
     for task in tasks.values():
         parts = [*parts, task.reader, task.decoder, *(task.reader.get_config().get("ops") or ())]
     manifest = {
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "plugins": sorted(plugins_of(parts)),
         "backbone": backbone,
+        **added,
         "tasks": {name: describe_task(task, []) for name, task in tasks.items()},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+    return version
 
 
 def read_versioned(path: Path) -> dict[str, Any]:

@@ -1,11 +1,13 @@
-"""One backbone and the heads that read it."""
+"""One backbone and the heads that read it, some through private layers."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from multihead.backbones.adapters import merged_weights
 from multihead.backbones.base import Backbone
+from multihead.backbones.branch import Branch
 from multihead.core.batch import Batch, Tokens
 from multihead.core.errors import ConfigError
 from multihead.engine import devices, paddle
@@ -13,6 +15,7 @@ from multihead.engine.layout import Layout
 from multihead.engine.paths import Path
 from multihead.engine.precision import Precision
 from multihead.heads.base import Head
+from multihead.model.private import branch_of
 
 Tensors = dict[str, paddle.Tensor]
 
@@ -21,10 +24,14 @@ _LESS_MEMORY = "Give the model fewer texts at a time, with batch_size, or shorte
 
 @dataclass(frozen=True)
 class Pick:
-    """Where a task's tokens, and its sequences, are among those of a shared pass."""
+    """Where a task's tokens, and its sequences, are among those of a shared pass.
+
+    `layout` is that of the task's tokens alone, if it has private layers to run on them.
+    """
 
     tokens: paddle.Tensor
     sequences: paddle.Tensor
+    layout: Layout | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,22 @@ class Placed:
     layout: Layout
     picks: Mapping[str, Pick | None]
     arrays: Mapping[str, Tensors]
+
+
+@dataclass(frozen=True)
+class _States:
+    """The states of one climb, by layer. Those of the layer `short`, if any, hold only each sequence's first row."""
+
+    layers: Mapping[int, paddle.Tensor]
+    layout: Layout
+    short: int | None
+
+    def rows(self, layer: int, kind: str, pick: Pick | None) -> paddle.Tensor:
+        """The `token_states` or the `first_token` of the sequences picked."""
+        rows = self.layers[layer]
+        if kind == "first_token" and layer != self.short:
+            rows = paddle.gather(rows, self.layout.starts)
+        return rows if pick is None else paddle.gather(rows, pick.sequences if kind == "first_token" else pick.tokens)
 
 
 class Network:
@@ -65,19 +88,26 @@ class Network:
             self.precision = Precision.here(precision)
             self.path = self.precision.path(fused)
 
-    def parts(self) -> dict[str, paddle.nn.Layer]:
-        """The backbone and each distinct head, under the prefix of its weights' names."""
+    def parts(self, tasks: Iterable[str] | None = None) -> dict[str, paddle.nn.Layer]:
+        """The backbone, and each distinct head and its private layers, under the prefix of their weights' names.
+
+        With `tasks`, only the parts that those use.
+        """
         owners: dict[int, str] = {}
         for name, head in self.heads.items():
             owners.setdefault(id(head), name)
-        return {"backbone": self.backbone} | {f"heads.{name}": self.heads[name] for name in owners.values()}
+        chosen = owners.values() if tasks is None else [owners[id(self.heads[name])] for name in tasks]
+        parts = {"backbone": self.backbone} | {f"heads.{name}": self.heads[name] for name in chosen}
+        return parts | {f"private.{name}": own for name in chosen if (own := branch_of(self.heads[name])) is not None}
 
-    def weights(self) -> Tensors:
-        """The live tensors that a saved model holds, by name."""
+    def weights(self, *, merged: bool = False) -> Tensors:
+        """The live tensors by name. With `merged`, a matrix that has an adapter is given as their sum instead."""
         return {
             f"{prefix}.{name}": tensor
             for prefix, part in self.parts().items()
-            for name, tensor in part.state_dict().items()
+            for name, tensor in (
+                merged_weights(part) if merged and part is self.backbone else part.state_dict()
+            ).items()
         }
 
     def reader_inputs(self, batch: Batch, *, targets: bool) -> dict[str, Tensors]:
@@ -91,28 +121,36 @@ class Network:
     def backbone_inputs(
         self, layout: Layout, picks: Mapping[str, Pick | None], seed: int | None = None
     ) -> dict[str, Tensors]:
-        """What each task's head takes from the backbone, out of one pass that goes no deeper than they need."""
+        """What each task's head takes from the backbone, out of one pass that goes no deeper than they need.
+
+        Private layers then run on their own task's sequences.
+        """
         heads = {name: self.heads[name] for name in picks}
         wants = {name: head.inputs_attrs.get("backbone", {}) for name, head in heads.items()}
-        layers = {layer for head in heads.values() for layer in head.layers_read}
-        top = max(layers)
-        first_only = not any("token_states" in wants[name] for name, head in heads.items() if top in head.layers_read)
-        states = self._encode(layout, layers, seed, first_only)
+        shared: dict[int, bool] = {}
+        for name, head in heads.items():
+            branch = branch_of(head)
+            for layer in head.layers_read:
+                at, private = (branch.start, True) if branch and layer > branch.start else (layer, False)
+                shared[at] = shared.get(at, False) or private or "token_states" in wants[name]
+        trunk = self._climb(None, layout, shared, seed)
 
-        def first_rows(layer: int) -> paddle.Tensor:
-            return states[layer] if first_only and layer == top else paddle.gather(states[layer], layout.starts)
-
+        climbed: dict[tuple[int, int], _States] = {}
         inputs: dict[str, Tensors] = {name: {} for name in heads}
         for name, head in heads.items():
-            own, pick = inputs[name], picks[name]
-            if "token_states" in wants[name]:
-                rows = head.combine([states[layer] for layer in head.layers_read])
-                own["token_states"] = rows if pick is None else paddle.gather(rows, pick.tokens)
-            if "first_token" in wants[name]:
-                rows = head.combine([first_rows(layer) for layer in head.layers_read])
-                own["first_token"] = rows if pick is None else paddle.gather(rows, pick.sequences)
+            pick, branch = picks[name], branch_of(head)
+            sources = dict.fromkeys(head.layers_read, (trunk, pick))
+            if branch is not None:
+                own = {layer: "token_states" in wants[name] for layer in head.layers_read if layer > branch.start}
+                if (key := (id(branch), id(pick))) not in climbed:
+                    below = branch, trunk.rows(branch.start, "token_states", pick)
+                    climbed[key] = self._climb(below, pick.layout if pick and pick.layout else layout, own, seed)
+                sources |= dict.fromkeys(own, (climbed[key], None))
+            for kind in ("token_states", "first_token"):
+                if kind in wants[name]:
+                    inputs[name][kind] = head.combine([one.rows(n, kind, some) for n, (one, some) in sources.items()])
             if "embedding_table" in wants[name]:
-                own["embedding_table"] = self.backbone.embedding_table
+                inputs[name]["embedding_table"] = self.backbone.embedding_table
         return inputs
 
     def inputs(self, batch: Batch, seed: int | None = None, *, targets: bool) -> dict[str, Tensors]:
@@ -121,7 +159,7 @@ class Network:
 
     def place(self, batch: Batch, *, targets: bool) -> Placed:
         """Copies a batch to the device. Any thread may do so ahead of time."""
-        picks = {name: _pick(batch, name) for name in batch.tasks}
+        picks = {name: _pick(batch, name, alone=branch_of(self.heads[name]) is not None) for name in batch.tasks}
         return Placed(Layout.of(batch.tokens), picks, self.reader_inputs(batch, targets=targets))
 
     def placed_inputs(self, placed: Placed, seed: int | None = None) -> dict[str, Tensors]:
@@ -155,19 +193,28 @@ class Network:
             raise ConfigError(f"There is no layer {layer}. Choose from 0, the embeddings, to {depth}, or -1.")
         number = layer % (depth + 1)
         with paddle.no_grad(), devices.explaining_memory(_LESS_MEMORY):
-            return self._encode(Layout.of(tokens), [number], None, False)[number].numpy()
+            return self._climb(None, Layout.of(tokens), {number: True}, None).layers[number].numpy()
 
-    def _encode(
-        self, layout: Layout, layers: Collection[int], seed: int | None, first_only: bool
-    ) -> dict[int, paddle.Tensor]:
+    def _climb(
+        self, below: tuple[Branch, paddle.Tensor] | None, layout: Layout, layers: Mapping[int, bool], seed: int | None
+    ) -> _States:
+        """Runs the trunk, or a branch on the states below it. `layers` says of each whether all its rows are read."""
+        top = max(layers)
+        arguments, options = (layout, self.path, set(layers), seed), {"first_only": not layers[top], **self._options}
         with self.precision.casting():
-            states = self.backbone(layout, self.path, layers, seed, first_only=first_only, **self._options)
-        return states if self.precision.name == "fp32" else {n: own.astype("float32") for n, own in states.items()}
+            if below is None:
+                states = self.backbone(*arguments, **options)
+            else:
+                states = below[0](self.backbone, below[1], *arguments, **options)
+        if self.precision.name != "fp32":
+            states = {number: own.astype("float32") for number, own in states.items()}
+        return _States(states, layout, None if layers[top] else top)
 
 
-def _pick(batch: Batch, name: str) -> Pick | None:
+def _pick(batch: Batch, name: str, *, alone: bool) -> Pick | None:
     places = batch.picks[name]
     if places is None:
         return None
     rows = np.searchsorted(batch.tokens.offsets, places[batch.tasks[name].tokens.offsets[:-1]])
-    return Pick(paddle.to_tensor(places), paddle.to_tensor(rows.astype(np.int64)))
+    layout = Layout.of(batch.tasks[name].tokens) if alone else None
+    return Pick(paddle.to_tensor(places), paddle.to_tensor(rows.astype(np.int64)), layout)

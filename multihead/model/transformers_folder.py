@@ -9,6 +9,7 @@ from safetensors.numpy import save_file
 from multihead.backbones.writing import transformers_config, transformers_weights
 from multihead.core.errors import ConfigError
 from multihead.model.network import Network
+from multihead.model.private import branch_of
 from multihead.model.store import WEIGHTS
 
 CONFIG = "config.json"
@@ -16,7 +17,7 @@ MARK = "exported_by"
 
 
 def write_transformers(folder: Path, network: Network, task: str | None, max_len: int) -> None:
-    own = None
+    own, backbone = None, network.backbone
     if task is not None:
         head = network.heads[task]
         if not hasattr(head, "as_own_head"):
@@ -25,14 +26,16 @@ def write_transformers(folder: Path, network: Network, task: str | None, max_len
                 "Leave the task out to get the encoder alone, or export to ONNX."
             )
         own = head.as_own_head()
-    config = transformers_config(network.backbone, own) | {MARK: "multihead"}
+        if (branch := branch_of(head)) is not None:
+            backbone = branch.grafted(backbone)
+    config = transformers_config(backbone, own) | {MARK: "multihead"}
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     try:
-        save_file(transformers_weights(network.backbone, own), str(folder / WEIGHTS), {"format": "pt"})
+        save_file(transformers_weights(backbone, own), str(folder / WEIGHTS), {"format": "pt"})
     except SafetensorError as error:
         raise OSError(str(error)) from None
     (folder / WEIGHTS).chmod(folder.stat().st_mode & 0o666)
-    network.backbone.tokenizer.save(folder)
+    backbone.tokenizer.save(folder)
     settings = folder / "tokenizer_config.json"
     limited = json.loads(settings.read_bytes()) | {"model_max_length": max_len}
     settings.write_text(json.dumps(limited, indent=2) + "\n", encoding="utf-8")

@@ -2,6 +2,7 @@
 
 import zlib
 
+from multihead.backbones.adapters import FACTORS, is_factor
 from multihead.backbones.base import Backbone
 from multihead.core.errors import ConfigError
 from multihead.core.records import Schema
@@ -20,7 +21,9 @@ def backbone_digest(backbone: Backbone) -> str:
 
 def was_trained(part: paddle.nn.Layer) -> bool:
     """Whether the weights have changed since the part was first fitted."""
-    return _first_digest(part) != _digest(part)
+    # An adapter's second factor starts as zeros.
+    adapted = any(name.endswith(FACTORS[1]) and weight.numpy().any() for name, weight in part.named_parameters())
+    return adapted or _first_digest(part) != _digest(part)
 
 
 def build_head(task: str, head: Head, backbone: Backbone, schema: Schema, seed: int) -> None:
@@ -49,6 +52,7 @@ def _first_digest(part: paddle.nn.Layer) -> int:
 
 def _digest(part: paddle.nn.Layer) -> int:
     total = 0
-    for _, weight in sorted(part.named_parameters(), key=lambda named: named[0]):
-        total = zlib.crc32(weight.detach().reshape([-1])[:_SAMPLE].numpy().tobytes(), total)
+    for name, weight in sorted(part.named_parameters(), key=lambda named: named[0]):
+        if not is_factor(name):
+            total = zlib.crc32(weight.detach().reshape([-1])[:_SAMPLE].numpy().tobytes(), total)
     return total

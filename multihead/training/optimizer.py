@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from multihead.engine import paddle
 from multihead.model.network import Network
 from multihead.training.adamw import AdamW
+from multihead.training.rates import learners
 
 
 @dataclass
 class _Slot:
-    """A weight and what the optimizer keeps for it. `level` is its height in the backbone, or None in a head."""
+    """A weight and what the optimizer keeps for it. `level` is its height in the shared trunk, or else None."""
 
     name: str
     weight: paddle.Tensor
@@ -27,15 +28,9 @@ class Optimizer:
         self._network = network
         self._settings = settings
         self._by_part: dict[int, list[_Slot]] = {}
-        backbone, levels = network.backbone, network.backbone.levels()
         for prefix, part in network.parts().items():
-            slots = self._by_part[id(part)] = []
-            for name, weight in part.named_parameters():
-                if not weight.stop_gradient:
-                    level = levels[name] if part is backbone else None
-                    below = 0 if level is None else max(0, backbone.info.depth - level)
-                    scale = settings.head_lr_scale if level is None else settings.layer_decay**below
-                    slots.append(_Slot(f"{prefix}.{name}", weight, scale, level))
+            own = learners(part, network.backbone, settings)
+            self._by_part[id(part)] = [_Slot(f"{prefix}.{name}", w, scale, level) for name, w, scale, level in own]
         self._slots = [slot for slots in self._by_part.values() for slot in slots]
 
     @contextmanager
@@ -136,5 +131,4 @@ class Optimizer:
                 slot.state["other"] = slot.weight.detach().clone()
 
     def _of(self, tasks: Sequence[str]) -> list[_Slot]:
-        parts = dict.fromkeys(map(id, [self._network.backbone, *(self._network.heads[name] for name in tasks)]))
-        return [slot for part in parts for slot in self._by_part[part]]
+        return [slot for part in self._network.parts(tasks).values() for slot in self._by_part[id(part)]]

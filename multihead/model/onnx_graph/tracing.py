@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from multihead.backbones.branch import Branch
 from multihead.core.errors import CheckpointError
 from multihead.core.plugins import plugins_of
 from multihead.core.spec import TOKEN_STATES
@@ -70,7 +71,7 @@ class _Whole(paddle.nn.Layer):
     @paddle.jit.not_to_static
     def forward(self, tensors: Sequence[paddle.Tensor]) -> list[paddle.Tensor]:
         for part in self.parts:
-            if plugins_of([part]):
+            if plugins_of([self.network.backbone if isinstance(part, Branch) else part]):
                 part.forward = paddle.jit.dy2static.Call(part.forward)
         given = dict(zip(self.names, tensors, strict=True))
         layout = Layout.of_padded(*tensors[:3])

@@ -14,6 +14,7 @@ from multihead.core.errors import ConfigError
 from multihead.core.records import Example
 from multihead.core.registry import BACKBONES
 from multihead.core.spec import TOKEN_SPECS
+from multihead.heads.base import Head
 from multihead.inference.onnx_runtime import OnnxRuntime
 from multihead.model.manifest import MANIFEST, write_manifest
 from multihead.model.network import Network
@@ -65,7 +66,8 @@ def write_onnx(
     runtime = saved()
     difference = probes.check(runtime)
     if int8:
-        quantize(model.graph, {weight.name for weight in backbone.parameters()})
+        encoders = [part for part in network.parts().values() if not isinstance(part, Head)]
+        quantize(model.graph, {weight.name for part in encoders for weight in part.parameters()})
         runtime = saved()
         probes.check(runtime, math.inf)
 

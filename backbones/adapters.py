@@ -1,0 +1,118 @@
+"""LoRA (Hu et al., 2021): a dense layer's matrix stays as it is, and a product of two thin matrices is added to it."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from multihead.core.errors import ConfigError, unknown
+from multihead.core.seeds import derive
+from multihead.engine import paddle
+
+if TYPE_CHECKING:
+    from multihead.backbones.base import Backbone
+
+FACTORS = ("lora_a", "lora_b")
+
+
+class Adapted(paddle.nn.Layer):
+    """Stands in for a dense layer, whose matrix is then `base + scale * lora_a @ lora_b`.
+
+    The base keeps the name `weight` among the parameters, while the attribute of that name is the whole sum.
+    """
+
+    def __init__(self, dense: paddle.nn.Linear, rank: int, scale: float, seed: int) -> None:
+        super().__init__()
+        inputs, outputs = dense.weight.shape
+        vars(self)["dense"] = dense  # not as a sublayer, which would give its parameters other names
+        self._parameters.update(weight=dense.weight, bias=dense.bias)
+        self.scale = scale
+        zeros = paddle.nn.initializer.Constant(0.0)
+        self.lora_a = self.create_parameter([inputs, rank], default_initializer=zeros)
+        self.lora_b = self.create_parameter([rank, outputs], default_initializer=zeros)
+        drawn = np.random.default_rng(seed).uniform(-1, 1, (inputs, rank)) / np.sqrt(inputs)
+        self.lora_a.set_value(drawn.astype(np.float32))
+
+    @property
+    def weight(self) -> paddle.Tensor:
+        return self.dense.weight + paddle.matmul(self.lora_a * self.scale, self.lora_b)
+
+    def forward(self, states: paddle.Tensor) -> paddle.Tensor:
+        return self.dense(states) + paddle.matmul(paddle.matmul(states, self.lora_a) * self.scale, self.lora_b)
+
+
+def adapt(
+    backbone: "Backbone",
+    *,
+    rank: int,
+    alpha: float,
+    targets: Collection[str] | None,
+    lr_scale: float = 1.0,
+    seed: int = 0,
+) -> None:
+    """Gives adapters to the dense layers that `targets` names in each of the backbone's layers, or to them all.
+
+    Every other weight is frozen. Adapters that are there already stay if they are like these, and are merged if not.
+    """
+    form = {"rank": rank, "alpha": alpha, "targets": None if targets is None else sorted(targets)}
+    vars(backbone)["lora_rate"] = lr_scale
+    if form == adapters_of(backbone):
+        return
+    merge(backbone)
+    found = list(_places(backbone.layers, paddle.nn.Linear))
+    names = list(dict.fromkeys(name for _, _, name in found))
+    if not found:
+        raise ConfigError(f"The layers of {type(backbone).__name__} have no paddle.nn.Linear to adapt. Drop `lora`.")
+    for target in targets or ():
+        if target not in names:
+            raise ConfigError(f"lora.targets: {unknown('dense layer', target, names)}")
+    frozen = [name for name, weight in backbone.named_parameters() if not weight.stop_gradient]
+    for weight in backbone.parameters():
+        weight.stop_gradient = True
+    for place, parent, name in found:
+        if targets is None or name in targets:
+            setattr(parent, name, Adapted(getattr(parent, name), rank, alpha / rank, derive(seed, place)))
+    vars(backbone).update(lora_form=form, frozen_for_lora=frozen)
+
+
+def adapters_of(backbone: "Backbone") -> Mapping[str, Any] | None:
+    """The arguments of `adapt` that give adapters like the backbone's, if it has any."""
+    return vars(backbone).get("lora_form")
+
+
+def adapter_rate(backbone: "Backbone", name: str) -> float:
+    """How many times as fast as its layer the parameter of this name learns."""
+    return float(vars(backbone).get("lora_rate", 1.0)) if is_factor(name) else 1.0
+
+
+def merge(part: paddle.nn.Layer) -> None:
+    """Adds each adapter to its matrix for good, and thaws what `adapt` froze."""
+    for _, parent, name in list(_places(part, Adapted)):
+        adapted = getattr(parent, name)
+        with paddle.no_grad():
+            adapted.dense.weight.set_value(adapted.weight)
+        setattr(parent, name, adapted.dense)
+    vars(part).pop("lora_form", None)
+    weights = dict(part.named_parameters())
+    for name in vars(part).pop("frozen_for_lora", ()):
+        weights[name].stop_gradient = False
+
+
+def merged_weights(part: paddle.nn.Layer) -> dict[str, paddle.Tensor]:
+    """The weights that `merge` would leave, by name. The part stays as it is."""
+    weights = {name: tensor for name, tensor in part.state_dict().items() if not is_factor(name)}
+    with paddle.no_grad():
+        return weights | {f"{place}.weight": getattr(up, name).weight for place, up, name in _places(part, Adapted)}
+
+
+def is_factor(name: str) -> bool:
+    """Whether the parameter of this name is one of an adapter's two."""
+    return name.rpartition(".")[2] in FACTORS
+
+
+def _places(part: paddle.nn.Layer, kind: type) -> Iterator[tuple[str, paddle.nn.Layer, str]]:
+    """Each sublayer of a kind: its dotted name, its parent, and its name there."""
+    for prefix, parent in part.named_sublayers(include_self=True):
+        for name, child in parent.named_children():
+            if isinstance(child, kind):
+                yield f"{prefix}.{name}".lstrip("."), parent, name
