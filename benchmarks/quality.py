@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from statistics import fmean
 
 import yaml
 from harness import ROOT, data_folder, multihead, run_json
@@ -19,6 +20,23 @@ def train(config: Path, run: Path) -> float:
     return usage.ru_maxrss / 1024
 
 
+def joint_scores(run: Path, folder: Path) -> dict[str, float]:
+    """JointBERT's three figures, from the answers and the files alone. The slots' F1 is seqeval's."""
+    from seqeval.metrics import f1_score
+
+    import multihead as mh
+
+    words, tags, intents = (
+        [line.split() for line in (folder / name).read_text("utf-8").splitlines()]
+        for name in ("seq.in", "seq.out", "label")
+    )
+    answers = mh.load(run).predict([{"text": " ".join(own), "words": own} for own in words])
+    found = [answer["slots"]["tags"] for answer in answers]
+    right = [[answer["intent"]["label"]] == intent for answer, intent in zip(answers, intents, strict=True)]
+    whole = [intent and own == wanted for intent, own, wanted in zip(right, found, tags, strict=True)]
+    return {"intent": fmean(right), "slots": float(f1_score(tags, found)), "whole_sentence": fmean(whole)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", help="configs under demo/, such as snips")
@@ -29,9 +47,11 @@ def main() -> None:
     for name in options.names:
         config, run = ROOT / "demo" / f"{name}.yaml", options.runs / name
         peak = train(config, run)
-        tasks = yaml.safe_load(config.read_text("utf-8"))["tasks"].values()
-        split = "test" if any("test" in task for task in tasks) else "dev"
+        tasks = yaml.safe_load(config.read_text("utf-8"))["tasks"]
+        split = "test" if any("test" in task for task in tasks.values()) else "dev"
         scores = run_json(multihead("evaluate", run, "--split", split, "--json"))
+        if list(tasks) == ["intent", "slots"]:
+            scores["joint"] = joint_scores(run, Path(os.path.expandvars(tasks["slots"][split])))
         print(json.dumps({"config": name, "split": split, "scores": scores, "peak_memory_mb": round(peak)}), flush=True)
 
 

@@ -66,9 +66,9 @@ def _loss(task: str, steps: Steps, losses: Sequence[tuple[float, float]]) -> Mar
 
 
 def _mix(plan: Plan, history: History, steps: Steps) -> Markup:
-    """Tasks that share their steps make one band."""
+    """Tasks that share their batches make one band."""
     places: dict[tuple[str, ...], int] = {}
-    turns = np.array([places.setdefault(tuple(record["tasks"]), len(places)) for record in history])
+    turns = [[places.setdefault(group, len(places)) for group in _groups(plan, record)] for record in history]
     # A short run has few stretches, or one of them could not show a share; a phase always starts its own.
     count = min(_MOST_STRETCHES, max(len(turns) // _STRETCH_STEPS, 1))
     starts = [phase.first_step for phase in plan.phases if phase.first_step < len(turns)]
@@ -76,7 +76,8 @@ def _mix(plan: Plan, history: History, steps: Steps) -> Markup:
     for start, end in pairwise([*starts, len(turns)]):
         cuts += np.linspace(start, end, max(count * (end - start) // len(turns), 1) + 1).astype(int)[1:].tolist()
     cuts = sorted(set(cuts))
-    shares = np.array([np.bincount(turns[a:b], minlength=len(places)) / (b - a) for a, b in pairwise(cuts)]).T
+    stretches = [np.concatenate(turns[a:b]) for a, b in pairwise(cuts)]
+    shares = np.array([np.bincount(own, minlength=len(places)) / len(own) for own in stretches]).T
     edges = [history[0]["step"] - 1, *(history[cut - 1]["step"] for cut in cuts[1:])]
     looks: list[str] = []
     for group in places:  # a task may lead one group in one phase and another in the next
@@ -86,6 +87,13 @@ def _mix(plan: Plan, history: History, steps: Steps) -> Markup:
     return _figure(
         "neutral", "Mix of tasks", "share of steps", share_chart("Mix of tasks", steps, edges, shares, looks), keys
     )
+
+
+def _groups(plan: Plan, record: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    """The tasks of each batch in a step."""
+    if all(phase.batches_per_step == 1 for phase in plan.phases):
+        return [tuple(record["tasks"])]
+    return [draw.tasks for draw in plan.step(record["step"] - 1).draws]
 
 
 def _figure(look: str, name: str, what: str, chart: Markup, keys: Mapping[str, str] | None = None) -> Markup:
