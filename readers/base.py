@@ -18,7 +18,7 @@ from multihead.core.scheduler import Scheduler, is_schedule
 from multihead.core.spec import TOKEN_SPECS, Specs
 from multihead.readers.columns import Column, Picker, hints_from, value_of
 from multihead.readers.formats import describe_source, read_records, split_source
-from multihead.readers.labels import read_labels
+from multihead.readers.labels import with_labels_read
 from multihead.readers.ops.base import Op, as_ops
 from multihead.readers.ops.chain import check_order, run_on_input, run_once
 from multihead.readers.ops.step import Step, vary
@@ -54,6 +54,7 @@ class Reader(Configurable):
     tokenizer: Tokenizer
     schema: Schema
     max_len: int
+    _label_index: Mapping[str, int]
 
     def __init__(
         self,
@@ -168,12 +169,12 @@ class Reader(Configurable):
         """A copy that can collate. The reader itself stays free for other models."""
         bound = copy.copy(self)
         bound.tokenizer, bound.schema, bound.max_len = tokenizer, schema, max_len
+        bound._label_index = {label: index for index, label in enumerate(schema.labels)}
         # What is written down later must not depend on the working folder, or on a file of labels staying put.
-        config, paths = self.get_config(), [path.absolute() for path in self.paths]
+        vars(bound)["_arguments"] = with_labels_read(self.get_config())
+        paths = [path.absolute() for path in self.paths]
         if paths and self.source != "-":
             bound.source = paths if isinstance(self.source, list | tuple) else paths[0]
-        if isinstance(config.get("labels"), str | Path):
-            vars(bound)["_arguments"] = config | {"labels": read_labels(Path(config["labels"]))}
         return bound
 
     def with_source(self, source: Any) -> Self:

@@ -1,16 +1,18 @@
 """What counts as one label, and the `labels:` option that orders or names them."""
 
+import functools
 import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.files import place
+from multihead.core.notes import Notes
 from multihead.core.records import Schema
 
 LabelsOption = str | Path | list[Any] | dict[Any, Any] | None
@@ -20,9 +22,14 @@ _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0)?")
 
 def clean_label(value: Any) -> str | None:
     """A label as text, or None for an empty one. 1, 1.0 and " 1" are one label; "007" and "NA" stay as they are."""
-    if value is None or (isinstance(value, Real) and value != value):
+    if type(value) is not str and (value is None or (isinstance(value, Real) and value != value)):
         return None
-    text = unicodedata.normalize("NFC", str(value).strip())
+    return _clean_text(str(value))
+
+
+@functools.lru_cache(maxsize=4096)  # which also lets all the rows with one label share one string
+def _clean_text(text: str) -> str | None:
+    text = unicodedata.normalize("NFC", text.strip())
     whole = _WHOLE.fullmatch(text)
     return whole[1] if whole else text or None
 
@@ -79,6 +86,13 @@ class LabelNames:
         return Schema(labels, tuple(counts[label] for label in labels))
 
 
+def note_strangers(what: str, labels: Iterable[tuple[str, str]], known: Container[str], notes: Notes) -> None:
+    """Notes those of some (label, where) that are not known."""
+    if strangers := [(label, where) for label, where in labels if label not in known]:
+        names = listing(dict.fromkeys(repr(label) for label, _ in strangers), 10)
+        notes.add(f"{what} that training lacks count as misses: {names}", strangers[0][1], len(strangers))
+
+
 def _numbering(numbered: Iterable[tuple[int, str]]) -> dict[str, str]:
     """Names by number. There are none if a name is itself a number, since the data could then mean either."""
     names = {str(number): name for number, name in numbered}
@@ -103,6 +117,12 @@ def _distinct(values: Iterable[Any]) -> tuple[str, ...]:
     if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
         raise ConfigError(f"`labels` has {listing(repeated)} more than once. List each label once.")
     return names
+
+
+def with_labels_read(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A reader's options, with what a file of labels holds in place of its path."""
+    given = config.get("labels")
+    return {**config, "labels": read_labels(Path(given))} if isinstance(given, str | Path) else dict(config)
 
 
 def read_labels(path: Path) -> list[Any] | dict[Any, Any]:

@@ -11,7 +11,7 @@ from multihead.core.plugins import in_script, plugins_of
 from multihead.core.registry import HEADS, READERS
 from multihead.inference.evaluation import LabelledSet
 from multihead.readers.base import Reader
-from multihead.readers.labels import read_labels
+from multihead.readers.labels import with_labels_read
 from multihead.training.course import Course
 from multihead.training.data import fingerprint
 from multihead.training.settings import RunSettings, TaskSettings
@@ -96,10 +96,7 @@ def _task_config(course: Course, name: str, splits: Splits, lost: list[str]) -> 
 
 
 def _options(reader: Reader) -> dict[str, Any]:
-    options = {key: value for key, value in reader.get_config().items() if key != "source"}
-    if isinstance(options.get("labels"), str | Path):
-        options["labels"] = read_labels(Path(options["labels"]))
-    return options
+    return {key: value for key, value in with_labels_read(reader.get_config()).items() if key != "source"}
 
 
 def _entry(reader: Reader, shared: Mapping[str, Any], place: str, lost: list[str], *, training: bool = False) -> Any:
