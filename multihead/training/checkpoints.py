@@ -10,14 +10,14 @@ from multihead.core.errors import CheckpointError, ConfigError, warn
 from multihead.core.files import remove_whole, whole_folder, writing
 from multihead.engine.collectives import align
 from multihead.inference.locating import CHECKPOINTS, MODEL, STATE, checkpoints_in
-from multihead.model.manifest import FORMAT_VERSION, MANIFEST, DamagedError, read_versioned
+from multihead.model.manifest import MANIFEST, DamagedError, read_versioned
 from multihead.model.store import WEIGHTS, write_model
 from multihead.model.tensors import read_tensors, write_tensors
 from multihead.training.stepper import Stepper
 
 OPTIMIZER = "optimizer.safetensors"
 # What a checkpoint was trained with, if the release that wrote it did not have the option.
-_BEFORE_THEY_WERE_OPTIONS = {"mixing": None, "balancing": "none", "batches_per_step": None}
+_BEFORE_THEY_WERE_OPTIONS = {"mixing": None, "balancing": "none", "batches_per_step": None, "lora": None}
 
 
 class Checkpoints:
@@ -33,10 +33,10 @@ class Checkpoints:
         stepper, course = self._stepper, self._stepper.course
         target = self._run / CHECKPOINTS / f"step-{stepper.done}"
         with whole_folder(target) as folder, stepper.optimizer.averaged():
-            write_model(folder, course.network, course.tasks)
+            version = write_model(folder, course.network, course.tasks, merged=False)
             write_tensors(folder / OPTIMIZER, stepper.optimizer.tensors())
             state = {
-                "format_version": FORMAT_VERSION,
+                "format_version": version,
                 "step": stepper.done,
                 "files": {file.name: _checksum(file) for file in sorted(folder.iterdir())},
                 "identity": self._identity,
@@ -126,7 +126,8 @@ class Checkpoints:
 
     def _check_identity(self, saved: Mapping[str, Any]) -> None:
         # A key that only one side has is a setting that a later release added, or follows from one that differs.
-        saved = _BEFORE_THEY_WERE_OPTIONS | dict(saved)
+        shared = {f"tasks.{name}.private_layers": 0 for name in saved.get("tasks", ())}
+        saved = _BEFORE_THEY_WERE_OPTIONS | shared | dict(saved)
         changed = [key for key, value in saved.items() if self._identity.get(key, value) != value]
         if changed:
             lines = "".join(

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from multihead.backbones.adapters import adapt, merge
 from multihead.backbones.base import Backbone
-from multihead.core.errors import ConfigError, unknown, warn
+from multihead.core.errors import ConfigError, listing, unknown, warn
 from multihead.core.notes import Notes
 from multihead.core.records import Schema
 from multihead.core.scheduler import Scheduler, as_schedule
@@ -20,6 +21,7 @@ from multihead.engine.precision import Precision
 from multihead.heads.base import Head
 from multihead.model.manifest import new_task
 from multihead.model.network import Network
+from multihead.model.private import branch_of, give_private_layers
 from multihead.model.task import Task
 from multihead.readers.base import Reader
 from multihead.training.balancing import BALANCERS
@@ -112,17 +114,43 @@ def make_course(
         name: Scheduler({at: _survey(replace(task, reader=one.reader), one) for at, one in data[name].values.items()})
         for name, task in tasks.items()
     }
-    parts = {"the backbone": backbone}
-    for owner in dict.fromkeys(owners.values()):
-        build_head(owner, heads[owner], backbone, schemas[owner], derive(settings.seed, "head", owner))
-        parts[f"the head of {owner}"] = heads[owner]
-    lineage = backbone_digest(backbone), tuple(name for name, part in parts.items() if was_trained(part))
-    devices.bring([backbone, *heads.values()])
+    lineage = _build_parts(settings, trainers, owners, heads, schemas)
     precision = Precision.here(settings.precision)
     network = Network(
         backbone, heads, precision.path(settings.fused), precision=precision, recompute=settings.gradient_checkpointing
     )
+    devices.bring(network.parts().values())
     return Course(settings, trainers, tasks, data, network, plan, epochs, frozen, sizes, world, *lineage)
+
+
+def _build_parts(
+    settings: RunSettings,
+    trainers: Mapping[str, "Trainer"],
+    owners: Mapping[str, str],
+    heads: Mapping[str, Head],
+    schemas: Mapping[str, Schema],
+) -> tuple[str, tuple[str, ...]]:
+    """Builds the heads, their private layers and the adapters. Gives the backbone's digest, and `trained_before`."""
+    backbone = next(iter(trainers.values())).backbone
+    parts = {"the backbone": backbone}
+    for owner in dict.fromkeys(owners.values()):
+        head = parts[f"the head of {owner}"] = heads[owner]
+        build_head(owner, head, backbone, schemas[owner], derive(settings.seed, "head", owner))
+        counts = {name: trainers[name].private_layers for name in trainers if owners[name] == owner}
+        count, *others = {count for count in counts.values() if count is not None} or [None]
+        if others:
+            raise ConfigError(
+                f"The tasks {listing(counts)} share a head, and with it their private layers, but private_layers "
+                "differs among them. Set it on one of them only."
+            )
+        give_private_layers(owner, head, backbone, count)
+        if (branch := branch_of(head)) is not None:
+            parts[f"the private layers of {owner}"] = branch
+    if settings.lora is None:
+        merge(backbone)
+    else:
+        adapt(backbone, **settings.lora.get_config(), seed=derive(settings.seed, "lora"))
+    return backbone_digest(backbone), tuple(name for name, part in parts.items() if was_trained(part))
 
 
 def _phases(name: str, given: Any) -> Scheduler[Reader]:

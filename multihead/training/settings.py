@@ -8,13 +8,18 @@ from multihead.core.options import Configurable, Count, NonNegative, Whole
 from multihead.core.scheduler import Scheduler, checked_schedule
 from multihead.training.adamw import AdamW
 from multihead.training.hooks.base import get_train_hooks
+from multihead.training.lora import LoRA
 from multihead.training.mixing import Mixing
 
 Section = TypeVar("Section")
 
 
 class TaskSettings(Configurable):
-    """`mix_ratio`, `batch_size` and `loss_weight` each take a value or a `Scheduler`."""
+    """`mix_ratio`, `batch_size` and `loss_weight` each take a value or a `Scheduler`.
+
+    `private_layers` is how many of the backbone's top layers the task has its own copy of. Left out, it has those of
+    the head that it reuses or goes on from, and otherwise none.
+    """
 
     def __init__(
         self,
@@ -25,6 +30,7 @@ class TaskSettings(Configurable):
         loss_weight: Any = 1.0,
         metric_weight: NonNegative = 1.0,
         reuse_head_with: str | None = None,
+        private_layers: Whole | None = None,
     ) -> None:
         self.mix_ratio = checked_schedule("mix_ratio", 1 if mix_ratio is None else mix_ratio, NonNegative)
         self.auxiliary = auxiliary
@@ -32,6 +38,7 @@ class TaskSettings(Configurable):
         self.loss_weight = checked_schedule("loss_weight", loss_weight, NonNegative)
         self.metric_weight = metric_weight
         self.reuse_head_with = reuse_head_with
+        self.private_layers = private_layers
 
 
 class Checkpointing(Configurable):
@@ -68,6 +75,7 @@ class RunSettings(Configurable):
     """`batch_size` and `frozen_layers` take a value or a `Scheduler`.
 
     `optimizer`, `checkpoint` and `evaluation` take a dict of their own options, and `mixing` that or its type.
+    `lora` takes a dict too, or a rank, or True.
     """
 
     # These leave the result as it is, rounding and dropout masks aside, and so may change when a run is resumed.
@@ -89,6 +97,7 @@ class RunSettings(Configurable):
         balancing: Literal["none", "uncertainty", "pcgrad"] | None = "none",
         batches_per_step: Count | None = None,
         frozen_layers: Any = 0,
+        lora: Any = None,
         optimizer: Any = None,
         checkpoint: Any = None,
         evaluation: Any = None,
@@ -113,6 +122,7 @@ class RunSettings(Configurable):
         self.balancing = balancing or "none"
         self.batches_per_step = batches_per_step
         self.frozen_layers = checked_schedule("frozen_layers", frozen_layers, Whole | Literal["all", "gradual"])
+        self.lora = _lora(lora)
         self.optimizer = _section("optimizer", optimizer, AdamW)
         self.checkpoint = _section("checkpoint", checkpoint, Checkpointing)
         self.evaluation = _section("evaluation", evaluation, Evaluating)
@@ -129,7 +139,7 @@ class RunSettings(Configurable):
     def get_config(self) -> dict[str, Any]:
         built = {
             name: getattr(self, name)
-            for name in ("mixing", "balancing", "optimizer", "checkpoint", "evaluation", "hooks")
+            for name in ("mixing", "balancing", "lora", "optimizer", "checkpoint", "evaluation", "hooks")
         }
         return super().get_config() | built
 
@@ -158,6 +168,14 @@ def checked_devices(given: Any) -> str | list[int]:
     if not numbers or len(set(numbers)) < len(parts):
         raise ConfigError(f"devices is {given!r:.60}. Give auto, cpu, or the numbers of distinct GPUs, as in [0, 1].")
     return numbers
+
+
+def _lora(given: Any) -> LoRA | None:
+    if given is None or given is False:
+        return None
+    if not isinstance(given, int | Mapping | LoRA):
+        raise ConfigError(f"lora is {given!r:.60}. Give true, a rank such as 8, or a mapping of its options.")
+    return _section("lora", None if given is True else {"rank": given} if isinstance(given, int) else given, LoRA)
 
 
 def _section(name: str, given: Any, cls: type[Section]) -> Section:

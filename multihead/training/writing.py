@@ -10,6 +10,7 @@ from multihead.core.plain import plain
 from multihead.core.plugins import in_script, plugins_of
 from multihead.core.registry import HEADS, READERS
 from multihead.inference.evaluation import LabelledSet
+from multihead.model.private import private_count
 from multihead.readers.base import Reader
 from multihead.readers.labels import with_labels_read
 from multihead.training.course import Course
@@ -88,7 +89,7 @@ def _task_config(course: Course, name: str, splits: Splits, lost: list[str]) -> 
             written = {key: _entry(r, shared, f"tasks.{name}.{split}", lost) for key, r in sets.items()}
             config[split] = written if named else written[""]
     config |= shared | {key: trainer.get_config()[key] for key in parameters(TaskSettings)}
-    config |= {"mix_ratio": trainer.mix_ratio, "auxiliary": trainer.auxiliary}
+    config |= {"mix_ratio": trainer.mix_ratio, "auxiliary": trainer.auxiliary, "private_layers": private_count(head)}
     if config.get("max_len", 0) is None and course.settings.max_len is None:
         config["max_len"] = task.reader.max_len
     config["reuse_head_with"] = None if task.head_of == name else task.head_of
