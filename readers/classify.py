@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from multihead.core.errors import DataError, listing, warn
+from multihead.core.errors import DataError, warn
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_strangers
 from multihead.readers.sentence import SentenceReader
 from multihead.readers.values import as_text, is_list
-from multihead.text.tokenizer import Tokenizer
 
 _TAG = re.compile(r"O|[BIESLUM](-.+)?")
 
@@ -22,7 +21,6 @@ class ClassifyReader(SentenceReader):
     """`label_ids` is -1 for an example whose label is empty, or unknown to the model."""
 
     outputs_attr = {**TOKEN_SPECS, "label_ids": Spec("int64", ("sequences",), target=True)}
-    _ids: Mapping[str, int]
 
     def __init__(self, source: Any = None, *, labels: LabelsOption = None, **options: Any) -> None:
         super().__init__(source, **options)
@@ -62,19 +60,13 @@ class ClassifyReader(SentenceReader):
             warn(f"Every example has the label {schema.labels[0]!r}, so there is nothing to learn. Check `label`.")
         return schema
 
-    def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
-        bound = super().bind(tokenizer, schema, max_len)
-        bound._ids = {label: index for index, label in enumerate(schema.labels)}
-        return bound
-
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         super().check(examples, notes)
-        if unseen := [e for e in examples if e.target is not None and e.target not in self._ids]:
-            names = listing(dict.fromkeys(repr(example.target) for example in unseen), 10)
-            notes.add(f"Labels that training lacks count as misses: {names}", unseen[0].where, len(unseen))
+        labels = ((example.target, example.where) for example in examples if example.target is not None)
+        note_strangers("Labels", labels, self._label_index, notes)
 
     def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
-        return {"label_ids": np.array([self._ids.get(example.target, -1) for example in examples], np.int64)}
+        return {"label_ids": np.array([self._label_index.get(one.target, -1) for one in examples], np.int64)}
 
 
 def _spans_tagged(label: str) -> bool:

@@ -99,10 +99,9 @@ class DependencyReader(WordReader):
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
         if mode == "predict":
             return self.batch_of(examples, {})
-        ids = {relation: index for index, relation in enumerate(self.schema.labels)}
         trees = [example.target or () for example in examples]
         heads = [[head for head, _ in tree] for tree in trees]
-        relations = [[ids.get(relation, NO_LABEL) for _, relation in tree] for tree in trees]
+        relations = [[self._label_index.get(relation, NO_LABEL) for _, relation in tree] for tree in trees]
         return self.batch_of(examples, {"heads": heads, "relations": relations})
 
     def describe(self, example: Example) -> dict[str, Any]:

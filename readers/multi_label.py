@@ -4,21 +4,20 @@ import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from multihead.core.batch import Mode
-from multihead.core.errors import DataError, listing
+from multihead.core.errors import DataError
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.readers.base import Reader
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_strangers
 from multihead.readers.sentence import SentenceReader
 from multihead.readers.values import is_list, unpacked
-from multihead.text.tokenizer import Tokenizer
 
 _SEPARATORS = re.compile("[,;|\x02]")
 _NUMBERS = re.compile(r"[0-9\s]+")
@@ -32,7 +31,6 @@ class MultiLabelReader(SentenceReader):
 
     outputs_attr = {**TOKEN_SPECS, "label_flags": Spec("float32", ("sequences", "labels"), target=True)}
     label_names = ("labels", "label")
-    _ids: Mapping[str, int]
 
     def __init__(
         self,
@@ -74,24 +72,18 @@ class MultiLabelReader(SentenceReader):
             raise DataError(f"{labelled[0].where}: no row has any label. Set `label` to the column that holds them.")
         return replace(schema, facts={**schema.facts, "examples": len(labelled)})
 
-    def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
-        bound = super().bind(tokenizer, schema, max_len)
-        bound._ids = {label: index for index, label in enumerate(schema.labels)}
-        return bound
-
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         super().check(examples, notes)
-        if unseen := [(label, e.where) for e in examples for label in e.target or () if label not in self._ids]:
-            names = listing(dict.fromkeys(repr(label) for label, _ in unseen), 10)
-            notes.add(f"Labels that training lacks count as misses: {names}", unseen[0][1], len(unseen))
+        labels = ((label, example.where) for example in examples for label in example.target or ())
+        note_strangers("Labels", labels, self._label_index, notes)
 
     def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
-        flags = np.zeros((len(examples), len(self._ids)), np.float32)
+        flags = np.zeros((len(examples), len(self._label_index)), np.float32)
         for row, example in zip(flags, examples, strict=True):
             if example.target is None:
                 row[:] = -1
             else:
-                row[[self._ids[label] for label in example.target if label in self._ids]] = 1
+                row[[self._label_index[label] for label in example.target if label in self._label_index]] = 1
         return {"label_flags": flags}
 
     def _split(self, text: str) -> list[str]:

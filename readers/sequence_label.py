@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from multihead.core.batch import Mode, TaskBatch
@@ -35,7 +36,7 @@ class SequenceLabelReader(WordReader):
         return [self._words, self._tags]
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
-        tags = [clean_label(tag) for tag in cells(values.get("tags"), where, "tags")]
+        tags = list(map(clean_label, cells(values.get("tags"), where, "tags")))
         tags = tags if any(tags) else []
         inputs = self.inputs_of(values, where, {"tags": tags} if "tags" in values else {})
         if None in tags:
@@ -43,11 +44,11 @@ class SequenceLabelReader(WordReader):
                 f"{where}: the word {inputs['words'][tags.index(None)]!r} has an empty tag.\n"
                 "Tag every word, with O outside the spans, or leave the whole sentence without tags."
             )
-        return Example(inputs, tuple(self._names.name(tag, where) for tag in tags if tag) or None)
+        return Example(inputs, tuple([self._names.name(tag, where) for tag in tags if tag]) or None)
 
     def learn(self, examples: Sequence[Example]) -> Schema:
         sequences = [example.target for example in examples if example.target]
-        schema = self._names.schema(tag for tags in sequences for tag in tags)
+        schema = self._names.schema(chain.from_iterable(sequences))
         if not schema.labels:
             raise DataError(f"{describe_source(self.source)} has no tags. Set `label` to the column that holds them.")
         scheme = Scheme.detect(schema.labels, sequences)
@@ -64,7 +65,7 @@ class SequenceLabelReader(WordReader):
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
         if mode == "predict":
             return self.batch_of(examples, {})
-        ids = {tag: index for index, tag in enumerate(self.schema.labels)}
+        ids = self._label_index
         return self.batch_of(examples, {"tags": [[ids.get(t, NO_LABEL) for t in one.target or ()] for one in examples]})
 
     def describe(self, example: Example) -> dict[str, Any]:

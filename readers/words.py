@@ -2,20 +2,21 @@
 
 import ast
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from multihead.core.batch import TaskBatch
-from multihead.core.errors import ConfigError, DataError, listing
+from multihead.core.batch import Mode, TaskBatch
+from multihead.core.errors import ConfigError, DataError
 from multihead.core.notes import Notes
 from multihead.core.options import Whole
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec, Specs
 from multihead.readers.base import Reader
 from multihead.readers.columns import Column
+from multihead.readers.labels import note_strangers
 from multihead.text.alignment import Sentence, align, word_pieces
 from multihead.text.tokenizer import Tokenizer
 from multihead.text.truncation import room_for
@@ -38,7 +39,7 @@ def cells(value: Any, where: str, what: str) -> list[Any]:
     """A value for each word, out of a list, a list as pandas prints it in a CSV file, or a string to split."""
     if isinstance(value, _NESTED):
         items = [value] if isinstance(value, dict) else list(value)
-        if nested := [item for item in items if isinstance(item, _NESTED)]:
+        if set(map(type, items)) != {str} and (nested := [item for item in items if isinstance(item, _NESTED)]):
             raise DataError(
                 f"{where}: {nested[0]!r:.60} is among the {what}. Give a flat list, with one for each word."
             )
@@ -91,6 +92,10 @@ class WordReader(Reader):
         words = list(map(str, words))
         return {"words": words, "text": given} if spaced and given != " ".join(words) else {"words": words}
 
+    def stream(self, mode: Mode, notes: Notes, like: Reader | None = None) -> Iterator[Example]:
+        examples = super().stream(mode, notes, like)
+        return examples if mode == "predict" else _sharing_words(examples)
+
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
         for example in examples:
             if example.target is None:
@@ -106,9 +111,7 @@ class WordReader(Reader):
         """Notes those of some (label, where) that training never saw."""
         counts = self.schema.counts
         known = {label for at, label in enumerate(self.schema.labels) if not any(counts) or counts[at]}
-        if strangers := [(label, where) for label, where in labels if label not in known]:
-            names = listing(dict.fromkeys(repr(label) for label, _ in strangers))
-            notes.add(f"{what} that the training data lacks count as misses: {names}", strangers[0][1], len(strangers))
+        note_strangers(what, labels, known, notes)
 
     def take(self, given: Mapping[str, Any]) -> Mapping[str, Any] | None:
         return {key: given[key] for key in ("words", "text") if key in given} or None
@@ -156,3 +159,12 @@ class WordReader(Reader):
             for start, row in zip(aligned.bounds.tolist(), rows, strict=False):
                 fields[name][start : start + len(row)] = row
         return TaskBatch(examples, aligned.tokens, fields, aligned.owners, aligned, aligned.cut)
+
+
+def _sharing_words(examples: Iterator[Example]) -> Iterator[Example]:
+    """Has all the uses of a word share one string, which halves the memory that a data set takes."""
+    seen: dict[str, str] = {}
+    for example in examples:
+        if isinstance(example.inputs, dict) and type(words := example.inputs.get("words")) is list:
+            example.inputs["words"] = list(map(seen.setdefault, words, words))[:]  # a slice has no room to spare
+        yield example
