@@ -1,10 +1,15 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
 
 # The suite runs in two processes, on models so small that more threads only get in the way.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# No test, nor any process that one starts, may touch the user's own cache.
+_CACHE = tempfile.TemporaryDirectory(prefix="multihead-cache-")
+os.environ["MULTIHEAD_CACHE"] = _CACHE.name
+os.environ.pop("MULTIHEAD_CACHE_MB", None)
 
 ROOT = Path(__file__).parents[1]
 

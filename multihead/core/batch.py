@@ -17,6 +17,12 @@ def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
+def ranges(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The `sizes[i]` numbers from `starts[i]` on, for each `i`, end to end."""
+    ends = np.cumsum(sizes)
+    return np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1] if len(ends) else 0)
+
+
 def flat(parts: Sequence[Any], dtype: Any = np.int64) -> np.ndarray:
     """The parts end to end. No parts give an empty array."""
     return np.concatenate(parts).astype(dtype, copy=False) if len(parts) else np.zeros(0, dtype)

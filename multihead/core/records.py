@@ -1,7 +1,8 @@
 """The user's data before tokenizing: as it lay in the file, and as a task understood it."""
 
+import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,7 +37,7 @@ class Example:
     @property
     def record(self) -> str:
         """The place of its record, which is the same for all the examples that an op expanded that into."""
-        return re.sub(r"(, part \d+)+$", "", self.where)
+        return re.sub(r"(, part \d+)+$", "", self.where) if ", part " in self.where else self.where
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,11 @@ class Schema:
     labels: tuple[str, ...] = ()
     counts: tuple[int, ...] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+def digest(items: Iterable[object]) -> str:
+    """Tells sequences of plain values apart. Checkpoints hold these, so it must never change."""
+    total = hashlib.blake2b(digest_size=8)
+    for item in items:
+        total.update(repr(item).encode())
+    return total.hexdigest()

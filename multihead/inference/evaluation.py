@@ -16,6 +16,7 @@ from multihead.core.world import ALONE, World
 from multihead.decoding.base import Judged, Prediction
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, check_name
+from multihead.text.memory import TokenMemory
 
 _OPENING = b'{"task": '
 
@@ -69,22 +70,23 @@ def read_sets(tasks: Mapping[str, Task], given: Mapping[str, Any]) -> list[Label
     """Reads, for each task named, a reader or a path, or a dict of them by name."""
     if not isinstance(given, Mapping):
         raise ConfigError(f"Give the data by task, as in {{{next(iter(tasks))!r}: reader}}.")
-    sets = []
+    sets, memory = [], TokenMemory()
     for name, value in given.items():
         if name not in tasks:
             raise ConfigError(unknown("task", name, tasks))
         for key, source in named_sets(name, value).items():
             examples = tasks[name].reader_for(source).read("eval", like=tasks[name].reader)
-            sets.append(checked_set(key, tasks[name], examples))
+            sets.append(checked_set(key, tasks[name], examples, memory))
     return sets
 
 
-def checked_set(name: str, task: Task, examples: Sequence[Example]) -> LabelledSet:
+def checked_set(name: str, task: Task, examples: Sequence[Example], memory: TokenMemory | None = None) -> LabelledSet:
+    """Sets that are given one `memory` tokenize the texts that they share only once."""
     if all(example.target is None for example in examples):
         raise DataError(f"None of the {len(examples)} examples for {name!r} has a label, so it cannot be scored.")
     notes = Notes()
     task.reader.check(examples, notes)
-    task.survey(examples, "eval", notes)
+    task, _ = task.surveyed(examples, "eval", notes, memory or TokenMemory())
     notes.report()
     return LabelledSet(name, task, examples)
 

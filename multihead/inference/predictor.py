@@ -210,9 +210,13 @@ class Predictor:
 
     def _answer(self, rows: Sequence[Row], top_k: int | None, notes: Notes) -> list[dict[str, Any]]:
         """Each row's predictions by task, after its id. All the rows go through the encoder together."""
+        tasks = [self._tasks[name] for name in dict.fromkeys(name for row in rows for name in row.examples)]
+        if len(tasks) > 1:
+            shared = {tokenizer: tokenizer.remembering() for tokenizer in {task.reader.tokenizer for task in tasks}}
+            tasks = [task.using(shared[task.reader.tokenizer]) for task in tasks]
         parts = {
-            name: _collate(self._tasks[name], [row.examples[name] for row in rows if name in row.examples], notes)
-            for name in dict.fromkeys(name for row in rows for name in row.examples)
+            task.name: _collate(task, [row.examples[task.name] for row in rows if task.name in row.examples], notes)
+            for task in tasks
         }
         scores = self._runtime.scores(Batch.merge(parts))
         answers = {

@@ -1,17 +1,20 @@
 """A task as a finished model knows it, whichever runtime computes its scores."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from multihead.core.batch import Mode, TaskBatch, flat
 from multihead.core.errors import ConfigError
 from multihead.core.notes import Notes
-from multihead.core.records import Example
+from multihead.core.records import Example, digest
 from multihead.core.spec import check_arrays
 from multihead.decoding.base import Decoder
 from multihead.readers.base import Reader
+from multihead.text.memory import TokenMemory
+from multihead.text.tokenizer import Tokenizer
 
 _SURVEY_ROWS = 512
 
@@ -34,17 +37,33 @@ class Task:
         check_arrays(batch.arrays, self.reader.outputs_attr, giver, targets=mode != "predict")
         return batch
 
+    def using(self, tokenizer: Tokenizer) -> "Task":
+        """This task with a faster equal of its tokenizer."""
+        reader = copy.copy(self.reader)
+        reader.tokenizer = tokenizer
+        return replace(self, reader=reader)
+
     def survey(self, examples: Sequence[Example], mode: Mode, notes: Notes) -> np.ndarray:
-        """Batches every example once, so that what would stop a run stops it now, and gives the tokens of each."""
-        sizes = []
-        for start in range(0, len(examples), _SURVEY_ROWS):
-            some = examples[start : start + _SURVEY_ROWS]
-            batch = self.collate(some, mode, range(len(some)))
-            sizes.append(batch.sizes)
-            if len(batch.cut):
-                what = f"Task {self.name!r}: texts longer than max_len ({self.reader.max_len} tokens) are cut to fit"
-                notes.add(what, some[batch.cut[0]].where, len(batch.cut))
-        return flat(sizes)
+        return self.surveyed(examples, mode, notes, TokenMemory())[1]
+
+    def surveyed(
+        self, examples: Sequence[Example], mode: Mode, notes: Notes, memory: TokenMemory, texts: str | None = None
+    ) -> tuple["Task", np.ndarray]:
+        """Batches every example once, so that what would stop a run stops it now.
+
+        Gives a task that has their pieces at hand, and the tokens of each. `texts` is their digest, if it is known.
+        """
+        sizes, texts = [], texts or digest(map(self.reader.text_of, examples))
+        with memory.learning(self.reader.tokenizer, texts, len(examples)) as tokenizer:
+            task = self.using(tokenizer)
+            for start in range(0, len(examples), _SURVEY_ROWS):
+                some = examples[start : start + _SURVEY_ROWS]
+                batch = task.collate(some, mode, range(len(some)))
+                sizes.append(batch.sizes)
+                if len(batch.cut):
+                    what = f"texts longer than max_len ({self.reader.max_len} tokens) are cut to fit"
+                    notes.add(f"Task {self.name!r}: {what}", some[batch.cut[0]].where, len(batch.cut))
+        return task, flat(sizes)
 
     def reader_for(self, given: object) -> Reader:
         """A reader for more of this task's data: the user's own, or this task's on a path or on records."""

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
-from multihead.core.batch import Framed, Tokens, flat, offsets_of
-from multihead.text.tokenizer import Pieces, Tokenizer
+from multihead.core.batch import Tokens, flat, offsets_of, ranges
+from multihead.text.tokenizer import Tokenizer
 from multihead.text.truncation import room_for
 from multihead.text.windows import best_windows, windows
 from multihead.text.words import Place
@@ -51,39 +51,47 @@ def word_pieces(tokenizer: Tokenizer, sentences: Sequence[Sequence[str]]) -> lis
 
     The words are tokenized as one text, so that a task that reads that text gets the same ids.
     """
-    found = tokenizer.pieces(" ".join(words) for words in sentences)
-    return [_by_word(words, pieces, tokenizer.unk_id) for words, pieces in zip(sentences, found, strict=True)]
+    ids, sizes, bounds = _by_word(tokenizer, sentences)
+    starts = offsets_of(sizes)
+    return [(ids[starts[a] : starts[b]], sizes[a:b]) for a, b in pairwise(bounds)]
 
 
 def align(tokenizer: Tokenizer, sentences: Sequence[Sentence], max_len: int, overlap: int) -> Alignment:
     """Windows break between words, and share up to `overlap` pieces. Only a word longer than a window is cut."""
     room = room_for(tokenizer, max_len)
-    sequences: list[Framed] = []
-    firsts, owners, cut, used = [], [], [], 0
-    for index, (ids, sizes) in enumerate(word_pieces(tokenizer, [sentence.words for sentence in sentences])):
-        if len(ids) > room and sizes.max() > room:
-            ids = ids[np.arange(len(ids)) - np.repeat(offsets_of(sizes)[:-1], sizes) < room]
-            sizes = np.minimum(sizes, room)
-            cut.append(index)
-        starts = offsets_of(sizes)
-        spans = [(0, len(sizes))] if len(ids) <= room else windows(len(sizes), room, overlap, sizes)
-        shifts = []
-        for start, end in spans:
-            sequences.append(tokenizer.frame(ids[starts[start] : starts[end]]))
-            owners.append(index)
-            shifts.append(used + sequences[-1].first_start - starts[start])
-            used += len(sequences[-1].ids)
-        firsts.append(starts[:-1] + (shifts[0] if len(spans) == 1 else np.array(shifts)[best_windows(spans)]))
-    windowed = np.array(owners, np.int64) if len(owners) > len(sentences) else None
-    return Alignment(sentences, Tokens.pack(sequences), flat(firsts), offsets_of(list(map(len, firsts))), windowed, cut)
+    ids, sizes, bounds = _by_word(tokenizer, [sentence.words for sentence in sentences])
+    sentence_of = np.repeat(np.arange(len(sentences)), np.diff(bounds))
+    if cut := sorted(set(sentence_of[sizes > room].tolist())):
+        ids, sizes = ids[ranges(offsets_of(sizes)[:-1], np.minimum(sizes, room))], np.minimum(sizes, room)
+    starts = offsets_of(sizes)
+    long = np.flatnonzero(np.diff(starts[bounds]) > room).tolist()
+    spans = {i: windows(bounds[i + 1] - bounds[i], room, overlap, sizes[bounds[i] : bounds[i + 1]]) for i in long}
+
+    counts = np.ones(len(sentences), np.int64)
+    counts[long] = list(map(len, spans.values()))
+    owners, first_window = np.repeat(np.arange(len(sentences)), counts), offsets_of(counts)
+    # Each window's first word and the one after its last; and each word's window.
+    edges, homes = np.stack([bounds[owners], bounds[owners + 1]], axis=1), first_window[sentence_of]
+    for i, own in spans.items():
+        edges[first_window[i] : first_window[i + 1]] = bounds[i] + np.array(own)
+        homes[bounds[i] : bounds[i + 1]] += best_windows(own)
+    begins, ends = starts[edges].T
+    tokens, places = tokenizer.frame_all(ids, begins, ends - begins)
+    return Alignment(sentences, tokens, starts[:-1] + (places - begins)[homes], bounds, owners if long else None, cut)
 
 
-def _by_word(words: Sequence[str], pieces: Pieces, unk_id: int) -> tuple[np.ndarray, np.ndarray]:
-    next_starts = list(accumulate(len(word) + 1 for word in words))
-    sizes = np.bincount(np.searchsorted(next_starts, pieces.offsets[:, 0], side="right"), minlength=len(words))
-    if sizes.all():
-        return pieces.ids, sizes
-    return np.insert(pieces.ids, np.cumsum(sizes)[sizes == 0], unk_id), np.maximum(sizes, 1)
+def _by_word(tokenizer: Tokenizer, sentences: Sequence[Sequence[str]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All the sentences' piece ids, how many of them each word has, and the sentences' bounds among the words."""
+    found = tokenizer.pieces(map(" ".join, sentences))
+    bounds = offsets_of(list(map(len, sentences)))
+    # Places count characters as if all the sentences were one text.
+    word_starts = offsets_of(np.fromiter(map(len, chain.from_iterable(sentences)), np.int64) + 1)
+    ids, shifts = flat([one.ids for one in found]), np.repeat(word_starts[bounds[:-1]], list(map(len, found)))
+    places = flat([one.offsets[:, 0] for one in found]) + shifts
+    sizes = np.bincount(np.searchsorted(word_starts[1:], places, side="right"), minlength=bounds[-1])
+    if not sizes.all():
+        ids, sizes = np.insert(ids, np.cumsum(sizes)[sizes == 0], tokenizer.unk_id), np.maximum(sizes, 1)
+    return ids, sizes, bounds
 
 
 def _places_in(text: str, words: Sequence[str]) -> list[Place] | None:

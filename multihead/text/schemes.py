@@ -2,8 +2,10 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,11 +97,16 @@ class Scheme:
             return "BMES"
         if letters & {"E", "S"}:
             return "BIOES" if letters & {"B", "S"} else "IOE"
-        openers = [self.parts(tags[span.start])[0] for tags in sequences for span in self.spans(tags)]
+        # Whether a tag opens a span depends on the one before it alone.
+        pairs = Counter(pairwise(chain.from_iterable((OUTSIDE, *tags) for tags in sequences)))
+        openers: Counter[str] = Counter()
+        for pair, count in pairs.items():
+            if any(span.start == 1 for span in self.spans(pair)):
+                openers[self.parts(pair[1])[0]] += count
         if not openers:
             parts = set(map(self.parts, labels))
             return "BIO" if all(("B", label) in parts for role, label in parts if role == "I") else "IOB1"
-        return "IOB1" if openers.count("I") > openers.count("B") else "BIO"
+        return "IOB1" if openers["I"] > openers["B"] else "BIO"
 
 
 @functools.lru_cache(maxsize=4096)

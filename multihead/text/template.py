@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import tokenizers
 
-from multihead.core.batch import Framed
+from multihead.core.batch import Framed, Tokens, offsets_of, ranges
 
 
 @dataclass(frozen=True)
@@ -42,3 +42,14 @@ class Template:
             segments += [np.full(len(text), self.text_segments[index], np.int64), self.segments[index + 1]]
         second_start = sum(map(len, ids[:3])) if len(texts) > 1 else None
         return Framed(np.concatenate(ids), np.concatenate(segments), len(ids[0]), second_start)
+
+    def fill_all(self, ids: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[Tokens, np.ndarray]:
+        """A sequence for each stretch of `ids` as its one text, and the place of each text among the tokens."""
+        offsets = offsets_of(sizes + self.overhead)
+        places = offsets[:-1] + len(self.ids[0])
+        tokens, segments = np.empty(offsets[-1], np.int64), np.full(offsets[-1], self.text_segments[0], np.int64)
+        tokens[ranges(places, sizes)] = ids[ranges(starts, sizes)]
+        for at, own_ids, own_segments in zip((offsets[:-1], places + sizes), self.ids, self.segments, strict=True):
+            special = at[:, None] + np.arange(len(own_ids))
+            tokens[special], segments[special] = own_ids, own_segments
+        return Tokens(tokens, segments, offsets), places

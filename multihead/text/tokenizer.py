@@ -1,18 +1,20 @@
 """Text becomes a checkpoint's own pieces, with their places in the user's text."""
 
+import functools
+import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import tokenizers
 
-from multihead.core.batch import Framed
+from multihead.core.batch import Framed, Tokens, offsets_of
 from multihead.core.errors import CheckpointError
 from multihead.text.template import Template
 from multihead.text.vocabularies import FILES, ROLES, read_vocabulary
@@ -21,6 +23,7 @@ __all__ = ["FILES", "Pieces", "Tokenizer"]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _Piece = tuple[int, int, int, int]  # id, start, end, word
+Split = Callable[[Sequence[str]], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +48,8 @@ class Tokenizer:
     def __init__(self, definition: str, roles: Mapping[str, str]) -> None:
         """`definition` is the text of a tokenizer.json; `roles` names special tokens, as in `mask_token`."""
         self._definition = definition
+        self._source: Split | None = None
+        self._original: Tokenizer | None = None
         self._core = core = tokenizers.Tokenizer.from_str(definition)
         core.no_padding()
         core.no_truncation()
@@ -72,6 +77,28 @@ class Tokenizer:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._definition, self._roles)
 
+    @functools.cached_property
+    def digest(self) -> str:
+        """Equal for tokenizers that are sure to give the same pieces."""
+        recipe = repr((tokenizers.__version__, self._roles)) + self._definition
+        return hashlib.sha256(recipe.encode()).hexdigest()
+
+    @property
+    def original(self) -> "Tokenizer":
+        """The tokenizer that `through` made this one from, or else this one."""
+        return self._original or self
+
+    def through(self, source: Split) -> Self:
+        """A tokenizer like this one, whose `pieces` come from a faster equal of `split`. A pickle leaves that out."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _source=source, _original=self.original)
+        return other
+
+    def remembering(self) -> Self:
+        """A tokenizer that works on each text only once. It forgets none, so use it for one batch."""
+        plain = functools.cache(self._plain)
+        return self.through(lambda texts: _flat(list(map(plain, texts))))
+
     @classmethod
     def from_folder(cls, folder: str | os.PathLike[str]) -> "Tokenizer":
         """Reads a tokenizer.json, or else a vocab.txt, a vocab.json with merges.txt, or a SentencePiece model."""
@@ -94,16 +121,23 @@ class Tokenizer:
 
     def pieces(self, texts: Iterable[str], *, keep_mask: bool = False) -> list[Pieces]:
         """Each text's pieces. A special token that is typed in a text is plain text, bar the mask with `keep_mask`."""
+        split = self._source or self.split
+        rows, sizes = _flat(list(map(self._around_masks, texts))) if keep_mask else split(list(texts))
+        ids, offsets, words = (rows[:, columns].astype(np.int64) for columns in (0, slice(1, 3), 3))
+        return [Pieces(ids[a:b], offsets[a:b], words[a:b]) for a, b in pairwise(offsets_of(sizes).tolist())]
+
+    def split(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The texts' pieces end to end, as rows of id, start, end and word, and how many each text has."""
         # One text at a time: the library's batch call starts a thread pool, which then warns at every fork.
-        found = [self._around_masks(text) if keep_mask else self._plain(text) for text in texts]
-        table = np.fromiter(chain.from_iterable(chain.from_iterable(found)), np.int64).reshape(-1, 4)
-        ids, offsets, words = table[:, 0].copy(), table[:, 1:3].copy(), table[:, 3].copy()
-        bounds = np.cumsum([0, *map(len, found)]).tolist()
-        return [Pieces(ids[a:b], offsets[a:b], words[a:b]) for a, b in pairwise(bounds)]
+        return _flat(list(map(self._plain, texts)))
 
     def frame(self, first_ids: np.ndarray, second_ids: np.ndarray | None = None) -> Framed:
         """One text or a pair between the checkpoint's special tokens, with its segment ids."""
         return self._single.fill(first_ids) if second_ids is None else self._pair.fill(first_ids, second_ids)
+
+    def frame_all(self, ids: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[Tokens, np.ndarray]:
+        """A sequence for each stretch of `ids`, as `frame` makes it, and the place where each stretch now starts."""
+        return self._single.fill_all(ids, starts, sizes)
 
     def overhead(self, pair: bool) -> int:
         """How many special tokens `frame` adds."""
@@ -160,3 +194,8 @@ class Tokenizer:
             if before_mask:
                 found.append((self.mask_id, at - len(self.mask_token), at, found[-1][3] + 1 if found else 0))
         return found
+
+
+def _flat(found: Sequence[Sequence[_Piece]]) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.fromiter(chain.from_iterable(chain.from_iterable(found)), np.int64).reshape(-1, 4)
+    return rows, np.fromiter(map(len, found), np.int64)

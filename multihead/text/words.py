@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, filterfalse
 from typing import Any
 
 import regex
@@ -46,7 +47,7 @@ class Splitter:
     @classmethod
     def learn(cls, sentences: Sequence[Sequence[str]]) -> "Splitter":
         """Adopts each exception that the sentences follow more often than not."""
-        counts = Counter(word for words in sentences for word in words)
+        counts = Counter(chain.from_iterable(sentences))
         if counts and max(map(len, counts)) == 1:
             return cls(characters=True)
         folded: Counter[str] = Counter()
@@ -112,7 +113,8 @@ class Splitter:
                 if len(parts) > 1 and "".join(parts) == word:
                     by_first[parts[0]][parts], votes[word] = word, count
         sizes = {first: set(map(len, runs)) for first, runs in by_first.items()}
-        for sentence in sentences if votes else ():
+        openers = {word for word in set(chain.from_iterable(sentences)) if _fold(word) in sizes} if votes else set()
+        for sentence in filterfalse(openers.isdisjoint, sentences):
             words = tuple(map(_fold, sentence))
             for at, first in enumerate(words):
                 for size in sizes.get(first, ()):

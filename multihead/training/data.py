@@ -1,19 +1,22 @@
 """A task's training data: read, split, and summed up for the plan."""
 
-import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
 
 from multihead.core.errors import DataError
 from multihead.core.files import place
 from multihead.core.notes import Notes
-from multihead.core.records import Example
+from multihead.core.records import Example, digest
 from multihead.core.scheduler import Scheduler
 from multihead.core.seeds import derive
+from multihead.model.task import Task
 from multihead.readers.base import Reader
+from multihead.text.memory import TokenMemory
 from multihead.training.budgets import Supply, exact
 from multihead.training.shuffle import permutation
 
@@ -43,7 +46,7 @@ class TrainingSet:
     def supply(self) -> Supply:
         source = self.reader.source
         file = os.path.realpath(place(source)) if isinstance(source, str | os.PathLike) else None
-        return Supply(len(self.examples), _digest(map(self.reader.text_of, self.examples)), file)
+        return Supply(len(self.examples), digest(map(self.reader.text_of, self.examples)), file)
 
 
 def read_phases(task: str, readers: Scheduler[Reader], seed: int) -> Scheduler[TrainingSet]:
@@ -51,6 +54,22 @@ def read_phases(task: str, readers: Scheduler[Reader], seed: int) -> Scheduler[T
     for epoch, reader in readers.values.items():
         sets[epoch] = TrainingSet.read(task, reader, seed, sets.get(0))
     return Scheduler(sets)
+
+
+def surveyed(
+    tasks: Mapping[str, Task], data: Mapping[str, Scheduler[TrainingSet]]
+) -> tuple[dict[str, Scheduler[TrainingSet]], dict[str, Scheduler[np.ndarray]]]:
+    """The data with readers that have its pieces at hand, and each example's tokens. The readers must be bound."""
+    memory, notes = TokenMemory(), Notes()
+
+    def survey(task: Task, one: TrainingSet) -> tuple[TrainingSet, np.ndarray]:
+        task, sizes = replace(task, reader=one.reader).surveyed(one.examples, "train", notes, memory, one.supply.texts)
+        notes.report()
+        return replace(one, reader=task.reader), sizes
+
+    found = {name: data[name].map(partial(survey, task)) for name, task in tasks.items()}
+    sets = {name: both.map(lambda pair: pair[0]) for name, both in found.items()}
+    return sets, {name: both.map(lambda pair: pair[1]) for name, both in found.items()}
 
 
 def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
@@ -80,7 +99,7 @@ def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> t
 
 def fingerprint(examples: Sequence[Example]) -> str:
     """Tells data sets apart by their inputs and targets, wherever their files lie."""
-    return f"{len(examples)} examples, digest {_digest((*e.inputs.values(), e.target) for e in examples)}"
+    return f"{len(examples)} examples, digest {digest((*e.inputs.values(), e.target) for e in examples)}"
 
 
 def _without(task: str, examples: Sequence[Example], held: set[str]) -> list[Example]:
@@ -92,10 +111,3 @@ def _without(task: str, examples: Sequence[Example], held: set[str]) -> list[Exa
 
 def _origins(reader: Reader) -> set[object]:
     return {os.path.realpath(path) for path in reader.paths} or {id(reader.source)}
-
-
-def _digest(items: Iterable[object]) -> str:
-    digest = hashlib.blake2b(digest_size=8)
-    for item in items:
-        digest.update(repr(item).encode())
-    return digest.hexdigest()

@@ -7,18 +7,19 @@ from typing import Any
 from multihead.core.errors import ConfigError
 from multihead.core.seeds import derive
 from multihead.inference.evaluation import LabelledSet, Outcome, checked_set, judge, read_sets
+from multihead.text.memory import TokenMemory
 from multihead.training.course import Course
 from multihead.training.shuffle import permutation
 
 
 def dev_sets(course: Course, given: Mapping[str, Any]) -> list[LabelledSet]:
     """The sets given, and the held-out part of each task that was given none, in the tasks' order."""
-    sets = read_sets(course.tasks, given)
+    sets, memory = read_sets(course.tasks, given), TokenMemory()
     for name, task in course.tasks.items():
         if held_out := course.data[name].at(0).held_out:
             if name in given:
                 raise ConfigError(f"Task {name!r} has both a dev set and a dev_fraction. Keep one of them.")
-            sets.append(checked_set(name, task, held_out))
+            sets.append(checked_set(name, task, held_out, memory))
     return sorted(sets, key=lambda one: list(course.tasks).index(one.task.name))
 
 

@@ -62,7 +62,7 @@ def explaining() -> Iterator[None]:
 
 def _without_data(task: Task) -> Task:
     reader = copy.copy(task.reader)
-    reader.source = None
+    reader.source, reader.tokenizer = None, reader.tokenizer.original  # all tasks then share one tokenizer there too
     vars(reader)["_arguments"] = reader.get_config() | {"source": None}
     return replace(task, reader=reader)
 
