@@ -86,7 +86,7 @@ def checked_set(name: str, task: Task, examples: Sequence[Example], memory: Toke
         raise DataError(f"None of the {len(examples)} examples for {name!r} has a label, so it cannot be scored.")
     notes = Notes()
     task.reader.check(examples, notes)
-    task, _ = task.surveyed(examples, "eval", notes, memory or TokenMemory())
+    task, _ = task.survey(examples, "eval", notes, memory or TokenMemory())
     notes.report()
     return LabelledSet(name, task, examples)
 

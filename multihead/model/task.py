@@ -43,10 +43,7 @@ class Task:
         reader.tokenizer = tokenizer
         return replace(self, reader=reader)
 
-    def survey(self, examples: Sequence[Example], mode: Mode, notes: Notes) -> np.ndarray:
-        return self.surveyed(examples, mode, notes, TokenMemory())[1]
-
-    def surveyed(
+    def survey(
         self, examples: Sequence[Example], mode: Mode, notes: Notes, memory: TokenMemory, texts: str | None = None
     ) -> tuple["Task", np.ndarray]:
         """Batches every example once, so that what would stop a run stops it now.

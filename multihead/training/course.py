@@ -10,7 +10,6 @@ import numpy as np
 from multihead.backbones.adapters import adapt, merge
 from multihead.backbones.base import Backbone
 from multihead.core.errors import ConfigError, listing, unknown, warn
-from multihead.core.notes import Notes
 from multihead.core.records import Schema
 from multihead.core.scheduler import Scheduler, as_schedule
 from multihead.core.seeds import derive
@@ -26,7 +25,7 @@ from multihead.model.task import Task
 from multihead.readers.base import Reader
 from multihead.training.balancing import BALANCERS
 from multihead.training.budgets import Demand
-from multihead.training.data import TrainingSet, read_phases
+from multihead.training.data import TrainingSet, read_phases, surveyed
 from multihead.training.lineage import backbone_digest, build_head, was_trained
 from multihead.training.plan import Plan
 from multihead.training.planner import make_plan
@@ -110,10 +109,7 @@ def make_course(
     _check_every_phase_trains(plan, trainers)
     for doubt in plan.warnings:
         warn(doubt)
-    sizes = {
-        name: Scheduler({at: _survey(replace(task, reader=one.reader), one) for at, one in data[name].values.items()})
-        for name, task in tasks.items()
-    }
+    data, sizes = surveyed(tasks, data)
     lineage = _build_parts(settings, trainers, owners, heads, schemas)
     precision = Precision.here(settings.precision)
     network = Network(
@@ -205,13 +201,6 @@ def _bound(name: str, one: TrainingSet, backbone: Backbone, schema: Schema, sett
     return replace(
         one, reader=one.reader.bind(backbone.tokenizer, schema, asked or min(one.reader.default_max_len, limit))
     )
-
-
-def _survey(task: Task, one: TrainingSet) -> np.ndarray:
-    notes = Notes()
-    sizes = task.survey(one.examples, "train", notes)
-    notes.report()
-    return sizes
 
 
 def _check_every_phase_trains(plan: Plan, trainers: Mapping[str, "Trainer"]) -> None:

@@ -63,7 +63,7 @@ def surveyed(
     memory, notes = TokenMemory(), Notes()
 
     def survey(task: Task, one: TrainingSet) -> tuple[TrainingSet, np.ndarray]:
-        task, sizes = replace(task, reader=one.reader).surveyed(one.examples, "train", notes, memory, one.supply.texts)
+        task, sizes = replace(task, reader=one.reader).survey(one.examples, "train", notes, memory, one.supply.texts)
         notes.report()
         return replace(one, reader=task.reader), sizes
 
