@@ -16,6 +16,7 @@ __getattr__, __all__ = lazy_exports(
         "get_train_hooks": "multihead.training.hooks.base",
         "load": "multihead.inference.loading",
         "export": "multihead.training.exporting",
+        "compare": "multihead.training.comparing.run",
         "Predictor": "multihead.inference.predictor",
         **dict.fromkeys(
             ("MultiheadError", "ConfigError", "DataError", "SpecError", "CheckpointError", "MultiheadWarning"),

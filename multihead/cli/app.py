@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from multihead import __version__
-from multihead.cli import demo, doctor, evaluate, export, inspect, predict, serve, train
+from multihead.cli import compare, demo, doctor, evaluate, export, inspect, predict, serve, train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -27,6 +27,7 @@ app.command()(demo.demo)
 app.command()(inspect.inspect)
 app.command()(train.plan)
 app.command()(train.train)
+app.command()(compare.compare)
 app.command()(evaluate.evaluate)
 app.command()(predict.predict)
 app.command()(export.export)

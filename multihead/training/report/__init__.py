@@ -1,25 +1,18 @@
 """`report.html`: one file that shows how a run went."""
 
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from multihead.core.config import dump_yaml
-from multihead.core.files import write_whole
 from multihead.inference.evaluation import Outcome
 from multihead.training.plan import Plan
 from multihead.training.report.curves import colour, curves
+from multihead.training.report.document import write_document
 from multihead.training.report.labels import label_views
 from multihead.training.report.markup import Markup, tag
 from multihead.training.report.mistakes import worst_examples
 from multihead.training.report.overview import heading, plan_view, run_name, score_cards
-
-# The policy is a second guard: should any text ever get through as markup, it could neither run nor fetch.
-_META = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
-)
 
 
 def write_report(
@@ -43,9 +36,7 @@ def write_report(
             "section", tag("h2", "Config"), tag("details", tag("summary", "config.yaml"), tag("pre", dump_yaml(config)))
         ),
     )
-    style = Markup(resources.files(__name__).joinpath("style.css").read_text(encoding="utf-8"))
-    head = tag("head", _META, tag("title", f"{run_name(config)} · multihead"), tag("style", style))
-    write_whole(path, f"<!DOCTYPE html>\n{tag('html', head, tag('body', body), lang='en').html}\n")
+    write_document(path, run_name(config), body)
 
 
 def _dev_set(plan: Plan, name: str, outcome: Outcome, anchor: str) -> Markup:

@@ -1,0 +1,46 @@
+"""`multihead compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_recipe, print_json
+
+
+def compare(
+    config: Config,
+    overrides: Overrides = None,
+    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="The config's seed and those after it.")] = 3,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The folder for the runs and the report: OUTPUT-compare.")
+    ] = None,
+    # An interrupted run says to add this flag.
+    resume: Annotated[bool, typer.Option("--resume", help="Changes nothing: a comparison always resumes.")] = False,
+    as_json: AsJson = False,
+    plugins: Plugins = None,
+) -> None:
+    """Train each task alone and all together, and say whether they should share a model."""
+    recipe = open_recipe(config, overrides, plugins)
+
+    from multihead.training.comparing import wording
+    from multihead.training.comparing.run import run_comparison
+    from multihead.training.display import console, table
+    from multihead.training.run_folder import REPORT
+
+    comparison = run_comparison(recipe, seeds, output)
+    if as_json:
+        print_json(comparison.to_dict())
+        return
+    screen = console()
+    for head, rows, note in (
+        (wording.SCORE_HEAD, wording.score_rows(comparison), wording.score_note(comparison)),
+        (wording.COST_HEAD, wording.cost_rows(comparison), wording.cost_note(comparison)),
+    ):
+        shown = table(*head)
+        for row in rows:
+            shown.add_row(*row)
+        screen.print(shown)
+        screen.print(f"{note}\n", soft_wrap=True)
+    for line in [*wording.advice(comparison), f"How the tasks' gradients agree: {comparison.folder / REPORT}"]:
+        screen.print(line, soft_wrap=True)

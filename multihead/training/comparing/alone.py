@@ -1,0 +1,108 @@
+"""The config that trains one task by itself, on the budget that it has among the others."""
+
+import copy
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from multihead.core.errors import ConfigError
+from multihead.core.registry import HEADS
+from multihead.core.scheduler import as_schedule, is_schedule
+from multihead.training.budgets import exact
+from multihead.training.course import Course
+from multihead.training.recipe import Recipe
+
+# These settle a task's budget or how it gets on with others. Left out, a change to them retrains only the joint run.
+_RUN_KEYS = ("sampling_reference", "sampling", "share_batches", "mixing", "batches_per_step", "max_steps")
+_TASK_KEYS = ("loss_weight", "metric_weight", "reuse_head_with", "private_layers")
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Some epochs of the joint run in which none of the task's own settings changes."""
+
+    first: int
+    epochs: Fraction
+    steps: int
+
+
+def varied(recipe: Recipe, config: Mapping[str, Any]) -> Recipe:
+    """A recipe with another config, whose paths are found as those of the first are."""
+    other = copy.copy(recipe)
+    other.config = dict(config)
+    return other
+
+
+def alone(recipe: Recipe, course: Course, name: str) -> Recipe:
+    """`course` is the recipe's own. Epochs are kept, so the task is scored as often as it is among the others."""
+    stretches = _stretches(course, name)
+    # Where the task sat out some stretch, the later ones move up.
+    starts = {int(sum(one.epochs for one in stretches[:at])): stretch for at, stretch in enumerate(stretches)}
+
+    def moved(value: Any) -> Any:
+        return _schedule({start: as_schedule(value).at(stretch.first) for start, stretch in starts.items()})
+
+    config = {key: value for key, value in recipe.config.items() if key not in _RUN_KEYS} | {"balancing": "none"}
+    task = {key: value for key, value in recipe.tasks[name].items() if key not in _TASK_KEYS}
+    for options, key in ((config, "batch_size"), (task, "batch_size"), (task, "train"), (task, "ops")):
+        if is_schedule(options.get(key)):
+            options[key] = moved(options[key])
+    if is_schedule(frozen := config.get("frozen_layers")) or frozen == "gradual":
+        config["frozen_layers"] = moved(course.frozen_layers)
+    if _trains_above_a_frozen_trunk(recipe, course, name):
+        task["private_layers"] = recipe.tasks[name]["private_layers"]
+    if recipe.tasks[name].get("reuse_head_with"):
+        head = course.network.heads[name]
+        task["head"] = {"type": HEADS.name_of(type(head)), **head.get_config()}
+    task["mix_ratio"] = _schedule({start: _ratio(course, name, stretch) for start, stretch in starts.items()})
+    config["num_epochs"] = float(sum(stretch.epochs for stretch in stretches))
+    evaluation = course.settings.evaluation
+    if evaluation.every:
+        times = math.ceil(course.plan.total_steps / evaluation.every)
+        config["evaluation"] = evaluation.get_config() | {"every": math.ceil(sum(s.steps for s in stretches) / times)}
+    return varied(recipe, config | {"tasks": {name: task}})
+
+
+def batch_size(course: Course, name: str, epoch: int) -> int:
+    return int((course.trainers[name].batch_size or course.settings.batch_size).at(epoch))
+
+
+def _stretches(course: Course, name: str) -> list[_Stretch]:
+    """Those in which the task trains. A step in which its loss has no weight is not one of its own."""
+    plan, found, before = course.plan, list[_Stretch](), None
+    end = min(exact(course.num_epochs), Fraction(len(plan.epoch_ends)))
+    for phase, stop in zip(plan.phases, [*(Fraction(p.first_epoch) for p in plan.phases[1:]), end], strict=True):
+        first = phase.first_epoch
+        own = id(course.data[name].at(first)), batch_size(course, name, first), course.frozen_layers.at(first)
+        steps = phase.budgets.get(name, 0) if course.trainers[name].loss_weight.at(first) else 0
+        if own == before:
+            first, steps = found[-1].first, found.pop().steps + steps
+        found.append(_Stretch(first, stop - first, steps))
+        before = own
+    if not any(stretch.steps for stretch in found):
+        raise ConfigError(
+            f"Task {name!r} is never trained, so there is nothing to compare. Raise max_steps or its loss_weight."
+        )
+    return [stretch for stretch in found if stretch.steps]
+
+
+def _ratio(course: Course, name: str, stretch: _Stretch) -> float:
+    examples = course.data[name].at(stretch.first).supply.examples
+    return float(stretch.steps / (stretch.epochs * max(1, examples // batch_size(course, name, stretch.first))))
+
+
+def _trains_above_a_frozen_trunk(recipe: Recipe, course: Course, name: str) -> bool:
+    """Private layers are then no matter of sharing: without them the task would have fewer layers to train."""
+    private = recipe.tasks[name].get("private_layers")
+    return bool(private) and max(course.frozen_layers.values.values()) > course.network.backbone.info.depth - private
+
+
+def _schedule(values: Mapping[int, Any]) -> Any:
+    """As YAML writes one, with only the epochs at which the value changes."""
+    kept: dict[int, Any] = {}
+    for epoch, value in values.items():
+        if not kept or kept[max(kept)] != value:
+            kept[epoch] = value
+    return kept if len(kept) > 1 else kept[0]

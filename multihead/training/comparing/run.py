@@ -1,0 +1,120 @@
+"""A comparison from its config to its report."""
+
+import gc
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from multihead.core.errors import ConfigError, listing
+from multihead.core.files import place, write_whole
+from multihead.core.options import Count, checked
+from multihead.core.plugins import import_plugins
+from multihead.core.scheduler import as_schedule
+from multihead.core.world import Launch
+from multihead.training.comparing.gradients import agreement
+from multihead.training.comparing.page import write_page
+from multihead.training.comparing.serving import Serving, open_model, serving
+from multihead.training.comparing.shelf import GRADIENTS, SUMMARY, Shelf, read_saved, write_saved
+from multihead.training.comparing.stamp import digest
+from multihead.training.comparing.summary import Comparison, Finding, Way
+from multihead.training.comparing.survey import Survey, survey
+from multihead.training.comparing.trials import Trial, Trials
+from multihead.training.display import console
+from multihead.training.recipe import Recipe
+from multihead.training.run_folder import REPORT
+from multihead.training.settings import RunSettings, TaskSettings
+
+Place = str | os.PathLike[str]
+
+
+def compare(
+    config: Place,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    seeds: int = 3,
+    output: Place | None = None,
+    plugins: Iterable[Place] = (),
+) -> dict[str, dict[str, Any]]:
+    """Does what `multihead compare` does, and gives what it prints with `--json`. `overrides` are by dotted key."""
+    import_plugins(plugins)
+    path = place(checked("config", config, str | Path))
+    recipe = Recipe(path, checked("overrides", overrides, dict[str, Any] | None))
+    return run_comparison(recipe, seeds, checked("output", output, str | Path | None)).to_dict()
+
+
+def run_comparison(recipe: Recipe, count: int, output: Place | None) -> Comparison:
+    settings = RunSettings(**{key: recipe.config[key] for key in ("seed", "progress", "fused") if key in recipe.config})
+    seeds, names = range(settings.seed, settings.seed + checked("seeds", count, Count)), _compared(recipe)
+    shelf, screen = Shelf(_folder(recipe, output)), console(stderr=True, quiet=not settings.progress)
+    trials, surveys = (
+        Trials(recipe, shelf, names, seeds, lambda line: screen.print(line, soft_wrap=True)),
+        list[Survey](),
+    )
+    trials.run(lambda joint: surveys.append(survey(joint.course, joint.dev, names)))
+    with shelf.summing_up():
+        comparison = _sum_up(shelf, trials, surveys[0], seeds, fused=settings.fused)
+        for name, content in ((SUMMARY, comparison.to_dict()), (GRADIENTS, comparison.gradients)):
+            write_whole(shelf.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+        write_page(shelf.path / REPORT, comparison, recipe.config)
+    return comparison
+
+
+def _compared(recipe: Recipe) -> list[str]:
+    """The tasks that are not auxiliary. What would stop the comparison later stops it now."""
+    if Launch.found().size > 1:
+        raise ConfigError("compare takes no launcher. Start it several times over instead: they share out the runs.")
+    if len(recipe.tasks) < 2:
+        raise ConfigError(f"{recipe.path} has one task, so alone and together are the same. Add another.")
+    names = [
+        n for n, task in recipe.tasks.items() if not TaskSettings(auxiliary=task.get("auxiliary", False)).auxiliary
+    ]
+    unscored = [
+        name
+        for name in names
+        if not recipe.reader(name, "dev") and not as_schedule(recipe.reader(name, "train")).at(0).dev_fraction
+    ]
+    if unscored:
+        raise ConfigError(
+            f"{recipe.path}: these tasks have no dev data to be compared on: {listing(unscored)}. "
+            "Give each a `dev` file or a `dev_fraction`, or make it `auxiliary`."
+        )
+    return names
+
+
+def _folder(recipe: Recipe, output: Place | None) -> Path:
+    own = recipe.output.resolve()
+    folder = own.parent / f"{own.name}-compare" if output is None else place(output).resolve()
+    if folder == own:
+        raise ConfigError(f"{folder} is the config's own output, which is kept for `train`. Choose another with -o.")
+    return folder
+
+
+def _sum_up(shelf: Shelf, trials: Trials, found: Survey, seeds: range, *, fused: bool) -> Comparison:
+    names = list(found.decoders)
+    firsts = {task: trials.finished[Trial(seeds[0], task)].folder for task in (None, *names)}
+
+    def kept(what: str, tasks: Iterable[str | None], measure: Callable[[], dict[str, Any]]) -> Any:
+        file = shelf.measured(f"{what}-{digest([trials.stamps[Trial(seeds[0], task)].digest for task in tasks])}")
+        if (saved := read_saved(file)) is None:
+            write_saved(file, saved := {what: measure()})
+        return saved[what]
+
+    def serve(task: str | None) -> dict[str, Any]:
+        gc.collect()
+        return asdict(serving(firsts[task], names if task is None else [task], found.inputs, fused=fused))
+
+    gradients = kept("gradients", [None], lambda: agreement(*open_model(firsts[None], fused=fused), found.halves))
+    # All the models are timed in one go, since the machine may have been busier when some of them were trained.
+    served = kept("serving", firsts, lambda: {task or "": serve(task) for task in firsts})
+    ways = {
+        task: Way([trials.finished[Trial(seed, task)] for seed in seeds], Serving(**served[task or ""]))
+        for task in firsts
+    }
+    findings = {
+        name: Finding.of(found.decoders[name], found.dev_sizes[name], found.budgets[name], ways[name], ways[None])
+        for name in names
+    }
+    return Comparison(shelf.path, seeds, findings, ways[None], gradients, len(found.inputs))

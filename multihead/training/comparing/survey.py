@@ -1,0 +1,65 @@
+"""The little that a comparison keeps of the joint run's data, to judge and measure the finished models by."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from multihead.core.records import Example
+from multihead.core.seeds import derive
+from multihead.decoding.base import Decoder
+from multihead.inference.evaluation import LabelledSet
+from multihead.training.comparing.alone import batch_size
+from multihead.training.course import Course
+from multihead.training.shares import pieces_of
+from multihead.training.shuffle import permutation
+
+BATCHES_A_HALF = 4
+_INPUTS = 64
+
+Batches = Sequence[Sequence[Example]]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """By task: `halves` are two samples of its training batches with no example in common, and `dev_sizes` the
+    labelled examples in each of its dev sets. `inputs` come evenly from the dev sets, as `predict` takes them.
+    """
+
+    decoders: Mapping[str, Decoder]
+    budgets: Mapping[str, int]
+    dev_sizes: Mapping[str, Mapping[str, int]]
+    halves: Mapping[str, tuple[Batches, Batches]]
+    inputs: Sequence[Mapping[str, Any]]
+
+
+def survey(course: Course, dev: Sequence[LabelledSet], compared: Sequence[str]) -> Survey:
+    dev = [one for one in dev if one.task.name in compared]
+    sizes = {
+        name: {one.name: sum(e.target is not None for e in one.examples) for one in dev if one.task.name == name}
+        for name in compared
+    }
+    inputs = [
+        dict(one.examples[row].inputs)
+        for one in dev
+        for row in _rows(len(one.examples), -(-_INPUTS // len(dev)), derive("inputs", one.name))
+    ]
+    decoders = {name: course.tasks[name].decoder for name in compared}
+    return Survey(decoders, course.plan.budgets, sizes, {name: _halves(course, name) for name in course.data}, inputs)
+
+
+def _halves(course: Course, name: str) -> tuple[Batches, Batches]:
+    """Every task draws with one seed, so tasks on the same texts have the same examples in each half."""
+    epoch, settings = len(course.plan.epoch_ends) - 1, course.settings
+    examples, size = course.data[name].at(epoch).examples, batch_size(course, name, epoch)
+    rows = _rows(len(examples), 2 * BATCHES_A_HALF * size, derive(settings.seed, "gradients"))
+    tokens = course.sizes[name].at(epoch)[rows].tolist()
+    limits = min(size, settings.micro_batch_size or size), settings.micro_batch_tokens
+    first, second = (
+        [[examples[rows[place]] for place in piece] for piece in pieces_of(range(half, len(rows), 2), tokens, *limits)]
+        for half in (0, 1)
+    )
+    return first, second
+
+
+def _rows(total: int, count: int, seed: int) -> list[int]:
+    return [int(row) for row in permutation(total, seed)[:count]]
