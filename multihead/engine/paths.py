@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from multihead.core.errors import warn
 from multihead.engine import host, paddle
@@ -90,6 +91,10 @@ class Path(ABC):
 
         `step` counts this weight's updates, from 1.
         """
+
+    def updating(self) -> AbstractContextManager[None]:
+        """A block for calls of `adamw` on distinct weights, which a path may put off until the block ends."""
+        return nullcontext()
 
 
 def choose(fused: bool = True) -> Path:

@@ -59,25 +59,26 @@ class Optimizer:
         """`grads` are `loss_scale` times too large, and `norm` is not."""
         settings, path = self._settings, self._network.path
         scale = min(1.0, settings.clip / (norm + 1e-6)) if settings.clip else 1.0
-        for slot in self._slots:
-            if (grad := grads.get(slot.name)) is None:
-                continue
-            self._start(slot)
-            slot.updates += 1
-            path.adamw(
-                slot.weight,
-                grad,
-                slot.state["mean"],
-                slot.state["square"],
-                lr=lr * slot.lr_scale,
-                beta1=settings.betas[0],
-                beta2=settings.betas[1],
-                eps=settings.eps,
-                weight_decay=settings.weight_decay if slot.weight.ndim > 1 else 0.0,
-                step=slot.updates,
-                scale=scale / loss_scale,
-            )
-            if settings.ema:
+        slots = [slot for slot in self._slots if grads.get(slot.name) is not None]
+        with path.updating():
+            for slot in slots:
+                self._start(slot)
+                slot.updates += 1
+                path.adamw(
+                    slot.weight,
+                    grads[slot.name],
+                    slot.state["mean"],
+                    slot.state["square"],
+                    lr=lr * slot.lr_scale,
+                    beta1=settings.betas[0],
+                    beta2=settings.betas[1],
+                    eps=settings.eps,
+                    weight_decay=settings.weight_decay if slot.weight.ndim > 1 else 0.0,
+                    step=slot.updates,
+                    scale=scale / loss_scale,
+                )
+        if settings.ema:
+            for slot in slots:
                 # A short memory at first keeps the starting weights from lingering in the average.
                 decay = min(settings.ema, (1 + slot.updates) / (10 + slot.updates))
                 slot.state["other"].scale_(decay).add_(slot.weight.detach().scale(1 - decay))

@@ -111,7 +111,7 @@ def test_frozen_weights_get_no_gradient_and_cost_no_product(fused, reference, mo
     for weight in layer.parameters():
         weight.stop_gradient = weight is not layer.up.weight
     assert_agree(run(layer, fused), run(layer, reference))
-    monkeypatch.setattr(Ops, "weight_gradient", lambda *arguments: products.append(1) or real(*arguments))
+    monkeypatch.setattr(Ops, "weight_gradient", lambda *given, **named: products.append(1) or real(*given, **named))
     monkeypatch.delattr(Ops, "attend_backward")
     layer(normal(83, 24, grad=False), layout_of(LENGTHS), fused, 1).sum().backward()
     assert len(products) == sum(weight.grad is not None for weight in layer.parameters()) == 1

@@ -23,9 +23,9 @@ from multihead.engine.fused.kernels.vectors import OPTIONS
 
 Kernel = Callable[..., None]
 _HERE = Path(__file__).parent
-_LONG = ir.IntType(64)
+_INT, _LONG = ir.IntType(32), ir.IntType(64)
 # A call's frame is 8-byte slots: these, and then the kernel's own arguments.
-NEXT_TASK, NEXT_THREAD, TASKS, SCRATCH, SCRATCH_SIZE, ARGUMENTS = range(6)
+NEXT_TASK, NEXT_THREAD, SCRATCH, ENTRY, SLOTS, THREADS, TASKS, SCRATCH_SIZE, ARGUMENTS = range(9)
 
 
 def argument_types(kernel: Kernel) -> list[Any]:
@@ -33,6 +33,15 @@ def argument_types(kernel: Kernel) -> list[Any]:
     plain = {int: numba.int64, float: numba.float64}
     annotations = [parameter.annotation for parameter in inspect.signature(kernel).parameters.values()]
     return [plain.get(annotation) or annotation.__metadata__[0] for annotation in annotations]
+
+
+def processor() -> str:
+    """LLVM's name for it."""
+    return binding.get_host_cpu_name()
+
+
+def has(*instruction_sets: str) -> bool:
+    return {f"+{name}" for name in instruction_sets} <= set(features().split(","))
 
 
 def features() -> str:
@@ -44,13 +53,14 @@ def features() -> str:
 
 
 def load(kernels: Sequence[Kernel]) -> Any:
-    """An LLVM engine that holds, for each kernel, a C function `multihead_NAME(frame)`."""
+    """An LLVM engine that holds, for each kernel, a C function `multihead_NAME(frame)`, and `multihead_run`."""
     if numba.config.DISABLE_JIT:
         raise RuntimeError("NUMBA_DISABLE_JIT is set")
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
     target = binding.Target.from_triple(binding.get_process_triple())
-    machine = target.create_target_machine(binding.get_host_cpu_name(), features(), opt=3, jit=True)
+    machine = target.create_target_machine(processor(), features(), opt=3, jit=True)
     name = f"kernels-{_fingerprint(kernels)}.bin"
     places = [folder / name for folder in _folders()]
     code = next(filter(None, map(_read, places)), None)
@@ -66,7 +76,7 @@ def load(kernels: Sequence[Kernel]) -> Any:
 
 def _fingerprint(kernels: Sequence[Kernel]) -> str:
     sources = [Path(__file__), Path(randomness.__file__), *sorted((_HERE / "kernels").glob("*.py"))]
-    tools = (numba.__version__, llvmlite.__version__, binding.get_process_triple(), binding.get_host_cpu_name())
+    tools = (numba.__version__, llvmlite.__version__, binding.get_process_triple(), processor())
     recipe = repr((tools, features(), [kernel.__name__ for kernel in kernels]))
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + recipe.encode()).hexdigest()[:24]
 
@@ -109,12 +119,41 @@ def _compile(kernels: Sequence[Kernel]) -> Any:
         body = compiled.target_context.declare_function(entries, compiled.fndesc)
         _add_entry(entries, f"multihead_{kernel.__name__}", body)
         bodies.append(compiled.library.get_llvm_str())
+    _add_run(entries)
     module = binding.parse_assembly(bodies[0])
     entries.triple, entries.data_layout = module.triple, module.data_layout
     for text in (*bodies[1:], str(entries)):
         module.link_in(binding.parse_assembly(text))
     module.verify()
     return module
+
+
+def _add_run(module: Any) -> None:
+    """`multihead_run(frames, end, scratch, fork)` makes the calls whose frames lie between two addresses, in order."""
+    slots = _LONG.as_pointer()
+    entry_kind = ir.FunctionType(ir.VoidType(), [slots]).as_pointer()
+    fork_kind = ir.FunctionType(ir.VoidType(), [entry_kind, slots, _INT, _INT]).as_pointer()
+    run = ir.Function(module, ir.FunctionType(ir.VoidType(), [slots, slots, _LONG, fork_kind]), "multihead_run")
+    frames, end, scratch, fork = run.args
+    begin, call, done = (run.append_basic_block() for _ in range(3))
+    builder = ir.IRBuilder(begin)
+    builder.branch(call)
+    builder.position_at_end(call)
+    frame = builder.phi(slots)
+    entry, size, threads = (builder.load(builder.gep(frame, [_LONG(slot)])) for slot in (ENTRY, SLOTS, THREADS))
+    entry = builder.inttoptr(entry, entry_kind)
+    builder.store(scratch, builder.gep(frame, [_LONG(SCRATCH)]))
+    with builder.if_else(builder.icmp_signed(">", threads, _LONG(1))) as (several, one):
+        with several:
+            builder.call(fork, [entry, frame, builder.trunc(threads, _INT), _INT(0)])
+        with one:
+            builder.call(entry, [frame])
+    following = builder.gep(frame, [size])
+    frame.add_incoming(frames, begin)
+    frame.add_incoming(following, builder.block)
+    builder.cbranch(builder.icmp_unsigned("<", following, end), call, done)
+    builder.position_at_end(done)
+    builder.ret_void()
 
 
 def _add_entry(module: Any, name: str, body: Any) -> None:

@@ -49,7 +49,7 @@ def encoder_layer(
         found = _Gradients(ops, w, needs)
         grad_middle, grad = found.norm("output", grad, second_norm)
         found.dense("down", wide, grad)
-        grad = ops.times(ops.product(grad, w.down, turned=True), slopes, overwrite=True)
+        grad = ops.product(grad, w.down, turned=True, times=slopes)
         found.dense("up", middle, grad)
         grad_residual, grad = found.norm("attention", ops.product(grad, w.up, grad_middle, turned=True), first_norm)
         found.dense("out", mixed, grad)
@@ -72,16 +72,17 @@ class _Gradients:
     def __init__(self, ops: Ops, weights: LayerWeights, needs: Sequence[bool]) -> None:
         self.ops, self.weights = ops, weights
         self.needs = dict(zip(INPUTS, needs, strict=True))
-        self.grads: dict[str, Tensor] = {}
+        self.grads: dict[str, Tensor | None] = {}
 
     def needs_any(self, *names: str) -> bool:
         return any(self.needs[name] for name in names)
 
     def dense(self, name: str, x: Tensor, grad: Tensor) -> None:
+        bias = f"{name}_bias"
         if self.needs[name]:
-            self.grads[name] = self.ops.weight_gradient(x, grad)
-        if self.needs[f"{name}_bias"]:
-            self.grads[f"{name}_bias"] = self.ops.column_sums(grad)
+            self.grads[name], self.grads[bias] = self.ops.weight_gradient(x, grad, bias=self.needs[bias])
+        elif self.needs[bias]:
+            self.grads[bias] = self.ops.column_sums(grad)
 
     def norm(self, name: str, grad: Tensor, normed: Normed) -> tuple[Tensor, Tensor]:
         """Returns the gradients of the residual, and of what was added to it."""

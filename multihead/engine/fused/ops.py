@@ -3,14 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from multihead.engine import paddle, randomness
+from multihead.engine.fused import pages
 from multihead.engine.fused.build import Kernel
-from multihead.engine.fused.kernels import attention, products, rows, update
+from multihead.engine.fused.kernels import attention, products, rows, tables, update
 from multihead.engine.fused.team import Team
 
 Tensor: TypeAlias = paddle.Tensor
@@ -39,6 +41,10 @@ class Attention:
     window: int | None = None
     first_only: bool = False
 
+    @cached_property
+    def longest(self) -> int:
+        return int((self.offsets[1:] - self.offsets[:-1]).max())
+
 
 @dataclass(frozen=True)
 class Normed:
@@ -50,12 +56,12 @@ class Normed:
     numbers: np.ndarray | None
 
 
-def _empty(*shape: int) -> Tensor:
+def empty(*shape: int) -> Tensor:
     # `paddle.empty` spends longer on its arguments than a small kernel takes.
     return paddle._C_ops.empty(shape, paddle.float32, _CPU)
 
 
-def _tasks(size: int, each: int) -> int:
+def tasks_of(size: int, each: int) -> int:
     return -(-size // each)
 
 
@@ -64,72 +70,87 @@ class Ops:
 
     def __init__(self, team: Team, own_products: bool) -> None:
         self.team, self.run, self.own_products = team, team.run, own_products
+        self._pool = pages.Pool()
 
-    def product(self, left: Tensor, right: Tensor, plus: Tensor | None = None, *, turned: bool = False) -> Tensor:
-        """left @ right + plus, or with `turned` left @ right.T + plus. `plus` is one row, or a whole matrix."""
-        if not self.own_products:
-            self.team.finish()
-            out = paddle.matmul(left, right, transpose_y=turned)
-            return out if plus is None else out.add_(plus)
+    def product(
+        self,
+        left: Tensor,
+        right: Tensor,
+        plus: Tensor | None = None,
+        *,
+        turned: bool = False,
+        times: Tensor | None = None,
+    ) -> Tensor:
+        """(left @ right + plus) * times, with right.T if `turned`. `plus` is one row, or a whole matrix."""
+        out = (self._own_product if self.own_products else self._paddles_product)(left, right, plus, turned)
+        return out if times is None else self.times(out, times, overwrite=True)
+
+    def _paddles_product(self, left: Tensor, right: Tensor, plus: Tensor | None, turned: bool) -> Tensor:
+        self.team.finish()
+        out = paddle.matmul(left, right, transpose_y=turned)
+        return out if plus is None else out.add_(plus)
+
+    def _own_product(self, left: Tensor, right: Tensor, plus: Tensor | None, turned: bool) -> Tensor:
         (height, depth), width = left.shape, right.shape[0 if turned else 1]
-        out, across = _empty(height, width), _tasks(width, products.BLOCK_COLUMNS)
+        out, across = empty(height, width), tasks_of(width, products.BLOCK_COLUMNS)
         # Each block of rows packs the right matrix again, so there are only as many as keep all threads busy.
-        down = max(_tasks(height, 768), min(_tasks(2 * self.team.threads, across), _tasks(height, 48)))
-        block = _tasks(height, down * products.TILE_ROWS) * products.TILE_ROWS
+        down = max(tasks_of(height, 768), min(tasks_of(2 * self.team.threads, across), tasks_of(height, 48)))
+        block = tasks_of(height, down * products.TILE_ROWS) * products.TILE_ROWS
         stride = width if plus is not None and plus.ndim == 2 else 0
         arguments = (out, plus, stride, left, right, turned, height, width, depth, block)
         scratch = products.BLOCK_COLUMNS * products.BLOCK_DEPTH
-        self.run(products.product, across * _tasks(height, block), *arguments, scratch=scratch)
+        self.run(products.product, across * tasks_of(height, block), *arguments, scratch=scratch)
         return out
 
-    def weight_gradient(self, x: Tensor, grad: Tensor) -> Tensor:
-        """x.T @ grad."""
+    def weight_gradient(self, x: Tensor, grad: Tensor, *, bias: bool) -> tuple[Tensor, Tensor | None]:
+        """x.T @ grad, and with `bias` the sum of grad's rows."""
+        sums = self.column_sums(grad) if bias else None
         if not self.own_products:
             self.team.finish()
-            return paddle.matmul(x, grad, transpose_x=True)
+            return paddle.matmul(x, grad, transpose_x=True), sums
         height, width = x.shape
-        turned = _empty(width, height)
-        self.run(products.transpose, _tasks(width, products.STRIP), turned, x, height, width)
-        return self.product(turned, grad)
+        turned = empty(width, height)
+        self.run(products.transpose, tasks_of(width, products.STRIP), turned, x, height, width)
+        return self._own_product(turned, grad, None, False), sums
 
     def column_sums(self, x: Tensor, factors: Tensor | None = None) -> Tensor:
         height, width = x.shape
-        out = _empty(width)
-        self.run(rows.column_sums, _tasks(width, rows.COLUMNS), out, x, factors, height, width)
+        out = empty(width)
+        self.run(rows.column_sums, tasks_of(width, rows.COLUMNS), out, x, factors, height, width)
         return out
 
     def attend(self, qkv: Tensor, how: Attention) -> Tensor:
         tokens, wide = qkv.shape
-        out = _empty(len(how.offsets) - 1 if how.first_only else tokens, wide // 3)
+        out = empty(len(how.offsets) - 1 if how.first_only else tokens, wide // 3)
         self._attention(attention.attend, how, out, qkv)
         return out
 
     def attend_backward(self, grad: Tensor, qkv: Tensor, how: Attention) -> Tensor:
-        out = _empty(*qkv.shape)
+        out = empty(*qkv.shape)
         self._attention(attention.attend_backward, how, out, grad, qkv)
         return out
 
     def _attention(self, kernel: Kernel, how: Attention, *tensors: Tensor) -> None:
-        size, longest = tensors[-1].shape[1] // (3 * how.heads), int(np.diff(how.offsets).max())
+        size, longest = tensors[-1].shape[1] // (3 * how.heads), how.longest
         window = longest if how.window is None else min(how.window, longest)
         arguments = (*tensors, how.offsets, how.heads, size, window, how.first_only, *how.dropout)
         self.run(kernel, (len(how.offsets) - 1) * how.heads, *arguments, scratch=attention.scratch_size(longest, size))
 
     def activate(self, x: Tensor, name: str, *, slopes: bool, overwrite: bool) -> tuple[Tensor, Tensor | None]:
         """The activation, and its derivative if that is asked for."""
-        out, size = x if overwrite else _empty(*x.shape), math.prod(x.shape)
-        derivative = _empty(*x.shape) if slopes else None
-        self.run(rows.activate, _tasks(size, rows.ELEMENTS), out, derivative, x, size, rows.ACTIVATIONS[name])
+        out, size = x if overwrite else empty(*x.shape), math.prod(x.shape)
+        derivative = empty(*x.shape) if slopes else None
+        self.run(rows.activate, tasks_of(size, rows.ELEMENTS), out, derivative, x, size, rows.ACTIVATIONS[name])
         return out, derivative
 
     def times(self, a: Tensor, b: Tensor, *, overwrite: bool) -> Tensor:
-        out, size = a if overwrite else _empty(*a.shape), math.prod(a.shape)
-        self.run(rows.times, _tasks(size, rows.ELEMENTS), out, a, b, size)
+        out, size = a if overwrite else empty(*a.shape), math.prod(a.shape)
+        self.run(rows.times, tasks_of(size, rows.ELEMENTS), out, a, b, size)
         return out
 
     def drop(self, x: Tensor, dropout: Dropout) -> Tensor:
-        out, height, width = _empty(*x.shape), math.prod(x.shape[:-1]), x.shape[-1]
-        self.run(rows.drop, _tasks(height, rows.ROWS), out, x, height, width, *dropout)
+        out, height, width = empty(*x.shape), math.prod(x.shape[:-1]), x.shape[-1]
+        self.run(rows.drop, tasks_of(height, rows.ROWS), out, x, height, width, *dropout)
         return out
 
     def norm(
@@ -145,24 +166,40 @@ class Ops:
     ) -> tuple[Tensor, Normed]:
         """LayerNorm(residual + dropout(x)). If there is a residual, x is overwritten."""
         height, width = x.shape
-        out, normalized = _empty(height, width), _empty(height, width) if residual is None else x
+        out, normalized = empty(height, width), empty(height, width) if residual is None else x
         stds = np.empty(height, np.float32)
         arguments = (out, normalized, stds, x, residual, gain, shift, numbers, height, width, eps, *dropout)
-        self.run(rows.norm, _tasks(height, rows.ROWS), *arguments)
+        self.run(rows.norm, tasks_of(height, rows.ROWS), *arguments)
         return out, Normed(normalized, stds, dropout, numbers)
 
     def norm_backward(self, grad: Tensor, gain: Tensor, normed: Normed) -> tuple[Tensor, Tensor]:
         """The gradients of the residual and of x. Without dropout they are one tensor."""
         height, width = grad.shape
-        grad_sum = _empty(height, width)
-        grad_x = _empty(height, width) if normed.dropout.threshold else grad_sum
+        grad_sum = empty(height, width)
+        grad_x = empty(height, width) if normed.dropout.threshold else grad_sum
         arguments = (grad_sum, grad_x, grad, normed.normalized, normed.inverse_stds, gain, normed.numbers)
-        self.run(rows.norm_backward, _tasks(height, rows.ROWS), *arguments, height, width, *normed.dropout)
+        self.run(rows.norm_backward, tasks_of(height, rows.ROWS), *arguments, height, width, *normed.dropout)
         return grad_sum, grad_x
+
+    def look_up(self, table: Tensor, ids: np.ndarray) -> Tensor:
+        count, width = len(ids), table.shape[1]
+        out = empty(count, width)
+        self.run(tables.look_up, tasks_of(count, tables.IDS), out, table, ids, count, width)
+        return out
+
+    def table_gradient(self, grad: Tensor, ids: np.ndarray, shape: Sequence[int]) -> Tensor:
+        """A tensor of its own, though its memory may be that of an earlier one that nothing holds any longer."""
+        if pages.worth_it(shape):
+            out, size = self._pool.take(shape), math.prod(shape)
+            self.run(tables.clear, tasks_of(size, tables.ELEMENTS), out, size)
+        else:
+            out = paddle._C_ops.full(shape, 0.0, paddle.float32, _CPU)
+        self.run(tables.add_rows, tasks_of(shape[1], tables.COLUMNS), out, grad, ids, len(ids), shape[1])
+        return out
 
     def squared_norm(self, tensors: Sequence[Tensor]) -> float:
         sizes = [math.prod(x.shape) for x in tensors]
-        counts = [_tasks(size, update.ELEMENTS) for size in sizes]
+        counts = [tasks_of(size, update.ELEMENTS) for size in sizes]
         sums = np.empty(sum(counts))
         with self.team.in_one_go():
             for x, size, count, end in zip(tensors, sizes, counts, accumulate(counts), strict=True):
@@ -171,4 +208,4 @@ class Ops:
 
     def adamw(self, tensors: Sequence[Tensor], *numbers: float) -> None:
         size = math.prod(tensors[0].shape)
-        self.run(update.adamw, _tasks(size, update.ELEMENTS), *tensors, size, *numbers)
+        self.run(update.adamw, tasks_of(size, update.ELEMENTS), *tensors, size, *numbers)

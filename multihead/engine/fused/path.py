@@ -1,17 +1,18 @@
 """The fused path. It hands whatever its kernels were not written for to the reference."""
 
 import math
-import mmap
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 import numpy as np
 
 from multihead.engine import paddle, setup
-from multihead.engine.fused import build, layer
+from multihead.engine.fused import build, layer, pages
 from multihead.engine.fused.autograd import Backward, Gradients, differentiable
 from multihead.engine.fused.kernels.rows import ACTIVATIONS
 from multihead.engine.fused.ops import Attention, Dropout, Ops, Tensor
+from multihead.engine.fused.paired_ops import PairedOps
 from multihead.engine.fused.team import Team
 from multihead.engine.layer import LayerSettings, LayerWeights
 from multihead.engine.layout import Layout
@@ -19,17 +20,22 @@ from multihead.engine.reference import ReferencePath
 
 
 class FusedPath(ReferencePath):
-    """`threads` and `own_products` follow the machine unless they are given."""
+    """`threads`, `own_products` and `paired`, which is Winograd's products in training, follow the machine."""
 
     name = "fused"
 
-    def __init__(self, *, threads: int | None = None, own_products: bool | None = None) -> None:
+    def __init__(
+        self, *, threads: int | None = None, own_products: bool | None = None, paired: bool | None = None
+    ) -> None:
         team = Team(threads or setup.threads())
         if own_products is None:
             # The tile is shaped for 16 registers of 8 floats. On anything else Paddle's BLAS is the safer bet.
-            sets = set(build.features().split(","))
-            own_products = {"+avx2", "+fma"} <= sets and "+avx512f" not in sets and team.threads == setup.threads()
+            own_products = build.has("avx2", "fma") and not build.has("avx512f") and team.threads == setup.threads()
+        if paired is None:
+            # Zen 3 can start two additions beside two multiply-adds. Most processors share their ports between them.
+            paired = own_products and build.processor() == "znver3"
         self._ops = Ops(team, own_products)
+        self._training_ops = PairedOps(team) if paired else self._ops
         products = "their own" if own_products else "Paddle's"
         super().__init__(f"the CPU kernels run here, on {team.threads} thread(s) with {products} matrix products")
 
@@ -47,7 +53,8 @@ class FusedPath(ReferencePath):
         offsets = _offsets(layout, states)
         if offsets is None or not _suits(*tensors) or not _is_layer(states, weights, settings):
             return super().encoder_layer(states, layout, weights, settings, seed, first_only=first_only)
-        return differentiable(partial(layer.encoder_layer, self._ops, offsets, settings, seed, first_only), *tensors)
+        ops = self._ops if seed is None else self._training_ops
+        return differentiable(partial(layer.encoder_layer, ops, offsets, settings, seed, first_only), *tensors)
 
     def attention(
         self, qkv: Tensor, layout: Layout, *, heads: int, dropout: float, seed: int | None, window: int | None = None
@@ -67,6 +74,18 @@ class FusedPath(ReferencePath):
         if not how.threshold or not _suits(x):
             return super().dropout(x, rate, seed)
         return differentiable(lambda inputs, _: (ops.drop(inputs[0], how), lambda grad: [ops.drop(grad, how)]), x)
+
+    def lookup(self, table: Tensor, ids: Tensor) -> Tensor:
+        fit = _suits(table) and table.ndim == 2 and isinstance(ids, paddle.Tensor) and ids.dtype == paddle.int64
+        rows = ids.numpy() if fit and ids.ndim == 1 and ids.shape[0] else None
+        if rows is None or rows.min() < 0 or rows.max() >= table.shape[0]:
+            return super().lookup(table, ids)
+        ops, shape, rows = self._ops, table.shape, np.ascontiguousarray(rows)
+
+        def forward(inputs: Sequence[Tensor], _needs: Sequence[bool]) -> tuple[Tensor, Backward]:
+            return ops.look_up(inputs[0], rows), lambda grad: [ops.table_gradient(grad, rows, shape)]
+
+        return differentiable(forward, table)
 
     def norm(self, x: Tensor, norm_layer: paddle.nn.LayerNorm, rate: float, seed: int | None) -> Tensor:
         ops, own = self._ops, [norm_layer.weight, *([] if norm_layer.bias is None else [norm_layer.bias])]
@@ -105,12 +124,12 @@ class FusedPath(ReferencePath):
         return self._ops.squared_norm(ours) + super().squared_norm(others)
 
     def zeros_like(self, weight: Tensor) -> Tensor:
-        size = math.prod(weight.shape)
-        if not _suits(weight) or size < 2**18 or not hasattr(mmap, "MAP_PRIVATE"):
-            return super().zeros_like(weight)
-        # Fresh pages from the system are zeros that take no memory until they are written.
-        pages = mmap.mmap(-1, 4 * size, flags=mmap.MAP_PRIVATE)
-        return paddle.Tensor(np.frombuffer(pages, np.float32).reshape(weight.shape), weight.place, False, True)
+        if _suits(weight) and pages.worth_it(weight.shape):
+            return pages.zeros(weight.shape)
+        return super().zeros_like(weight)
+
+    def updating(self) -> AbstractContextManager[None]:
+        return self._ops.team.in_one_go()
 
     def adamw(
         self,

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,16 @@ import numpy as np
 
 from multihead.engine import paddle
 from multihead.engine.fused import build
-from multihead.engine.fused.kernels import attention, products, rows, update
+from multihead.engine.fused.kernels import attention, paired, products, rows, tables, update
 
 _KERNELS = (
     *(products.product, products.transpose, attention.attend, attention.attend_backward),
     *(rows.activate, rows.times, rows.drop, rows.norm, rows.norm_backward, rows.column_sums),
-    *(update.squares, update.adamw),
+    *(tables.look_up, tables.add_rows, tables.clear, update.squares, update.adamw),
+    *((paired.prepare, paired.paired_product) if build.has("avx2", "fma") else ()),
 )
-_Frame = ctypes.c_uint64 * 32
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-_Fork = ctypes.CFUNCTYPE(None, _Entry, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
-_Tensor, _Array = paddle.Tensor, np.ndarray
+_Run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
+_Tensor, _NUMBERS = paddle.Tensor, (int, float, bool)
 _loading = threading.Lock()
 
 
@@ -33,29 +32,39 @@ def _engine() -> Any:
     return build.load(_KERNELS)
 
 
-def _find_fork() -> Callable[..., None] | None:
+def _find_fork() -> int | None:
+    """The address of the function that runs another on several threads."""
     for library in (Path(paddle.__file__).parent / "libs" / "libiomp5.so", "libgomp.so.1"):
         try:
-            return _Fork(("GOMP_parallel", ctypes.CDLL(str(library))))
+            return ctypes.cast(ctypes.CDLL(str(library)).GOMP_parallel, ctypes.c_void_p).value
         except (OSError, AttributeError):
             continue
     return None
 
 
-class _Workspace(threading.local):
-    """Each Python thread's own scratch memory, and its calls that are waiting to run."""
+class _Memory:
+    """Floats that start at a cache line's start. They grow as needed, and whoever holds the old ones keeps them."""
 
     def __init__(self) -> None:
-        self.waiting: list[tuple[Any, ...]] = []
-        self.holding = False
-        self._floats = self._address = 0
+        self._floats = np.empty(0, np.float32)
 
-    def reserve(self, floats: int) -> int:
-        """The address, at the start of a cache line, of at least that many floats."""
-        if floats > self._floats:
-            self._memory = np.empty(floats + 16, np.float32)
-            self._floats, self._address = floats, (self._memory.ctypes.data + 63) & -64
-        return self._address
+    def at_least(self, count: int) -> np.ndarray:
+        if count > len(self._floats):
+            floats = np.empty(count + count // 4 + 16, np.float32)
+            self._floats = floats[-floats.ctypes.data % 64 // 4 :]
+        return self._floats
+
+
+class _Workspace(threading.local):
+    """Each Python thread's own memory, and its calls that are waiting to run."""
+
+    def __init__(self) -> None:
+        self.scratch, self.shared, self.holding = _Memory(), _Memory(), False
+        self.forget()
+
+    def forget(self) -> None:
+        self.frames, self.most_scratch = bytearray(), 0
+        self.arguments: list[tuple[Any, ...]] = []
 
 
 class Team:
@@ -69,22 +78,25 @@ class Team:
             for kernel in _KERNELS:
                 codes = "".join("d" if kind == numba.float64 else "Q" for kind in build.argument_types(kernel)[2:])
                 address = _engine().get_function_address(f"multihead_{kernel.__name__}")
-                self._entries[kernel] = _Entry(address), struct.Struct("Q" * build.ARGUMENTS + codes)
+                self._entries[kernel] = address, struct.Struct("Q" * build.ARGUMENTS + codes)
+            self._run = _Run(_engine().get_function_address("multihead_run"))
 
     def run(self, kernel: build.Kernel, tasks: int, *arguments: Any, scratch: int = 0) -> None:
         """Tensors and arrays are passed by address, and None as no address. `scratch` counts a thread's floats."""
-        entry, layout = self._entries[kernel]
-        words = [
-            each.data_ptr() if isinstance(each, _Tensor) else each.ctypes.data if type(each) is _Array else each or 0
-            for each in arguments
-        ]
+        (entry, layout), own = self._entries[kernel], self._workspace
+        words = [each if type(each) in _NUMBERS else _word(each) for each in arguments]
         scratch += -scratch % 16
-        frame, own = _Frame(), self._workspace
-        layout.pack_into(frame, 0, 0, 0, tasks, 0, scratch, *words)
-        # The arguments go along to keep their memory alive.
-        own.waiting.append((entry, frame, self.threads if tasks > 1 else 1, scratch, arguments))
+        own.frames += layout.pack(
+            0, 0, 0, entry, layout.size // 8, self.threads if tasks > 1 else 1, tasks, scratch, *words
+        )
+        own.most_scratch = max(own.most_scratch, scratch)
+        own.arguments.append(arguments)  # This keeps their memory alive.
         if not own.holding:
             self.finish()
+
+    def shared(self, floats: int) -> np.ndarray:
+        """Memory in which one call leaves something for the next."""
+        return self._workspace.shared.at_least(floats)
 
     @contextlib.contextmanager
     def in_one_go(self) -> Iterator[None]:
@@ -98,16 +110,23 @@ class Team:
             yield
             self.finish()
         finally:
-            own.holding, own.waiting = False, []
+            own.holding = False
+            own.forget()
 
     def finish(self) -> None:
-        """Runs the calls that are waiting, in order."""
+        """Runs the calls that are waiting, in order, and lets other Python threads run meanwhile."""
         own = self._workspace
-        calls, own.waiting = own.waiting, []
-        for entry, frame, threads, scratch, _ in calls:
-            if scratch:
-                frame[build.SCRATCH] = own.reserve(threads * scratch)
-            if self._fork and threads > 1:
-                self._fork(entry, frame, threads, 0)
-            else:
-                entry(frame)
+        if not own.frames:
+            return
+        frames, scratch = np.frombuffer(own.frames, np.uint64), own.scratch.at_least(self.threads * own.most_scratch)
+        start = frames.ctypes.data
+        try:
+            self._run(start, start + frames.nbytes, scratch.ctypes.data, self._fork)
+        finally:
+            own.forget()
+
+
+def _word(argument: Any) -> Any:
+    if type(argument) is np.ndarray:
+        return argument.ctypes.data
+    return 0 if argument is None else argument.data_ptr() if isinstance(argument, _Tensor) else argument

@@ -92,8 +92,8 @@ def attend(
     out = at(out, (text if first_only else token) * width + head * size)
     stride, room = _stride(length), padded(length) * padded(size)
     turned_keys, values, scores = scratch, at(scratch, room), at(scratch, 2 * room)
-    pack_turned(at(query, width), 3 * width, turned_keys, size, length)
-    pack(at(query, 2 * width), 3 * width, values, length, size)
+    pack_turned(at(query, width), 3 * width, turned_keys, size, size, length)
+    pack(at(query, 2 * width), 3 * width, values, length, length, size)
     asked = min(1, length) if first_only else length
     for first in range(0, asked, QUERIES):
         count = min(QUERIES, asked - first)
@@ -138,9 +138,9 @@ def attend_backward(
     # The keys' and the values' gradients gather here, side by side, where their rows are close together.
     gathered, shares = at(scratch, 3 * room), at(scratch, 5 * room)
     grad_scores, spare = at(shares, QUERIES * stride), at(shares, 2 * QUERIES * stride)
-    pack_turned(at(query, width), wide, turned_keys, size, length)
-    pack_turned(at(query, 2 * width), wide, turned_values, size, length)
-    pack(at(query, width), wide, keys, length, size)
+    pack_turned(at(query, width), wide, turned_keys, size, size, length)
+    pack_turned(at(query, 2 * width), wide, turned_values, size, size, length)
+    pack(at(query, width), wide, keys, length, length, size)
     for j in range(0, 2 * length * span, LANES):
         store(gathered, j, 0.0)
     asked = min(1, length) if first_only else length
@@ -160,10 +160,10 @@ def attend_backward(
         panels, target = at(keys, low * LANES), at(grad_query, first * wide)
         multiply(target, wide, null(), ZERO, grad_scores, stride, ONE, panels, length, count, size, seen)
         target = at(gathered, 2 * low * span)
-        pack(block, wide, spare, count, size)
+        pack(block, wide, spare, count, count, size)
         multiply(target, 2 * span, target, 2 * span, grad_scores, ONE, stride, spare, count, seen, span, count)
         target = at(target, span)
-        pack(grad, width, spare, count, size)
+        pack(grad, width, spare, count, count, size)
         multiply(target, 2 * span, target, 2 * span, shares, ONE, stride, spare, count, seen, span, count)
     for i in range(length):
         for j in range(0, size, LANES):

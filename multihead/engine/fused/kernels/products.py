@@ -51,20 +51,20 @@ def turn(source: Floats, source_stride: int, target: Floats, target_stride: int,
 
 
 @shared
-def pack(source: Floats, stride: int, panels: Floats, depth: int, columns: int) -> None:
-    """Panels of source [depth, columns]."""
+def pack(source: Floats, stride: int, panels: Floats, room: int, depth: int, columns: int) -> None:
+    """Panels of source [depth, columns], each with `room` for that many rows."""
     for k in range(depth):
         row = at(source, k * stride)
         for j in range(0, columns, LANES):
             prefetch(row, 8 * stride + j)
-            store(panels, j * depth + k * LANES, read(row, j, columns))
+            store(panels, j * room + k * LANES, read(row, j, columns))
 
 
 @shared
-def pack_turned(source: Floats, stride: int, panels: Floats, depth: int, columns: int) -> None:
+def pack_turned(source: Floats, stride: int, panels: Floats, room: int, depth: int, columns: int) -> None:
     """Panels of the transpose of source [columns, depth]."""
     for j in range(0, columns, LANES):
-        panel = at(panels, j * depth)
+        panel = at(panels, j * room)
         if columns - j < LANES:
             for k in range(depth):
                 store(panel, k * LANES, 0.0)
@@ -151,9 +151,9 @@ def product(
         k = piece * depth // pieces
         deep = (piece + 1) * depth // pieces - k
         if turned:
-            pack_turned(at(right, j * depth + k), depth, scratch, deep, width)
+            pack_turned(at(right, j * depth + k), depth, scratch, deep, deep, width)
         else:
-            pack(at(right, k * columns + j), columns, scratch, deep, width)
+            pack(at(right, k * columns + j), columns, scratch, deep, deep, width)
         part = at(left, i * depth + k)
         multiply(block, columns, start, start_stride, part, depth, ONE, scratch, deep, height, width, deep)
         start, start_stride = block, columns

@@ -55,7 +55,7 @@ def _operands(context: Any, builder: Any, given: Any, wanted: Any, values: Any) 
     ]
 
 
-def _primitive(result: Any, *wanted: Any) -> Callable[[Callable[..., Any]], Any]:
+def primitive(result: Any, *wanted: Any) -> Callable[[Callable[..., Any]], Any]:
     """Makes a function `(builder, *operands)` that emits LLVM instructions callable, less `builder`, in kernels."""
 
     def define(emit: Callable[..., Any]) -> Any:
@@ -93,12 +93,12 @@ _arithmetic("fmul", operator.mul, operator.imul)
 _arithmetic("fdiv", operator.truediv)
 
 
-@_primitive(_pointer, _pointer, _index)
+@primitive(_pointer, _pointer, _index)
 def at(builder: Any, pointer: Any, offset: Any) -> Any:
     return builder.gep(pointer, [offset])
 
 
-@_primitive(_pointer)
+@primitive(_pointer)
 def null(_builder: Any) -> Any:
     """An optional argument that is left out."""
     return _FLOAT.as_pointer()(None)
@@ -110,19 +110,19 @@ def given(_context: Any, pointer: Any) -> Any:
     return types.boolean(pointer), lambda _c, builder, _s, values: cgutils.is_not_null(builder, values[0])
 
 
-@_primitive(types.none, _pointer, _index)
+@primitive(types.none, _pointer, _index)
 def prefetch(builder: Any, pointer: Any, offset: Any) -> None:
     """Starts to fetch a cache line. The address need not be valid."""
     address = builder.bitcast(builder.gep(pointer, [offset]), cgutils.voidptr_t)
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
 
 
-@_primitive(_vector, _vector)
+@primitive(_vector, _vector)
 def spread(_builder: Any, x: Any) -> Any:
     return x
 
 
-@_primitive(_vector)
+@primitive(_vector)
 def lane_numbers(_builder: Any) -> Any:
     return _FLOATS([float(lane) for lane in range(LANES)])
 
@@ -131,27 +131,36 @@ def _address(builder: Any, pointer: Any, offset: Any) -> Any:
     return builder.bitcast(builder.gep(pointer, [offset]), _FLOATS.as_pointer())
 
 
-@_primitive(_vector, _pointer, _index)
+@primitive(_vector, _pointer, _index)
 def load(builder: Any, pointer: Any, offset: Any) -> Any:
     return builder.load(_address(builder, pointer, offset), align=4)
 
 
-@_primitive(types.none, _pointer, _index, _vector)
+@primitive(types.none, _pointer, _index, _vector)
 def store(builder: Any, pointer: Any, offset: Any, x: Any) -> None:
     builder.store(x, _address(builder, pointer, offset), align=4)
+
+
+@primitive(types.none, _pointer, _index, _vector)
+def store_halves(builder: Any, pointer: Any, apart: Any, x: Any) -> None:
+    """Stores the first 8 lanes at the pointer, and the others `apart` floats further on."""
+    half = LANES // 2
+    for first, place in ((0, pointer), (half, builder.gep(pointer, [apart]))):
+        part = builder.shuffle_vector(x, x, ir.VectorType(_INT, half)(list(range(first, first + half))))
+        builder.store(part, builder.bitcast(place, part.type.as_pointer()), align=4)
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
     return builder.icmp_signed("<", _INTS(list(range(LANES))), _spread(builder, builder.trunc(count, _INT)))
 
 
-@_primitive(_vector, _pointer, _index)
+@primitive(_vector, _pointer, _index)
 def _load_some(builder: Any, pointer: Any, count: Any) -> Any:
     pointer, mask = _address(builder, pointer, _INT(0)), _first_lanes(builder, count)
     return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", _FLOATS, pointer, _INT(4), mask, _FLOATS(None))
 
 
-@_primitive(types.none, _pointer, _index, _vector)
+@primitive(types.none, _pointer, _index, _vector)
 def _store_some(builder: Any, pointer: Any, count: Any, x: Any) -> None:
     pointer, mask = _address(builder, pointer, _INT(0)), _first_lanes(builder, count)
     _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), x, pointer, _INT(4), mask)
@@ -172,26 +181,32 @@ def write(row: Floats, start: int, end: int, x: Vector) -> None:
         _store_some(at(row, start), end - start, x)
 
 
-@_primitive(_vector, _vector, _vector, _vector, _vector)
+@primitive(_vector, _vector, _vector, _vector, _vector)
 def if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` where a < b. A NaN gives `otherwise`."""
     return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
 
-@_primitive(types.boolean, _vector)
+@primitive(types.boolean, _vector)
 def all_zero(builder: Any, x: Any) -> Any:
     bits = builder.bitcast(builder.fcmp_unordered("!=", x, _FLOATS(None)), ir.IntType(LANES))
     return builder.icmp_unsigned("==", bits, bits.type(0))
 
 
-@_primitive(_vector, _vector)
+@primitive(_vector, _vector)
 def magnitude(builder: Any, x: Any) -> Any:
     return _call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, x)
 
 
-@_primitive(_vector, _vector)
+@primitive(_vector, _vector)
 def root(builder: Any, x: Any) -> Any:
     return _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, x)
+
+
+@primitive(_vector, _vector)
+def neighbours(builder: Any, x: Any) -> Any:
+    """Swaps each even lane with the next."""
+    return builder.shuffle_vector(x, x, _INTS([lane ^ 1 for lane in range(LANES)]))
 
 
 def _fold(builder: Any, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
@@ -201,12 +216,12 @@ def _fold(builder: Any, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
     return builder.extract_element(x, _INT(0))
 
 
-@_primitive(types.float32, _vector)
+@primitive(types.float32, _vector)
 def total(builder: Any, x: Any) -> Any:
     return _fold(builder, x, builder.fadd)
 
 
-@_primitive(types.float32, _vector)
+@primitive(types.float32, _vector)
 def largest(builder: Any, x: Any) -> Any:
     return _fold(builder, x, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a))
 
@@ -215,7 +230,7 @@ def _ints(value: Any) -> Any:
     return _INTS([int(value)] * LANES)
 
 
-@_primitive(_vector, _vector)
+@primitive(_vector, _vector)
 def _power_of_two(builder: Any, biased: Any) -> Any:
     """Moves the low bits of each float into the exponent."""
     return builder.bitcast(builder.shl(builder.bitcast(biased, _INTS), _ints(23)), _FLOATS)
@@ -231,7 +246,7 @@ def exp(x: Vector) -> Vector:
     return if_less(x, -60.0, 0.0, series * _power_of_two(biased))
 
 
-@_primitive(types.uint32, types.uint64, types.uint64)
+@primitive(types.uint32, types.uint64, types.uint64)
 def row_key(builder: Any, seed: Any, row: Any) -> Any:
     """With `where_kept`, the hash of `randomness.kept`."""
     long = seed.type
@@ -241,7 +256,7 @@ def row_key(builder: Any, seed: Any, row: Any) -> Any:
     return builder.trunc(builder.lshr(key, long(32)), _INT)
 
 
-@_primitive(_vector, types.uint32, types.uint32, types.uint32, _vector)
+@primitive(_vector, types.uint32, types.uint32, types.uint32, _vector)
 def where_kept(builder: Any, key: Any, column: Any, threshold: Any, scale: Any) -> Any:
     """`scale` in those of the 16 columns from `column` on that dropout keeps, and 0 in the others."""
     step = int(randomness.COLUMN_STEP)
@@ -252,7 +267,7 @@ def where_kept(builder: Any, key: Any, column: Any, threshold: Any, scale: Any) 
     return builder.select(builder.icmp_unsigned("<", hashes, _spread(builder, threshold)), _FLOATS(None), scale)
 
 
-@_primitive(types.none, _pointer, _index, _pointer, _index)
+@primitive(types.none, _pointer, _index, _pointer, _index)
 def transpose_8x8(builder: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> None:
     def place(pointer: Any, stride: Any, row: int) -> Any:
         address = builder.gep(pointer, [builder.mul(stride, stride.type(row))])

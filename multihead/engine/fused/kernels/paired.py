@@ -1,0 +1,181 @@
+"""Matrix products with a quarter fewer multiplications, for processors whose adders would otherwise stand idle.
+
+Winograd (1968) takes the terms of an inner product in pairs:
+
+    a0 * b0 + a1 * b1 = (a0 + b1) * (a1 + b0) - a0 * a1 - b0 * b1
+
+The last two terms each belong to one row or one column, so they are summed once. Half of a tile's columns go this
+way, which keeps the adders and the multipliers about equally busy. The sums lose digits unless a and b are of one
+size, so each row and each column is first scaled to length 1. The error is then about that of a plain product.
+"""
+
+import math
+
+from multihead.engine.fused.kernels.paired_tile import STEP, TILE_ROWS, sum_pairs
+from multihead.engine.fused.kernels.products import pack, pack_turned, padded, shared, turn
+from multihead.engine.fused.kernels.vectors import (
+    LANES,
+    Floats,
+    at,
+    given,
+    if_less,
+    inlined,
+    lane_numbers,
+    load,
+    neighbours,
+    prefetch,
+    read,
+    root,
+    spread,
+    store,
+    store_halves,
+    total,
+    write,
+)
+
+# The depth is taken in pieces, so that a tile's rows stay in the first-level cache and the panels in the second.
+MOST_DEPTH = 480
+# The rows of the left matrix that one task prepares.
+STRIP = 80
+# A shorter row or column counts as zeros: its squares would underflow.
+_SHORTEST = 1e-17
+
+
+@inlined
+def _tile_size(deep: int) -> int:
+    return LANES + TILE_ROWS * padded(deep)
+
+
+def prepared_size(rows: int, depth: int, deep: int) -> int:
+    return -(-depth // deep) * -(-rows // TILE_ROWS) * (LANES + TILE_ROWS * (deep + -deep % LANES))
+
+
+def strip_size(deep: int) -> int:
+    """The scratch of `prepare`."""
+    return STRIP * (deep + 2 * LANES)
+
+
+def prepare(
+    task: int, scratch: Floats, tiles: Floats, left: Floats, turned: int, rows: int, depth: int, deep: int
+) -> None:
+    """One strip and one piece of left [rows, depth], which is given as [depth, rows] if `turned`.
+
+    A tile holds its rows' lengths and their sums of a0 * a1, and then the scaled rows as [deep / 8, 5, 8].
+    """
+    strips = (rows + STRIP - 1) // STRIP
+    piece, first = task // strips, task % strips * STRIP
+    k, count = piece * deep, min(STRIP, rows - first)
+    size, source, stride = min(deep, depth - k), at(left, first * depth + k), depth
+    if turned:
+        source, stride = scratch, padded(deep) | LANES
+        for j in range(0, size, LANES):
+            block = at(left, (k + j) * rows + first)
+            for row in range(LANES, 2 * LANES):
+                for i in range(0, count, LANES):
+                    prefetch(block, row * rows + i)
+            turn(block, rows, at(scratch, j), stride, min(LANES, size - j), count)
+    tiles = at(tiles, (piece * ((rows + TILE_ROWS - 1) // TILE_ROWS) + first // TILE_ROWS) * _tile_size(deep))
+    # Past the last row, a tile holds that row again.
+    for i in range(count + -count % TILE_ROWS):
+        row, squares, pairs = at(source, min(i, count - 1) * stride), spread(0.0), spread(0.0)
+        for j in range(0, size, LANES):
+            prefetch(row, 2 * stride + j)
+            x = read(row, j, size)
+            squares += x * x
+            pairs += x * neighbours(x)
+        tile, place, length = at(tiles, i // TILE_ROWS * _tile_size(deep)), i % TILE_ROWS, math.sqrt(total(squares))
+        scale = 0.0 if length < _SHORTEST else 1.0 / length
+        tile[place], tile[TILE_ROWS + place] = length if scale else 0.0, total(pairs) * scale * scale / 2
+        for j in range(0, size, LANES):
+            store_halves(at(tile, LANES + place * STEP + j * TILE_ROWS), TILE_ROWS * STEP, read(row, j, size) * scale)
+
+
+@shared
+def _scale_panel(panel: Floats, size: int, facts: Floats) -> None:
+    """Scales the columns in place. `facts` gets their lengths, their sums of b0 * b1, and their plain sums."""
+    squares = pairs = sums = spread(0.0)
+    for k in range(0, size, 2):
+        b0, b1 = load(panel, k * LANES), load(panel, (k + 1) * LANES)
+        squares += b0 * b0 + b1 * b1
+        pairs += b0 * b1
+        sums += b0 + b1
+    lengths = root(squares)
+    scales = if_less(lengths, _SHORTEST, 0.0, 1.0 / lengths)
+    for k in range(size):
+        store(panel, k * LANES, load(panel, k * LANES) * scales)
+    store(facts, 0, if_less(lengths, _SHORTEST, 0.0, lengths))
+    store(facts, LANES, pairs * scales * scales)
+    store(facts, 2 * LANES, sums)
+
+
+def block_size(columns: int, deep: int) -> int:
+    """The scratch of `paired_product`."""
+    return columns * (deep + STEP + 3) + TILE_ROWS * LANES
+
+
+def paired_product(
+    task: int,
+    scratch: Floats,
+    out: Floats,
+    start: Floats,
+    start_stride: int,
+    factors: Floats,
+    column_sums: Floats,
+    tiles: Floats,
+    right: Floats,
+    turned: int,
+    rows: int,
+    columns: int,
+    depth: int,
+    deep: int,
+    block_rows: int,
+    block_columns: int,
+) -> None:
+    """One block of out = (start + left @ right) * factors, with `right` given as [columns, depth] if `turned`.
+
+    `tiles` is the prepared left matrix. `column_sums` gets the sum of right's rows. It, `start` and `factors` are
+    optional.
+    """
+    across = (columns + block_columns - 1) // block_columns
+    first, low = task // across * block_rows, task % across * block_columns
+    end, width = min(rows, first + block_rows), min(block_columns, columns - low)
+    sums, facts = scratch, at(scratch, TILE_ROWS * LANES)
+    panels, paired = at(facts, 3 * block_columns), if_less(lane_numbers(), LANES // 2, 1.0, 0.0)
+    for k in range(0, depth, deep):
+        size = min(deep, depth - k)
+        room = (size + STEP - 1) & -STEP
+        if turned:
+            pack_turned(at(right, low * depth + k), depth, panels, room, size, width)
+        else:
+            pack(at(right, k * columns + low), columns, panels, room, size, width)
+        for j in range(0, width, LANES):
+            for spare in range(size, room):
+                store(panels, j * room + spare * LANES, 0.0)
+            _scale_panel(at(panels, j * room), room, at(facts, 3 * j))
+            if given(column_sums) and first == 0:
+                before = read(column_sums, low + j, columns) if k else spread(0.0)
+                write(column_sums, low + j, columns, before + load(facts, 3 * j + 2 * LANES))
+        scaling = given(factors) and k + size == depth
+        for i in range(first, end, TILE_ROWS):
+            tile = at(tiles, i // TILE_ROWS * _tile_size(deep))
+            for j in range(0, width, LANES):
+                for row in range(i, i + TILE_ROWS):
+                    prefetch(out, row * columns + low + j)
+                    if given(start):
+                        prefetch(start, row * start_stride + low + j)
+                    if scaling:
+                        prefetch(factors, row * columns + low + j)
+                ahead = at(tile, _tile_size(deep) + min(j // LANES, 2) * 2 * room)
+                sum_pairs(at(tile, LANES), at(panels, j * room), room // STEP, ahead, sums)
+                lengths, pairs = load(facts, 3 * j), load(facts, 3 * j + LANES)
+                for place in range(min(TILE_ROWS, end - i)):
+                    row = i + place
+                    x = load(sums, place * LANES) - (pairs + tile[TILE_ROWS + place]) * paired
+                    x *= lengths * tile[place]
+                    if given(start):
+                        x += read(at(start, row * start_stride), low + j, columns)
+                    if scaling:
+                        x *= read(at(factors, row * columns), low + j, columns)
+                    write(at(out, row * columns), low + j, columns, x)
+        tiles = at(tiles, (rows + TILE_ROWS - 1) // TILE_ROWS * _tile_size(deep))
+        start, start_stride = out, columns
