@@ -17,6 +17,7 @@ from multihead.core.records import Example, Record, Schema
 from multihead.core.scheduler import Scheduler, is_schedule
 from multihead.core.spec import TOKEN_SPECS, Specs
 from multihead.readers.columns import Column, Picker, hints_from, value_of
+from multihead.readers.compact import Compactor
 from multihead.readers.formats import describe_source, read_records, split_source
 from multihead.readers.labels import with_labels_read
 from multihead.readers.ops.base import Op, as_ops
@@ -202,12 +203,13 @@ class Reader(Configurable):
             "keep_blank": mode == "predict",
             "borrowed": borrowed,
         }
-        parts = split_source(self.source)
+        # Inputs to predict may have no end, so nothing of them is kept.
+        parts, compactor = split_source(self.source), None if mode == "predict" else Compactor()
         for part in parts:
             records = read_records(part, notes=notes, **options)
             records, steps = run_once(ops, records, picker, notes, lenient=mode == "predict")
             example = None
-            for example in self._examples(records, steps, picker, notes):
+            for example in self._examples(records, steps, picker, notes, compactor):
                 yield example
             if example is None and len(parts) > 1:
                 notes.add("Files with no examples were skipped", describe_source(part))
@@ -233,7 +235,7 @@ class Reader(Configurable):
         return examples
 
     def _examples(
-        self, records: Iterator[Record], steps: Sequence[Step], picker: Picker, notes: Notes
+        self, records: Iterator[Record], steps: Sequence[Step], picker: Picker, notes: Notes, lean: Compactor | None
     ) -> Iterator[Example]:
         """`steps` start with an every-pass op. Until a pass comes, an example has been through the others only."""
         if steps:
@@ -247,10 +249,12 @@ class Reader(Configurable):
                 continue
             # CoNLL-U's `id` column numbers the words of a sentence.
             id = None if isinstance(values.get("id"), list) else values.get("id")
-            if origin is None:
-                yield Example(example.inputs, example.target, record.where, id)
-            else:
+            if origin is not None:
                 yield _Varying(example.inputs, example.target, record.where, id, _Origin(origin, steps, keys, example))
+            elif lean:
+                yield Example(lean.inputs(example.inputs), lean.target(example.target), record.where, id)
+            else:
+                yield Example(example.inputs, example.target, record.where, id)
 
     def _varied(self, example: Example, seed: int) -> Example:
         origin = example.origin if isinstance(example, _Varying) else None

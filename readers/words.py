@@ -2,13 +2,13 @@
 
 import ast
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from multihead.core.batch import Mode, TaskBatch
+from multihead.core.batch import TaskBatch
 from multihead.core.errors import ConfigError, DataError
 from multihead.core.notes import Notes
 from multihead.core.options import Whole
@@ -92,10 +92,6 @@ class WordReader(Reader):
         words = list(map(str, words))
         return {"words": words, "text": given} if spaced and given != " ".join(words) else {"words": words}
 
-    def stream(self, mode: Mode, notes: Notes, like: Reader | None = None) -> Iterator[Example]:
-        examples = super().stream(mode, notes, like)
-        return examples if mode == "predict" else _sharing_words(examples)
-
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
         for example in examples:
             if example.target is None:
@@ -159,12 +155,3 @@ class WordReader(Reader):
             for start, row in zip(aligned.bounds.tolist(), rows, strict=False):
                 fields[name][start : start + len(row)] = row
         return TaskBatch(examples, aligned.tokens, fields, aligned.owners, aligned, aligned.cut)
-
-
-def _sharing_words(examples: Iterator[Example]) -> Iterator[Example]:
-    """Has all the uses of a word share one string, which halves the memory that a data set takes."""
-    seen: dict[str, str] = {}
-    for example in examples:
-        if isinstance(example.inputs, dict) and type(words := example.inputs.get("words")) is list:
-            example.inputs["words"] = list(map(seen.setdefault, words, words))[:]  # a slice has no room to spare
-        yield example

@@ -1,7 +1,7 @@
 """Raw text becomes words, as nearly as is cheap in the way that a task's training data was split."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, filterfalse
@@ -52,14 +52,15 @@ class Splitter:
             return cls(characters=True)
         folded: Counter[str] = Counter()
         for word, count in counts.items():
-            folded[_fold(word)] += count
+            if not (word.isascii() and word.isalnum()):  # most words are, and none of those can be an exception
+                folded[_fold(word)] += count
         apart: Counter[str] = Counter()
         for word, count in folded.items():
             for pattern in _CLITICS if "'" in word else ():
                 if clitic := pattern.search(word):
                     apart[clitic[0]] += count if clitic[0] == word else -count
         clitics = frozenset(clitic for clitic, lead in apart.items() if lead > 1)  # one case is as likely a slip
-        return cls(cls(clitics=clitics)._kept_whole(folded, sentences), clitics)
+        return cls(cls(clitics=clitics)._kept_whole(folded, counts, sentences), clitics)
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Splitter":
@@ -103,7 +104,9 @@ class Splitter:
             yield start, places[last][1]
             at = last + 1
 
-    def _kept_whole(self, counts: Counter[str], sentences: Sequence[Sequence[str]]) -> frozenset[str]:
+    def _kept_whole(
+        self, counts: Counter[str], spellings: Iterable[str], sentences: Sequence[Sequence[str]]
+    ) -> frozenset[str]:
         """The words that `split` breaks up, though the sentences have them whole more often than in those parts."""
         by_first: defaultdict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
         votes: Counter[str] = Counter()
@@ -113,7 +116,7 @@ class Splitter:
                 if len(parts) > 1 and "".join(parts) == word:
                     by_first[parts[0]][parts], votes[word] = word, count
         sizes = {first: set(map(len, runs)) for first, runs in by_first.items()}
-        openers = {word for word in set(chain.from_iterable(sentences)) if _fold(word) in sizes} if votes else set()
+        openers = {word for word in spellings if _fold(word) in sizes} if votes else set()
         for sentence in filterfalse(openers.isdisjoint, sentences):
             words = tuple(map(_fold, sentence))
             for at, first in enumerate(words):

@@ -18,11 +18,12 @@ def read_folder(folder: Path, request: Request) -> Iterator[Record]:
             f"{folder} is a folder with no seq.in. Name a file, a list of files, or a folder that has one. "
             f"It holds: {listing(sorted(path.name for path in folder.iterdir()))}."
         )
-    paths = [folder / name for name in ("seq.in", "seq.out", "label") if (folder / name).is_file()]
+    names = [name for name in ("seq.in", "seq.out", "label") if (folder / name).is_file()]
+    paths = [folder / name for name in names]
     with ExitStack() as stack:
         files = [Lines(Bytes(stack.enter_context(path.open("rb"))), str(path), request.encoding) for path in paths]
         for number, row in enumerate(zip_longest(*files), 1):
-            where = f"{paths[0]}, line {number}"
+            where = f"{files[0].name}, line {number}"
             if not any(line and line.strip() for line in row) and not (request.keep_blank and row[0]):
                 request.notes.add(EMPTY_ROWS, where)
                 continue
@@ -31,7 +32,7 @@ def read_folder(folder: Path, request: Request) -> Iterator[Record]:
                 raise DataError(
                     f"{paths[row.index(None)]} has no line {number}, but {longer} does. Give each a line per example."
                 )
-            given = {path.name: line.rstrip("\r\n") for path, line in zip(paths, row, strict=True)}
+            given = {name: line.rstrip("\r\n") for name, line in zip(names, row, strict=True)}
             values: dict[str, Any] = {"text": given["seq.in"], "words": given["seq.in"].split()}
             if "seq.out" in given:
                 values["tags"] = given["seq.out"].split()
