@@ -10,10 +10,12 @@ from pydantic import Field
 from multihead.backbones.base import Backbone
 from multihead.backbones.checkpoint import PDPARAMS, Checkpoint, weights_file
 from multihead.backbones.configs import read_config
-from multihead.backbones.sources import Source, locate
+from multihead.backbones.saved import load_trained, read_trained
+from multihead.backbones.sources import Hub, Source, locate
 from multihead.core.errors import CheckpointError, ConfigError, listing
 from multihead.core.options import Rate, checked
 from multihead.core.registry import BACKBONES
+from multihead.core.saved import model_in
 from multihead.text.tokenizer import FILES, Tokenizer
 
 Word = Annotated[str, Field(min_length=1)]
@@ -23,7 +25,7 @@ _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
 def load(
     name: str | os.PathLike[str], *, revision: str | None = None, dropout: float | None = None, type: str | None = None
 ) -> Backbone:
-    """The encoder in a local folder, or under a name on the Hugging Face hub.
+    """The encoder in a local folder, under a name on the Hugging Face hub, or in a finished run.
 
     `revision` is a branch, tag or commit on the hub. `dropout` replaces every dropout rate of the encoder. `type`
     names a registered backbone to build, in place of the one that the config's `model_type` names.
@@ -34,20 +36,35 @@ def load(
     chosen = None if checked("The backbone's type", type, Word | None) is None else BACKBONES.get(str(type))
 
     source = locate(given, revision)
+    folder = None if isinstance(source, Hub) or source.has("config.json") else model_in(Path(source.name))
+    backbone = _pretrained(source, chosen, dropout) if folder is None else _trained(folder, chosen, dropout)
+    backbone.origin = {"name": source.name, "revision": revision, "dropout": dropout, "type": type}
+    return backbone
+
+
+def _pretrained(source: Source, chosen: Any, dropout: float | None) -> Backbone:
     config = read_config(source)
     cls = chosen or _class_for(config, source)
     from_paddle = weights_file(source) == PDPARAMS or "paddlenlp_version" in config
     tokenizer = _tokenizer(source)
     if from_paddle and not chosen and config["model_type"] == "roberta" and not _starts_at_zero(config, tokenizer):
         cls, config["model_type"] = BACKBONES.get("bert"), "bert"
-    if dropout is not None:
-        rates = [key for key, value in config.items() if "dropout" in key and _is_number(value)]
-        config |= dict.fromkeys([*rates, *cls.dropout_keys], dropout)
-
-    backbone = _built(cls, config, tokenizer, source)
+    backbone = _built(cls, _with_dropout(config, cls, dropout), tokenizer, source)
     backbone.load_pretrained(Checkpoint.open(source))
-    backbone.origin = {"name": source.name, "revision": revision, "dropout": dropout, "type": type}
     return backbone
+
+
+def _trained(folder: Path, chosen: Any, dropout: float | None) -> Backbone:
+    manifest, source = read_trained(folder), Source(str(folder))
+    cls = chosen or BACKBONES.get(manifest["backbone"]["type"])
+    backbone = _built(cls, _with_dropout(manifest["backbone"]["config"], cls, dropout), _tokenizer(source), source)
+    load_trained(backbone, folder, manifest)
+    return backbone
+
+
+def _with_dropout(config: dict[str, Any], cls: Any, dropout: float | None) -> dict[str, Any]:
+    rates = [key for key, value in config.items() if "dropout" in key and _is_number(value)]
+    return config if dropout is None else config | dict.fromkeys([*rates, *cls.dropout_keys], dropout)
 
 
 def _class_for(config: dict[str, Any], source: Source) -> Any:

@@ -9,10 +9,11 @@ from multihead.core import files
 from multihead.core.errors import CheckpointError, warn
 from multihead.core.options import checked
 from multihead.core.plugins import import_plugins
+from multihead.core.saved import MANIFEST, read_versioned
 from multihead.inference.locating import find_model
 from multihead.inference.onnx_runtime import OnnxRuntime
 from multihead.inference.predictor import Predictor
-from multihead.model.manifest import MANIFEST, read_versioned, rebuild_tasks, rebuilding
+from multihead.model.manifest import rebuild_tasks, rebuilding
 from multihead.model.onnx_graph.contract import GRAPH
 from multihead.text.tokenizer import Tokenizer
 

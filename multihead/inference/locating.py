@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from multihead.core.errors import CheckpointError, listing
-from multihead.model.manifest import MANIFEST, read_versioned
+from multihead.core.saved import MANIFEST, MODEL, model_in, read_versioned
 
-MODEL, CHECKPOINTS, STATE, CONFIG = "model", "checkpoints", "state.json", "config.yaml"
+CHECKPOINTS, STATE, CONFIG = "checkpoints", "state.json", "config.yaml"
 
 
 def checkpoints_in(run: Path) -> dict[int, Path]:
@@ -23,7 +23,7 @@ def find_model(path: Path, checkpoint: str | int | None = None) -> Path | None:
     """The folder with the `model.json` that is meant, or None if the path is nothing of ours."""
     saved = checkpoints_in(path)
     if checkpoint is None:
-        folder = next((folder for folder in (path, path / MODEL) if (folder / MANIFEST).exists()), None)
+        folder = model_in(path)
         if folder is None and (saved or (path / CONFIG).exists() or (path / MODEL).is_dir()):
             remedy = "Finish it with --resume" + (", or ask for the checkpoint `latest`" if saved else "")
             raise CheckpointError(f"The run in {path} has no finished model ({MODEL}/{MANIFEST}). {remedy}.")

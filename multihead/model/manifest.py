@@ -12,12 +12,9 @@ from multihead.core.plain import plain
 from multihead.core.plugins import plugins_of
 from multihead.core.records import Schema
 from multihead.core.registry import DECODERS, HEADS, READERS
+from multihead.core.saved import MANIFEST, DamagedError
 from multihead.model.task import Task
 from multihead.text.tokenizer import Tokenizer
-
-# The newest that this release reads. A file is marked with the oldest version that describes it.
-FORMAT_VERSION = 2
-MANIFEST = "model.json"
 
 
 def describe_task(task: Task, lost: list[str]) -> dict[str, Any]:
@@ -54,25 +51,6 @@ def write_manifest(
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
     return version
-
-
-def read_versioned(path: Path) -> dict[str, Any]:
-    """A JSON file of ours, which a later release may have written."""
-    try:
-        content = json.loads(path.read_bytes())
-        newer = content["format_version"] > FORMAT_VERSION
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise DamagedError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
-    if newer:
-        raise CheckpointError(
-            f"{path} has format version {content['format_version']}, and this release reads up to {FORMAT_VERSION}. "
-            "It was saved by a newer multihead: upgrade to open it."
-        )
-    return dict(content)
-
-
-class DamagedError(CheckpointError):
-    """A saved file is not whole."""
 
 
 @contextmanager

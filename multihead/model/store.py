@@ -6,6 +6,7 @@ from typing import Any
 
 from multihead.backbones.adapters import adapt, adapters_of, merge
 from multihead.core.registry import BACKBONES, HEADS
+from multihead.core.saved import WEIGHTS
 from multihead.engine.paths import choose
 from multihead.engine.randomness import seeded
 from multihead.model.manifest import rebuilding, write_manifest
@@ -14,8 +15,6 @@ from multihead.model.private import give_private_layers, private_count
 from multihead.model.task import Task
 from multihead.model.tensors import read_tensors, write_tensors
 from multihead.text.tokenizer import Tokenizer
-
-WEIGHTS = "model.safetensors"
 
 
 def write_model(folder: Path, network: Network, tasks: Mapping[str, Task], *, merged: bool = True) -> int:

@@ -1,17 +1,16 @@
 """A checkpoint is a model's folder, plus the optimizer's tensors and `state.json`, which vouches for the rest."""
 
 import json
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from multihead.core.errors import CheckpointError, ConfigError, warn
 from multihead.core.files import remove_whole, whole_folder, writing
+from multihead.core.saved import MANIFEST, WEIGHTS, DamagedError, checksum, read_versioned
 from multihead.engine.collectives import align
 from multihead.inference.locating import CHECKPOINTS, MODEL, STATE, checkpoints_in
-from multihead.model.manifest import MANIFEST, DamagedError, read_versioned
-from multihead.model.store import WEIGHTS, write_model
+from multihead.model.store import write_model
 from multihead.model.tensors import read_tensors, write_tensors
 from multihead.training.stepper import Stepper
 
@@ -33,12 +32,12 @@ class Checkpoints:
         stepper, course = self._stepper, self._stepper.course
         target = self._run / CHECKPOINTS / f"step-{stepper.done}"
         with whole_folder(target) as folder, stepper.optimizer.averaged():
-            version = write_model(folder, course.network, course.tasks, merged=False)
+            version = write_model(folder, course.network, course.model_tasks, merged=False)
             write_tensors(folder / OPTIMIZER, stepper.optimizer.tensors())
             state = {
                 "format_version": version,
                 "step": stepper.done,
-                "files": {file.name: _checksum(file) for file in sorted(folder.iterdir())},
+                "files": {file.name: checksum(file) for file in sorted(folder.iterdir())},
                 "identity": self._identity,
                 "parts": {
                     "optimizer": stepper.optimizer.state_dict(),
@@ -122,7 +121,7 @@ class Checkpoints:
         course = self._stepper.course
         read_tensors(folder / WEIGHTS, course.network.weights())
         for name, entry in read_versioned(folder / MANIFEST)["tasks"].items():
-            course.tasks[name].decoder.state = entry["decoder"]["state"]
+            course.model_tasks[name].decoder.state = entry["decoder"]["state"]
 
     def _check_identity(self, saved: Mapping[str, Any]) -> None:
         # A key that only one side has is a setting that a later release added, or follows from one that differs.
@@ -144,9 +143,9 @@ def _verified(folder: Path) -> dict[str, Any]:
     state = read_versioned(folder / STATE)
     if not {"step", "files", "identity", "parts"} <= state.keys():
         raise DamagedError(f"{folder / STATE} lacks some of its keys.")
-    for name, checksum in state["files"].items():
+    for name, expected in state["files"].items():
         try:
-            whole = _checksum(folder / name) == checksum
+            whole = checksum(folder / name) == expected
         except FileNotFoundError:
             whole = False
         except OSError as error:
@@ -154,11 +153,3 @@ def _verified(folder: Path) -> dict[str, Any]:
         if not whole:
             raise DamagedError(f"{folder / name} is missing, cut short or changed.")
     return state
-
-
-def _checksum(path: Path) -> str:
-    total = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            total = zlib.crc32(block, total)
-    return f"{path.stat().st_size}:{total:08x}"

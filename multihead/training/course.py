@@ -25,11 +25,13 @@ from multihead.model.task import Task
 from multihead.readers.base import Reader
 from multihead.training.balancing import BALANCERS
 from multihead.training.budgets import Demand
+from multihead.training.continuing import Earlier, earlier_tasks
 from multihead.training.data import TrainingSet, read_phases, surveyed
 from multihead.training.lineage import backbone_digest, build_head, was_trained
 from multihead.training.plan import Plan
 from multihead.training.planner import make_plan
 from multihead.training.settings import RunSettings
+from multihead.training.starting import Start
 
 if TYPE_CHECKING:
     from multihead.training.trainer import Trainer
@@ -40,7 +42,7 @@ class Course:
     """All that is settled before the first step. The readers in `data` are bound.
 
     `sizes` gives each example's tokens, before any augmentation. `trained_before` names the parts that an earlier
-    run has changed.
+    run has changed. `tasks` are those that train, and `model_tasks` adds those carried over from `start`.
     """
 
     settings: RunSettings
@@ -53,6 +55,8 @@ class Course:
     frozen_layers: Scheduler[int]
     sizes: Mapping[str, Scheduler[np.ndarray]]
     world: World
+    start: Start
+    model_tasks: Mapping[str, Task]
     backbone_digest: str
     trained_before: tuple[str, ...]
 
@@ -66,23 +70,33 @@ def make_course(
     world: World,
 ) -> Course:
     backbone = next(iter(trainers.values())).backbone
+    start, depth = Start.open(settings, trainers), backbone.info.depth
+    frozen = start.frozen_layers(settings, settings.frozen_schedule(depth, math.ceil(epochs)), depth)
     owners = _head_owners(trainers)
+    earlier = earlier_tasks(start, owners)
     heads: dict[str, Head] = {name: trainers[owner].head for name, owner in owners.items()}
     readers = {name: _phases(name, given[name]) for name in trainers}
     for name, schedule in readers.items():
         for reader in schedule.values.values():
+            if name in earlier:
+                earlier[name].check(name, reader, heads[name])
             check_io(name, reader, backbone, heads[name])
 
     data = {name: read_phases(name, schedule, settings.seed) for name, schedule in readers.items()}
     tasks, schemas = {}, _schemas(data, owners)
+    schemas |= {
+        name: one.schema(name, schemas[name], data[name].at(0).reader.own_facts) for name, one in earlier.items()
+    }
     for name, trainer in trainers.items():
+        max_len = settings.max_len or (start.tasks[name].reader.max_len if name in start.tasks else None)
         data[name] = Scheduler(
-            {at: _bound(name, one, backbone, schemas[name], settings) for at, one in data[name].values.items()}
+            {at: _bound(name, one, backbone, schemas[name], max_len) for at, one in data[name].values.items()}
         )
         reader = data[name].at(0).reader
         tasks[name] = new_task(name, reader, heads[name], head_of=owners[name], auxiliary=trainer.auxiliary)
+        if name in earlier:
+            earlier[name].go_on(tasks[name], data[name].values.values())
 
-    frozen = settings.frozen_schedule(backbone.info.depth, math.ceil(epochs))
     demands = [
         Demand(
             name,
@@ -106,17 +120,20 @@ def make_course(
         batches_per_step=settings.batches_per_step or ("groups" if BALANCERS[settings.balancing].blends else 1),
         schedules={"frozen_layers": frozen} | {f"{name}.loss_weight": t.loss_weight for name, t in trainers.items()},
     )
+    plan = replace(plan, notes=(*start.notes(list(trainers)), *plan.notes))
     _check_every_phase_trains(plan, trainers)
     for doubt in plan.warnings:
         warn(doubt)
     data, sizes = surveyed(tasks, data)
-    lineage = _build_parts(settings, trainers, owners, heads, schemas)
+    lineage = _build_parts(settings, trainers, owners, heads, schemas, earlier)
+    heads = start.all_heads(heads)
     precision = Precision.here(settings.precision)
     network = Network(
         backbone, heads, precision.path(settings.fused), precision=precision, recompute=settings.gradient_checkpointing
     )
     devices.bring(network.parts().values())
-    return Course(settings, trainers, tasks, data, network, plan, epochs, frozen, sizes, world, *lineage)
+    every = start.all_tasks(tasks, heads)
+    return Course(settings, trainers, tasks, data, network, plan, epochs, frozen, sizes, world, start, every, *lineage)
 
 
 def _build_parts(
@@ -125,13 +142,14 @@ def _build_parts(
     owners: Mapping[str, str],
     heads: Mapping[str, Head],
     schemas: Mapping[str, Schema],
+    earlier: Mapping[str, Earlier],
 ) -> tuple[str, tuple[str, ...]]:
     """Builds the heads, their private layers and the adapters. Gives the backbone's digest, and `trained_before`."""
     backbone = next(iter(trainers.values())).backbone
     parts = {"the backbone": backbone}
     for owner in dict.fromkeys(owners.values()):
         head = parts[f"the head of {owner}"] = heads[owner]
-        build_head(owner, head, backbone, schemas[owner], derive(settings.seed, "head", owner))
+        build_head(owner, head, backbone, schemas[owner], derive(settings.seed, "head", owner), earlier.get(owner))
         counts = {name: trainers[name].private_layers for name in trainers if owners[name] == owner}
         count, *others = {count for count in counts.values() if count is not None} or [None]
         if others:
@@ -194,8 +212,8 @@ def _schemas(data: Mapping[str, Scheduler[TrainingSet]], owners: Mapping[str, st
     return schemas
 
 
-def _bound(name: str, one: TrainingSet, backbone: Backbone, schema: Schema, settings: RunSettings) -> TrainingSet:
-    asked, limit = one.reader.get_config().get("max_len") or settings.max_len, backbone.info.max_len
+def _bound(name: str, one: TrainingSet, backbone: Backbone, schema: Schema, max_len: int | None) -> TrainingSet:
+    asked, limit = one.reader.get_config().get("max_len") or max_len, backbone.info.max_len
     if asked and asked > limit:
         raise ConfigError(f"Task {name!r} has max_len {asked}, but the backbone takes {limit} tokens. Lower it.")
     return replace(

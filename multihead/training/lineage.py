@@ -9,6 +9,7 @@ from multihead.core.records import Schema
 from multihead.engine import paddle
 from multihead.engine.randomness import seeded
 from multihead.heads.base import Head
+from multihead.training.continuing import Earlier
 
 _SAMPLE = 256
 
@@ -26,8 +27,13 @@ def was_trained(part: paddle.nn.Layer) -> bool:
     return adapted or _first_digest(part) != _digest(part)
 
 
-def build_head(task: str, head: Head, backbone: Backbone, schema: Schema, seed: int) -> None:
-    """A head that was built before keeps what it has learned, and so cannot take other labels."""
+def build_head(
+    task: str, head: Head, backbone: Backbone, schema: Schema, seed: int, earlier: Earlier | None = None
+) -> None:
+    """A head that was built before keeps what it has learned, and so cannot take other labels.
+
+    A new one starts from the `earlier` task's, or else from what fits of the pretrained checkpoint's.
+    """
     info, before = getattr(head, "built_for", (backbone.info, None))
     if before == schema and info == backbone.info:
         return
@@ -39,10 +45,12 @@ def build_head(task: str, head: Head, backbone: Backbone, schema: Schema, seed: 
     learned = {name: tensor.numpy() for name, tensor in head.state_dict().items()}
     with seeded(seed):
         head.attach(backbone.info, schema)
-    if before is None:
-        head.start_from(backbone.own_head)
-    else:
+    if before is not None:
         head.set_state_dict(learned)
+    elif earlier is not None:
+        earlier.hand_over(task, head)
+    else:
+        head.start_from(backbone.own_head)
     head.built_for = backbone.info, schema
 
 

@@ -165,7 +165,7 @@ class Loop:
         )
         if self._kept and self._world.leads:
             with whole_folder(self._folder.path / MODEL) as folder:
-                write_model(folder, course.network, course.tasks)
+                write_model(folder, course.network, course.model_tasks)
             summary = {"steps": steps, "best_step": step, "dev": result.scores}
             write_whole(self._folder.path / SCORES, json.dumps(summary, indent=1) + "\n")
             write_report(self._folder.path / REPORT, course.plan, self._folder.history(), outcomes, step, self._config)

@@ -10,9 +10,11 @@ from multihead.core.errors import ConfigError, unknown
 from multihead.core.options import Positive, checked, parameters
 from multihead.core.plugins import import_plugins
 from multihead.core.registry import HEADS, READERS
+from multihead.core.saved import model_in
 from multihead.core.scheduler import Scheduler, as_schedule
 from multihead.model.task import check_name
 from multihead.readers.base import Reader
+from multihead.training.origins import check_apart, find_origin
 from multihead.training.settings import RunSettings, TaskSettings
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ class Recipe:
             if key.startswith("backbone.") and isinstance(self.config.get("backbone"), str):
                 self.config["backbone"] = {"name": self.config["backbone"]}
             self.config = overridden(self.config, key.split("."), value)
+        if self.config.get("start_from") and "start_from" in self._overridden:
+            self._unname_backbone()
         if plugins:
             self._import_plugins()
             self._check()
@@ -51,6 +55,11 @@ class Recipe:
         """By default a folder under `runs` that is named after the config."""
         given = self.config.get("output")
         return Path("runs", self.path.stem) if given is None else Path(self._place("output", given))
+
+    @property
+    def start_from(self) -> Path | None:
+        given = self.config.get("start_from")
+        return None if given is None else Path(self._place("start_from", given))
 
     def reader(self, task: str, split: str) -> Any:
         """For train, a reader or a `Scheduler` of them; for dev and test, a reader, a dict by name, or None."""
@@ -75,12 +84,14 @@ class Recipe:
     def trainer(self) -> "MultiHeadTrainer":
         """A trainer with its readers fitted."""
         from multihead.backbones.loading import load
+        from multihead.backbones.saved import read_trained
         from multihead.training.trainer import MultiHeadTrainer, Trainer
 
-        heads = {name: self._head(name) for name in self.tasks}
+        saved = read_trained(find_origin(self.start_from))["tasks"] if self.start_from else {}
+        heads = {name: self._head(name, saved.get(name)) for name in self.tasks}
         backbone = load(**self._backbone())
         trainers = [Trainer(name, backbone, heads[name], **_own(t, TaskSettings)) for name, t in self.tasks.items()]
-        trainer = MultiHeadTrainer(trainers, **_own(self.config, RunSettings))
+        trainer = MultiHeadTrainer(trainers, **_own(self.config, RunSettings) | {"start_from": self.start_from})
         epochs = self.config.get("num_epochs", 3)
         trainer.fit_readers_with_mixratio(self.readers("train"), self.config.get("sampling_reference"), epochs)
         return trainer
@@ -97,6 +108,9 @@ class Recipe:
             checked("num_epochs", config.get("num_epochs", 3), Positive)
         with _noting(problems, "backbone"):
             self._backbone()
+        with _noting(problems, "output"):
+            if isinstance(config.get("start_from"), str) and self.start_from:
+                check_apart(self.output, model_in(self.start_from))
         if not isinstance(tasks, dict) or not tasks:
             problems.append("tasks: there are none. Add a mapping from each task's name to its `type` and `train`.")
         else:
@@ -136,13 +150,16 @@ class Recipe:
         source = [self._place(key, path) for path in paths] if isinstance(paths, list) else self._place(key, paths)
         return cls(source, **options)
 
-    def _head(self, name: str) -> Any:
+    def _head(self, name: str, saved: Mapping[str, Any] | None) -> Any:
+        """`saved` is the entry of the task that this one goes on from, whose head's options are the defaults."""
         task, problems = self.tasks[name], list[str]()
         options = {"type": task["head"]} if isinstance(task.get("head"), str) else task.get("head") or {}
-        if task.get("reuse_head_with") and not options:
+        if (task.get("reuse_head_with") or saved) and not options:
             return None
         with _noting(problems, f"tasks.{name}.head"):
             options = dict(checked("head", options, dict[str, Any]))
+            if saved and options.setdefault("type", saved["head"]["type"]) == saved["head"]["type"]:
+                options = saved["head"]["options"] | options
             return HEADS.get(options.pop("type", task["type"]))(**options)
         raise self._refusal(problems)
 
@@ -152,10 +169,20 @@ class Recipe:
         if problems := _unknown_keys(options, _BACKBONE_KEYS, ""):
             raise ConfigError("\n".join(problems))
         name = options.get("name")
+        if self.config.get("start_from") is not None:
+            if name is not None:
+                raise ConfigError("start_from brings that run's own backbone. Name one or the other.")
+            return options | {"name": self.start_from}
         if not isinstance(name, str):
             raise ConfigError("Name a Hugging Face model or a folder, such as sentence-transformers/all-MiniLM-L6-v2.")
         folder = self._place("backbone.name", name)
         return options | {"name": folder if Path(folder).is_dir() or name.startswith((".", "~", "$")) else name}
+
+    def _unname_backbone(self) -> None:
+        """An override's `start_from` takes the place of the file's backbone, all but its dropout."""
+        if not any(key in ("backbone", "backbone.name") for key in self._overridden):
+            given = self.config.get("backbone")
+            self.config["backbone"] = {"dropout": given.get("dropout")} if isinstance(given, Mapping) else None
 
     def _import_plugins(self) -> None:
         given = self.config.get("plugins") or []

@@ -1,6 +1,7 @@
 """The options of a task and of a run. They stand apart from the trainers so that a config is checked without Paddle."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from multihead.core.errors import ConfigError
@@ -76,6 +77,10 @@ class RunSettings(Configurable):
 
     `optimizer`, `checkpoint` and `evaluation` take a dict of their own options, and `mixing` that or its type.
     `lora` takes a dict too, or a rank, or True.
+
+    `start_from` is a finished run, whose backbone the tasks must have. `old_tasks` says what becomes of those of its
+    tasks that this run does not train: "keep" them as they are, which freezes the trunk, "drop" them, or let them
+    "drift" on a trunk that trains. Nothing else is frozen unless `frozen_layers` says so.
     """
 
     # These leave the result as it is, rounding and dropout masks aside, and so may change when a run is resumed.
@@ -96,8 +101,10 @@ class RunSettings(Configurable):
         mixing: Any = None,
         balancing: Literal["none", "uncertainty", "pcgrad"] | None = "none",
         batches_per_step: Count | None = None,
-        frozen_layers: Any = 0,
+        frozen_layers: Any = None,
         lora: Any = None,
+        start_from: str | Path | None = None,
+        old_tasks: Literal["keep", "drop", "drift"] = "keep",
         optimizer: Any = None,
         checkpoint: Any = None,
         evaluation: Any = None,
@@ -121,8 +128,11 @@ class RunSettings(Configurable):
         self.mixing = None if mixing is None else _section("mixing", named, Mixing)
         self.balancing = balancing or "none"
         self.batches_per_step = batches_per_step
-        self.frozen_layers = checked_schedule("frozen_layers", frozen_layers, Whole | Literal["all", "gradual"])
+        frozen = 0 if frozen_layers is None else frozen_layers
+        self.frozen_layers = checked_schedule("frozen_layers", frozen, Whole | Literal["all", "gradual"])
         self.lora = _lora(lora)
+        self.start_from = start_from
+        self.old_tasks = old_tasks
         self.optimizer = _section("optimizer", optimizer, AdamW)
         self.checkpoint = _section("checkpoint", checkpoint, Checkpointing)
         self.evaluation = _section("evaluation", evaluation, Evaluating)

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from multihead.core.errors import ConfigError, DataError, unknown
+from multihead.core.errors import ConfigError, DataError, MultiheadError, unknown, warn
+from multihead.core.saved import WEIGHTS, model_in, read_versioned
 from multihead.core.scheduler import as_schedule
 from multihead.inference.evaluation import LabelledSet, checked_set, read_sets
 from multihead.inference.locating import CHECKPOINTS, CONFIG, MODEL, STATE, checkpoints_in
-from multihead.model.manifest import read_versioned
 from multihead.model.task import Task
 from multihead.training.data import TrainingSet, fingerprint
+from multihead.training.origins import origin_digest
 from multihead.training.recipe import SPLITS, Recipe
 
 
@@ -17,17 +18,55 @@ def run_sets(path: Path, tasks: Mapping[str, Task], split: str | None) -> tuple[
     """A split's name and its sets: by default dev, or else test. `path` is a run, or a model in one."""
     if split is not None and split not in SPLITS:
         raise ConfigError(unknown("split", split, SPLITS))
+    if (recipe := _recipe_of(path)) is None:
+        raise ConfigError(f"{path} has no {CONFIG} that says where its data is. Name the files, as TASK=FILE.")
+    for name in [split] if split else ["dev", "test"]:
+        sets, lost = [], {}
+        for task in tasks.values():
+            try:
+                sets += _sets(_trained_in(recipe, task.name), task, name)
+            except MultiheadError as error:
+                if task.name in recipe.tasks or len(tasks) == 1:
+                    raise
+                lost[task.name] = error
+        for carried, fault in lost.items():
+            warn(f"The carried task {carried!r} is left out, since its {name} data is not at hand: {fault}")
+        if sets:
+            return name, sets
+    run = recipe.path.parent
+    raise ConfigError(f"The run in {run} has no {split or 'dev or test'} files. Name some, as TASK=FILE.")
+
+
+def _recipe_of(path: Path) -> Recipe | None:
     path = path.absolute()
     run = path.parent if path.name == MODEL else path.parents[1] if path.parent.name == CHECKPOINTS else path
     run = path if (path / CONFIG).is_file() else run
-    if not (run / CONFIG).is_file():
-        raise ConfigError(f"{path} has no {CONFIG} that says where its data is. Name the files, as TASK=FILE.")
     # The model has been loaded by now, with those plugins that the user named and no others.
-    recipe = Recipe(run / CONFIG, plugins=False)
-    for name in [split] if split else ["dev", "test"]:
-        if sets := [one for task in tasks.values() for one in _sets(recipe, task, name)]:
-            return name, sets
-    raise ConfigError(f"The run in {run} has no {split or 'dev or test'} files. Name some, as TASK=FILE.")
+    return Recipe(run / CONFIG, plugins=False) if (run / CONFIG).is_file() else None
+
+
+def _trained_in(recipe: Recipe, task: str) -> Recipe:
+    """The run that last trained a task: this one, or one of those that it started from."""
+    seen = set()
+    while task not in recipe.tasks:
+        run, origin = recipe.path.parent, recipe.start_from
+        earlier = None if origin is None or run in seen else _recipe_of(origin)
+        if origin is None or earlier is None or not _is_origin(run, origin):
+            raise ConfigError(
+                f"Task {task!r} came from the run in {origin}, which is gone or has changed. "
+                "Name its files, as TASK=FILE."
+            )
+        seen.add(run)
+        recipe = earlier
+    return recipe
+
+
+def _is_origin(run: Path, origin: Path) -> bool:
+    """Whether the model there is still the one that the run started from, as far as its checkpoints can tell."""
+    saved, folder = checkpoints_in(run), model_in(origin)
+    if folder is None or not (folder / WEIGHTS).is_file():
+        return False
+    return not saved or read_versioned(saved[max(saved)] / STATE)["identity"].get("start_from") == origin_digest(folder)
 
 
 def _sets(recipe: Recipe, task: Task, split: str) -> list[LabelledSet]:

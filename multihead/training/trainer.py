@@ -25,6 +25,7 @@ from multihead.training.agreement import check_alike
 from multihead.training.course import make_course
 from multihead.training.feeder import Feeder, StepBatch
 from multihead.training.loop import Loop, Result
+from multihead.training.origins import check_apart
 from multihead.training.plan import Plan
 from multihead.training.record import StepRecord
 from multihead.training.run_folder import RunFolder
@@ -65,6 +66,10 @@ class MultiHeadTrainer(RunSettings):
             raise ConfigError("The tasks have different backbones. Load one, and give that object to every Trainer.")
         if all(trainer.auxiliary for trainer in trainers):
             raise ConfigError("Every task is auxiliary. Leave `auxiliary` off for at least one.")
+        if self.old_tasks != "keep" and self.start_from is None:
+            raise ConfigError(
+                "old_tasks is about the tasks of start_from, which is not set. Set it, or drop old_tasks."
+            )
         self._fitted: tuple[Stepper, Feeder] | None = None
         self._fetched = 0
 
@@ -123,6 +128,8 @@ class MultiHeadTrainer(RunSettings):
         path = None if output is None else place(checked("output", output, str | Path))
         if path is None and resume:
             raise ConfigError("There is nothing to resume without an output folder. Give the run's.")
+        if path is not None:
+            check_apart(path, course.network.backbone.saved_in)
         with course.world.together():
             validation = Validation(course, dev_sets(course, splits["dev"]))
             read_sets(course.tasks, splits["test"])
@@ -156,7 +163,7 @@ class MultiHeadTrainer(RunSettings):
     def predictor(self) -> Predictor:
         """A predictor over the weights in training, which follows them as they change."""
         course = self._parts[0].course
-        return Predictor(course.network, course.tasks)
+        return Predictor(course.network, course.model_tasks)
 
     def save(self, folder: Place, *, overwrite: bool = False) -> None:
         """Saves the model as it is now, for `mh.load`. `train` does this by itself.
@@ -177,7 +184,7 @@ class MultiHeadTrainer(RunSettings):
         if lost:
             warn(f"The saved model leaves out what cannot be written down: {listing(lost)}.")
         with whole_folder(target) as partial, stepper.optimizer.averaged():
-            write_model(partial, stepper.course.network, stepper.course.tasks)
+            write_model(partial, stepper.course.network, stepper.course.model_tasks)
             if others := [path.name for path in target.glob("*") if not (partial / path.name).exists()]:
                 raise ConfigError(f"{target} also holds {listing(others)}, which would be lost. Choose a new folder.")
 
@@ -196,6 +203,7 @@ class MultiHeadTrainer(RunSettings):
 class Trainer(TaskSettings):
     """One task: a head on a backbone. The options are those of `TaskSettings`.
 
+    A task that reuses a head, or goes on from its namesake in `start_from`, needs none of its own.
     After `fit_reader` it trains alone, with the methods of a `MultiHeadTrainer`.
     """
 
@@ -204,7 +212,7 @@ class Trainer(TaskSettings):
         check_name(name)
         if not isinstance(backbone, Backbone):
             raise ConfigError(f"Task {name!r} got {backbone!r:.60} as its backbone. Give it backbones.load(name).")
-        if not (isinstance(head, Head) or (head is None and self.reuse_head_with)):
+        if not (isinstance(head, Head) or (head is None and (self.reuse_head_with or backbone.saved_in))):
             raise ConfigError(f"Task {name!r} got {head!r:.60} as its head. Give it one, such as heads.Classify().")
         self.name = name
         self.backbone = backbone
@@ -217,7 +225,7 @@ class Trainer(TaskSettings):
         alone.mix_ratio, alone.auxiliary = Scheduler({0: 1.0}), False
         trainer = MultiHeadTrainer([alone], **options)
         plan = trainer.fit_readers_with_mixratio([reader], num_epochs=num_epochs)
-        self._own = trainer
+        self._own, self.head = trainer, alone.head
         return plan
 
     def train(self, output: Place | None = None, *, dev: Any = None, test: Any = None, **options: Any) -> Result:

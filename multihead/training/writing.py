@@ -23,15 +23,17 @@ _PLACES = ("train", "dev", "test", "labels")
 
 def run_config(course: Course, output: Path | None, splits: Splits, lost: list[str]) -> dict[str, Any]:
     """`splits` holds the dev and test data by task. What cannot be written down is named in `lost`."""
-    settings, network = course.settings, course.network
+    settings, network, start = course.settings, course.network, course.start
     readers = [one.reader for schedule in course.data.values() for one in schedule.values.values()]
+    readers += [task.reader for task in start.tasks.values()]
     ops = [op for reader in readers for op in reader.get_config().get("ops") or ()]
     parts = [*network.parts().values(), *readers, *ops, *settings.hooks, *(t.decoder for t in course.tasks.values())]
+    parts += [*start.heads.values(), *(task.decoder for task in start.tasks.values())]
     if not network.backbone.get_config():
         lost.append("backbone (it did not come from backbones.load)")
     lost += [f"{type(part).__name__} (it is defined in the script itself)" for part in parts if in_script(part)]
     lost += [f"{name} (it had been trained before)" for name in course.trained_before]
-    config = {
+    config: dict[str, Any] = {
         "plugins": list(plugins_of(part for part in parts if not in_script(part)).values()),
         "backbone": network.backbone.get_config(),
         "output": output,
@@ -40,6 +42,10 @@ def run_config(course: Course, output: Path | None, splits: Splits, lost: list[s
         **{key: settings.get_config()[key] for key in parameters(RunSettings)},
         "tasks": {name: _task_config(course, name, splits, lost) for name in course.tasks},
     }
+    if start.run is not None:
+        config |= {"start_from": start.run, "backbone": config["backbone"] | {"name": None}}
+    if config["frozen_layers"] is None:
+        config["frozen_layers"] = "all" if start.guarded else 0
     return dict(plain(config, "", lost))
 
 
@@ -53,11 +59,11 @@ def warn_of_lost(lost: Sequence[str]) -> None:
 
 def identity(course: Course, config: Mapping[str, Any], dev: Sequence[LabelledSet]) -> dict[str, Any]:
     """The settings that bear on the result, by their dotted keys. Data counts by its content, not its place."""
-    skipped = ("plugins", "backbone", "output", "tasks", *RunSettings.INCIDENTAL)
+    skipped = ("plugins", "backbone", "output", "tasks", "start_from", *RunSettings.INCIDENTAL)
     found = dict(_flat({key: value for key, value in config.items() if key not in skipped}))
     found |= {"tasks": list(course.tasks), "steps": course.plan.budgets, "dev sets": [one.name for one in dev]}
     found |= _flat(course.network.backbone.config, "backbone.")
-    found["backbone"] = course.backbone_digest
+    found |= {"backbone": course.backbone_digest, "start_from": course.start.digest}
     for name, task in config["tasks"].items():
         found |= _flat({key: value for key, value in task.items() if key not in _PLACES}, f"tasks.{name}.")
         found[f"tasks.{name}.labels"] = course.tasks[name].reader.schema.labels

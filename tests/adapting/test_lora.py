@@ -4,7 +4,7 @@ from safetensors.numpy import load_file
 
 import multihead as mh
 from tests.adapting.parts import TEXTS, close, fitted, logits, random_backbone, weights
-from tests.micro import dev_readers, same, saved_weights, three_tasks, weights_of
+from tests.micro import requests, same, saved_weights, weights_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
 
@@ -62,11 +62,11 @@ def test_targets_and_frozen_layers_choose_the_adapters_that_learn():
     assert learned == ["backbone.layers.2.qkv.lora_b"]
 
 
-def test_lora_alone_learns_what_a_frozen_backbone_cannot(micro):
-    def accuracy(**options):
-        return three_tasks(micro, epochs=5, **options).train(dev=dev_readers()).scores["intent"]["accuracy"]
-
-    assert accuracy(lora=True, optimizer={"lr": 1e-3}) == 1 > accuracy(frozen_layers="all", optimizer={"lr": 1e-3})
+def test_adapters_alone_learn_a_task_under_a_head_that_stays_random():
+    tasks = {"intent": {"head": {"pooling": "mean"}}}
+    trainer = fitted(random_backbone(), tasks, steps=40, lora=True, optimizer={"head_lr_scale": 0, "lr": 1e-3})
+    assert trainer.predictor().evaluate({"intent": requests(24, 1)})["intent"]["accuracy"] < 0.6
+    assert trainer.train(dev={"intent": requests(24, 1)}).scores["intent"]["accuracy"] == 1
 
 
 def test_a_backbone_that_is_fitted_again_without_lora_keeps_what_it_learned_and_thaws():

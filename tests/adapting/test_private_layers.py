@@ -44,7 +44,7 @@ def test_on_a_frozen_trunk_each_task_trains_as_its_own_model_would(architecture)
         trainer.train()
         return logits(trainer.predictor(), dict.fromkeys(tasks, TEXTS))
 
-    heads = {name: {"head": {"dropout": 0.0}} for name in ("intent", "slots")}
+    heads = {"intent": {"head": {"dropout": 0.0, "pooling": "mean"}}, "slots": {"head": {"dropout": 0.0}}}
     together = trained({name: own | {"private_layers": 2} for name, own in heads.items()}, "all")
     # A task with no weight keeps the batches the same, and trains nothing.
     alone = {

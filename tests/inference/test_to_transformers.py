@@ -5,6 +5,7 @@ import transformers
 
 import multihead as mh
 from multihead import heads, readers
+from tests.adapting.parts import TEXTS, fitted, logits, random_backbone
 from tests.inference.models import ASKED, CONFIGS, LABELLED, TAGGED, write_random
 
 TEXT = "go to new york"
@@ -89,3 +90,15 @@ def test_a_checkpoint_from_elsewhere_is_not_written_over(nlu, tmp_path):
     transformers.BertModel(transformers.BertConfig(**CONFIGS["bert"])).save_pretrained(tmp_path / "theirs")
     with pytest.raises(mh.ConfigError, match="is there already"):
         mh.export(nlu, tmp_path / "theirs", format="transformers")
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config"), [("modernbert", {}), ("albert", {}), ("albert", {"inner_group_num": 2})]
+)
+def test_a_task_with_private_layers_on_an_adapted_trunk_is_one_plain_model(architecture, config, tmp_path):
+    trainer = fitted(random_backbone(architecture, **config), {"slots": {"private_layers": 1}, "intent": {}}, lora=2)
+    trainer.train()
+    trainer.save(tmp_path / "model")
+    folder = mh.export(tmp_path / "model", tmp_path / "hf", format="transformers", tasks=["slots"]).path
+    _, outputs = their_outputs(transformers.AutoModelForTokenClassification, folder, TEXTS[0])
+    np.testing.assert_allclose(outputs.logits[0], logits(trainer.predictor(), {"slots": TEXTS[:1]})["slots"], atol=1e-4)

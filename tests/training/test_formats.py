@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import multihead as mh
-from multihead.model.manifest import FORMAT_VERSION
+from multihead.core.saved import FORMAT_VERSION
 from multihead.training.recipe import Recipe
 from tests.conftest import ROOT
 from tests.distributed.mix import alike

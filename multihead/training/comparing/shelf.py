@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 
 from multihead.core.errors import ConfigError
 from multihead.core.files import remove_whole, write_whole, writing
+from multihead.core.saved import MANIFEST, DamagedError, read_versioned
 from multihead.inference.locating import CHECKPOINTS, CONFIG, MODEL, STATE, checkpoints_in
-from multihead.model.manifest import MANIFEST, DamagedError, read_versioned
 from multihead.training.comparing.stamp import Stamp
 from multihead.training.run_folder import REPORT, SCORES
 

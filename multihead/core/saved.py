@@ -1,0 +1,44 @@
+"""What every reader of a saved model must know: where it lies, and which versions of its format this release reads."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from multihead.core.errors import CheckpointError
+
+# The newest that this release reads. A file is marked with the oldest version that describes it.
+FORMAT_VERSION = 2
+MODEL, MANIFEST, WEIGHTS = "model", "model.json", "model.safetensors"
+
+
+class DamagedError(CheckpointError):
+    """A saved file is not whole."""
+
+
+def model_in(path: Path) -> Path | None:
+    """The folder with the `model.json`: the path itself, or the finished model of the run there."""
+    return next((folder for folder in (path, path / MODEL) if (folder / MANIFEST).exists()), None)
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    """A JSON file of ours, which a later release may have written."""
+    try:
+        content = json.loads(path.read_bytes())
+        newer = content["format_version"] > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
+    if newer:
+        raise CheckpointError(
+            f"{path} has format version {content['format_version']}, and this release reads up to {FORMAT_VERSION}. "
+            "It was saved by a newer multihead: upgrade to open it."
+        )
+    return dict(content)
+
+
+def checksum(path: Path) -> str:
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            total = zlib.crc32(block, total)
+    return f"{path.stat().st_size}:{total:08x}"
