@@ -2,10 +2,12 @@
 
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +41,34 @@ def alternate(sides: Mapping[str, Sequence[str]], rounds: int) -> dict[str, list
             results[name].append(run_json(command))
             print(f"round {turn}, {name}: {results[name][-1]}", file=sys.stderr)
     return results
+
+
+@contextmanager
+def worker(script: str, *arguments: object) -> Iterator[Callable[[], Any]]:
+    """Starts a script that calls `take_turns`, and gives a function that has it take one turn."""
+    command = [sys.executable, str(ROOT / "benchmarks" / script), *map(str, arguments)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+
+        def turn() -> Any:
+            with suppress(BrokenPipeError):
+                process.stdin.write(b"\n")
+            if not (answer := process.stdout.readline()):
+                sys.exit(f"{script} failed.")
+            return json.loads(answer)
+
+        try:
+            yield turn
+        finally:
+            process.kill()
+
+
+def take_turns(turns: Iterator[Mapping[str, Any]]) -> None:
+    """Works out one more of `turns` each time that it is asked to, and is idle in between."""
+    for _ in sys.stdin:
+        with redirect_stdout(sys.stderr):
+            result = next(turns)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        print(json.dumps({**result, "peak_memory_mb": peak}), flush=True)
 
 
 def median(runs: Sequence[Mapping[str, Any]], key: str) -> float:

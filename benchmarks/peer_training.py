@@ -1,83 +1,87 @@
-"""The peer: transformers and PyTorch, one encoder with an intent and a slot head, dynamic padding, fused AdamW.
+"""The peer's side of training.py: transformers and PyTorch, with sdpa, dynamic padding, clipping and fused AdamW.
 
-Its texts are tokenized before the clock starts. It prints what `multihead benchmark --json` does.
+Its batches are tokenized and padded before the clock starts.
 """
 
-import argparse
-import json
-import random
-import resource
 import time
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
+import numpy as np
+import peer_data
 import torch
-from torch.nn.functional import cross_entropy, dropout
+from harness import data_folder, take_turns
 from torch.nn.utils.rnn import pad_sequence
+from training_rows import ROWS, WARM_STEPS, Row, side_parser
 from transformers import AutoModel, AutoTokenizer
+from transformers.trainer_pt_utils import LengthGroupedSampler
+from transformers.utils import logging
 
-BATCH_SIZE, WARM_STEPS, NO_TAG = 32, 3, -100
-Row = tuple[torch.Tensor, torch.Tensor, int]
-
-
-def read(folder: Path, backbone: str) -> tuple[list[Row], int, int]:
-    """Each sentence's token ids, tag ids and intent, and the numbers of intents and of tags."""
-    words, tags, intents = (
-        [line.split() for line in (folder / name).read_text("utf-8").splitlines()]
-        for name in ("seq.in", "seq.out", "label")
-    )
-    tag_ids = {tag: index for index, tag in enumerate(sorted({tag for row in tags for tag in row}))}
-    intent_ids = {intent: index for index, intent in enumerate(sorted({row[0] for row in intents}))}
-    tokenizer, rows = AutoTokenizer.from_pretrained(backbone), []
-    for sentence, own_tags, (intent,) in zip(words, tags, intents, strict=True):
-        encoded = tokenizer(sentence, is_split_into_words=True, truncation=True, max_length=128)
-        owners = encoded.word_ids()
-        firsts = zip(owners, [None, *owners], strict=False)
-        targets = [NO_TAG if word in (None, before) else tag_ids[own_tags[word]] for word, before in firsts]
-        rows.append((torch.tensor(encoded["input_ids"]), torch.tensor(targets), intent_ids[intent]))
-    return rows, len(intent_ids), len(tag_ids)
+INPUTS = ("input_ids", "token_type_ids", "attention_mask")
 
 
-def batches(rows: list[Row], grouped: bool) -> list[list[Row]]:
-    """Grouping sorts by length within runs of 50 batches, as transformers' `group_by_length` does."""
-    draw, run = random.Random(0), 50 * BATCH_SIZE
-    rows = draw.sample(rows, len(rows))
+def epoch(lengths: np.ndarray, batch_size: int, grouped: bool) -> np.ndarray:
+    """The rows of each whole batch, in the order of one of the Trainer's two samplers."""
+    draw = torch.Generator().manual_seed(0)
     if grouped:
-        runs = (rows[start : start + run] for start in range(0, len(rows), run))
-        rows = [row for some in runs for row in sorted(some, key=lambda row: len(row[0]))]
-    made = [rows[start : start + BATCH_SIZE] for start in range(0, len(rows) - BATCH_SIZE + 1, BATCH_SIZE)]
-    return draw.sample(made, len(made))
+        order = np.array(list(LengthGroupedSampler(batch_size, lengths=lengths.tolist(), generator=draw)))
+    else:
+        order = torch.randperm(len(lengths), generator=draw).numpy()
+    return order[: len(order) - len(order) % batch_size].reshape(-1, batch_size)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="a folder of seq.in, seq.out and label")
-    parser.add_argument("--backbone", required=True)
-    parser.add_argument("--steps", type=int, default=30)
-    parser.add_argument("--grouped", action="store_true", help="put texts of like length in a batch")
-    options = parser.parse_args()
+def typical(batches: np.ndarray, lengths: np.ndarray, steps: int, rounds: int) -> list[np.ndarray]:
+    """For each round, batches that stand for the whole epoch.
 
-    rows, intents, tags = read(options.folder, options.backbone)
-    encoder = AutoModel.from_pretrained(options.backbone, add_pooling_layer=False).train()
-    heads = [torch.nn.Linear(encoder.config.hidden_size, size) for size in (intents, tags)]
+    The sampler's first batches would not: it goes from the longest texts to the shortest. So the epoch is cut into
+    equal parts by padded length, each part gives its most average batch, and every round gets short and long ones.
+    """
+    padded, real, chosen = lengths[batches].max(axis=1), lengths[batches].mean(axis=1), []
+    for part in np.array_split(np.argsort(padded, kind="stable"), steps * rounds):
+        chosen.append(part[np.argmin(abs(padded[part] - padded[part].mean()) + abs(real[part] - real[part].mean()))])
+    dealt = np.reshape(chosen, (steps, rounds))
+    dealt[1::2] = dealt[1::2, ::-1]
+    return [batches[own] for own in dealt.T]
+
+
+def collate(samples: Sequence[peer_data.Sample]) -> dict[str, torch.Tensor]:
+    columns = {name: [torch.from_numpy(sample[name]) for sample in samples] for name in samples[0]}
+    columns["attention_mask"] = [torch.ones_like(ids) for ids in columns["input_ids"]]
+    fill = dict.fromkeys(INPUTS, 0) | {"tags": peer_data.NO_TAG}
+    return {
+        name: pad_sequence(rows, True, fill[name]) if name in fill else torch.stack(rows)
+        for name, rows in columns.items()
+    }
+
+
+def turns(row: Row, backbone: str, steps: int, rounds: int, grouped: bool) -> Iterator[dict[str, float]]:
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    task = getattr(peer_data, row.data)(data_folder() / row.data, AutoTokenizer.from_pretrained(backbone))
+    lengths = np.array([len(sample["input_ids"]) for sample in task.samples])
+    whole = epoch(lengths, row.batch_size, grouped)
+    plan = [
+        [collate([task.samples[i] for i in rows]) for rows in own] for own in typical(whole, lengths, steps, rounds)
+    ]
+    task.samples.clear()
+    facts = {"mean_length": lengths.mean(), "epoch_padding": lengths[whole].max(axis=1).mean() / lengths[whole].mean()}
+    encoder = AutoModel.from_pretrained(backbone, add_pooling_layer=False, attn_implementation="sdpa").float().train()
+    heads = [torch.nn.Linear(encoder.config.hidden_size, size) for size in task.outputs]
     weights = [weight for part in (encoder, *heads) for weight in part.parameters()]
     optimizer = torch.optim.AdamW(weights, lr=1e-4, weight_decay=0.01, fused=True)
-    for step, batch in enumerate(batches(rows, options.grouped)[: WARM_STEPS + options.steps]):
-        if step == WARM_STEPS:
-            start = time.perf_counter()
-        ids, targets, labels = zip(*batch, strict=True)
-        mask = pad_sequence([torch.ones_like(one) for one in ids], batch_first=True)
-        states = encoder(pad_sequence(ids, batch_first=True), mask).last_hidden_state
-        loss = cross_entropy(heads[0](dropout(states[:, 0], 0.1)), torch.tensor(labels))
-        wanted = pad_sequence(targets, batch_first=True, padding_value=NO_TAG)
-        loss = loss + cross_entropy(heads[1](dropout(states, 0.1)).flatten(0, 1), wanted.flatten())
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(weights, 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-    rate = (step + 1 - WARM_STEPS) * BATCH_SIZE / (time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(json.dumps({"examples_per_second": rate, "peak_memory_mb": peak}))
+    for batches in (plan[-1][-WARM_STEPS:], *plan):
+        start = time.perf_counter()
+        for batch in batches:
+            task.loss(heads, encoder(**{name: batch[name] for name in INPUTS}).last_hidden_state, batch).backward()
+            torch.nn.utils.clip_grad_norm_(weights, 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+        seconds, masks = time.perf_counter() - start, [batch["attention_mask"] for batch in batches]
+        counts = {"tokens": sum(int(mask.sum()) for mask in masks), "padded": sum(mask.numel() for mask in masks)}
+        yield {"seconds": seconds, **counts, **facts}
 
 
 if __name__ == "__main__":
-    main()
+    parser = side_parser(__doc__)
+    parser.add_argument("batches", choices=["random", "grouped"])
+    options = parser.parse_args()
+    take_turns(turns(ROWS[options.row], options.backbone, options.steps, options.rounds, options.batches == "grouped"))
