@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from multihead.core.errors import ConfigError
 from multihead.core.seeds import derive
 from multihead.engine import activations, paddle
+from multihead.engine.adapted import Adapted
 from multihead.engine.layout import Layout
 
 if TYPE_CHECKING:
@@ -79,12 +80,17 @@ class EncoderLayer(paddle.nn.Layer):
         self.output_norm = paddle.nn.LayerNorm(width, epsilon=norm_eps)
 
     def weights(self) -> LayerWeights:
-        """The tensors that a pass computes with. An override may derive them from other parameters."""
+        """The tensors that a pass computes with, adapters aside. An override may derive them from other parameters."""
         parts = (self.qkv, self.out, self.attention_norm, self.up, self.down, self.output_norm)
-        return LayerWeights(*(tensor for part in parts for tensor in (part.weight, part.bias)))
+        plain = (part.dense if isinstance(part, Adapted) else part for part in parts)
+        return LayerWeights(*(tensor for part in plain for tensor in (part.weight, part.bias)))
 
     def forward(
         self, states: paddle.Tensor, layout: Layout, path: "Path", seed: int | None, first_only: bool = False
     ) -> paddle.Tensor:
         """From states [tokens, width] to the same, or with `first_only` to [batch, width]."""
-        return path.encoder_layer(states, layout, self.weights(), self.settings, seed, first_only=first_only)
+        weights, settings = self.weights(), self.settings
+        parts = {name: self._sub_layers[name] for name in ("qkv", "out", "up", "down")}
+        if factors := {name: part.factors() for name, part in parts.items() if isinstance(part, Adapted)}:
+            return path.adapted_layer(states, layout, weights, factors, settings, seed, first_only=first_only)
+        return path.encoder_layer(states, layout, weights, settings, seed, first_only=first_only)

@@ -1,11 +1,13 @@
 """The one seam between an encoder and its arithmetic. Every path must agree with the reference."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 from multihead.core.errors import warn
 from multihead.engine import host, paddle
+from multihead.engine.adapted import Factors
 from multihead.engine.layer import LayerSettings, LayerWeights
 from multihead.engine.layout import Layout
 
@@ -33,6 +35,21 @@ class Path(ABC):
         first_only: bool = False,
     ) -> paddle.Tensor:
         """A post-norm layer on states [tokens, width]. `first_only` gives just the rows at `layout.starts`."""
+
+    def adapted_layer(
+        self,
+        states: paddle.Tensor,
+        layout: Layout,
+        weights: LayerWeights,
+        factors: Mapping[str, Factors],
+        settings: LayerSettings,
+        seed: int | None,
+        *,
+        first_only: bool = False,
+    ) -> paddle.Tensor:
+        """`encoder_layer`, with the product of its `factors` added to each matrix that has some."""
+        sums = {name: getattr(weights, name) + paddle.matmul(*pair) for name, pair in factors.items()}
+        return self.encoder_layer(states, layout, replace(weights, **sums), settings, seed, first_only=first_only)
 
     @abstractmethod
     def attention(

@@ -1,7 +1,7 @@
 """One encoder layer, forward and backward, as a single node of the graph."""
 
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -21,9 +21,12 @@ def encoder_layer(
     first_only: bool,
     inputs: Sequence[Tensor],
     needs: Sequence[bool],
+    adapted: Sequence[str] = (),
 ) -> tuple[Tensor, Backward]:
-    """`inputs` and `needs` are in the order of `INPUTS`."""
-    states, w, eps = inputs[0], LayerWeights(*inputs[1:]), settings.norm_eps
+    """`inputs` and `needs` are in the order of `INPUTS`, and then of the two factors of each `adapted` matrix."""
+    states, w, eps = inputs[0], LayerWeights(*inputs[1 : len(INPUTS)]), settings.norm_eps
+    names = (*INPUTS, *(f"{name}_{side}" for name in adapted for side in ("left", "right")))
+    given = dict(zip(names, inputs, strict=True))
     rates = (settings.attention_dropout, settings.output_dropout, settings.hidden_dropout)
     on_shares, on_out, on_down = map(Dropout.of, rates, dropout_seeds(seed))
     how = Attention(offsets, settings.heads, on_shares, first_only=first_only)
@@ -31,6 +34,8 @@ def encoder_layer(
     residual = states if starts is None else paddle.gather(states, paddle.to_tensor(starts))
 
     with ops.team.in_one_go():
+        if adapted:
+            w = replace(w, **{n: ops.product(given[f"{n}_left"], given[f"{n}_right"], given[n]) for n in adapted})
         qkv = ops.product(states, w.qkv, w.qkv_bias)
         mixed = ops.attend(qkv, how)
         change = ops.product(mixed, w.out, w.out_bias)
@@ -46,14 +51,14 @@ def encoder_layer(
 
     @ops.team.in_one_go()
     def backward(grad: Tensor) -> Gradients:
-        found = _Gradients(ops, w, needs)
+        found = _Gradients(ops, given, needs)
         grad_middle, grad = found.norm("output", grad, second_norm)
         found.dense("down", wide, grad)
         grad = ops.product(grad, w.down, turned=True, times=slopes)
         found.dense("up", middle, grad)
         grad_residual, grad = found.norm("attention", ops.product(grad, w.up, grad_middle, turned=True), first_norm)
         found.dense("out", mixed, grad)
-        if found.needs_any("states", "qkv", "qkv_bias"):
+        if found.needs_any("states", "qkv", "qkv_bias", "qkv_left", "qkv_right"):
             grad = ops.attend_backward(ops.product(grad, w.out, turned=True), qkv, how)
             found.dense("qkv", states, grad)
         if found.needs_any("states"):
@@ -61,7 +66,7 @@ def encoder_layer(
                 ops.team.finish()
                 grad_residual = paddle.scatter(paddle.zeros_like(states), paddle.to_tensor(starts), grad_residual)
             found.grads["states"] = ops.product(grad, w.qkv, grad_residual, turned=True)
-        return [found.grads.get(name) for name in INPUTS]
+        return [found.grads.get(name) for name in names]
 
     return out, backward
 
@@ -69,13 +74,13 @@ def encoder_layer(
 class _Gradients:
     """Works out the gradients of those weights that need one."""
 
-    def __init__(self, ops: Ops, weights: LayerWeights, needs: Sequence[bool]) -> None:
-        self.ops, self.weights = ops, weights
-        self.needs = dict(zip(INPUTS, needs, strict=True))
+    def __init__(self, ops: Ops, given: Mapping[str, Tensor], needs: Sequence[bool]) -> None:
+        self.ops, self.given = ops, given
+        self.needs = dict(zip(given, needs, strict=True))
         self.grads: dict[str, Tensor | None] = {}
 
     def needs_any(self, *names: str) -> bool:
-        return any(self.needs[name] for name in names)
+        return any(self.needs.get(name) for name in names)
 
     def dense(self, name: str, x: Tensor, grad: Tensor) -> None:
         bias = f"{name}_bias"
@@ -83,10 +88,17 @@ class _Gradients:
             self.grads[name], self.grads[bias] = self.ops.weight_gradient(x, grad, bias=self.needs[bias])
         elif self.needs[bias]:
             self.grads[bias] = self.ops.column_sums(grad)
+        # Through the thin matrices, so that an adapter never costs a gradient of its whole matrix.
+        left, right = f"{name}_left", f"{name}_right"
+        if self.needs_any(left):
+            thin = self.ops.product(grad, self.given[right], turned=True)
+            self.grads[left] = self.ops.weight_gradient(x, thin, bias=False)[0]
+        if self.needs_any(right):
+            self.grads[right] = self.ops.weight_gradient(self.ops.product(x, self.given[left]), grad, bias=False)[0]
 
     def norm(self, name: str, grad: Tensor, normed: Normed) -> tuple[Tensor, Tensor]:
         """Returns the gradients of the residual, and of what was added to it."""
         for part, factors in ((f"{name}_gain", normed.normalized), (f"{name}_shift", None)):
             if self.needs[part]:
                 self.grads[part] = self.ops.column_sums(grad, factors)
-        return self.ops.norm_backward(grad, getattr(self.weights, f"{name}_gain"), normed)
+        return self.ops.norm_backward(grad, self.given[f"{name}_gain"], normed)

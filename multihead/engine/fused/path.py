@@ -1,13 +1,15 @@
 """The fused path. It hands whatever its kernels were not written for to the reference."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from multihead.engine import paddle, setup
+from multihead.engine.adapted import Factors
 from multihead.engine.fused import build, layer, pages
 from multihead.engine.fused.autograd import Backward, Gradients, differentiable
 from multihead.engine.fused.kernels.rows import ACTIVATIONS
@@ -55,6 +57,25 @@ class FusedPath(ReferencePath):
             return super().encoder_layer(states, layout, weights, settings, seed, first_only=first_only)
         ops = self._ops if seed is None else self._training_ops
         return differentiable(partial(layer.encoder_layer, ops, offsets, settings, seed, first_only), *tensors)
+
+    def adapted_layer(
+        self,
+        states: Tensor,
+        layout: Layout,
+        weights: LayerWeights,
+        factors: Mapping[str, Factors],
+        settings: LayerSettings,
+        seed: int | None,
+        *,
+        first_only: bool = False,
+    ) -> Tensor:
+        tensors = [states, *(getattr(weights, name) for name in layer.INPUTS[1:]), *chain(*factors.values())]
+        offsets = _offsets(layout, states)
+        if offsets is None or not _suits(*tensors) or not _is_layer(states, weights, settings):
+            return super().adapted_layer(states, layout, weights, factors, settings, seed, first_only=first_only)
+        ops = self._ops if seed is None else self._training_ops
+        forward = partial(layer.encoder_layer, ops, offsets, settings, seed, first_only, adapted=list(factors))
+        return differentiable(forward, *tensors)
 
     def attention(
         self, qkv: Tensor, layout: Layout, *, heads: int, dropout: float, seed: int | None, window: int | None = None
