@@ -125,8 +125,7 @@ class Checkpoints:
 
     def _check_identity(self, saved: Mapping[str, Any]) -> None:
         # A key that only one side has is a setting that a later release added, or follows from one that differs.
-        shared = {f"tasks.{name}.private_layers": 0 for name in saved.get("tasks", ())}
-        saved = _BEFORE_THEY_WERE_OPTIONS | shared | dict(saved)
+        saved = filled_in(saved)
         changed = [key for key, value in saved.items() if self._identity.get(key, value) != value]
         if changed:
             lines = "".join(
@@ -137,6 +136,12 @@ class Checkpoints:
                 f"Cannot resume {self._run}: the data or the settings have changed.{lines}\n"
                 "Put them back, or train into another folder."
             )
+
+
+def filled_in(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """A saved identity, with the options that its release did not have at the values that it trained with."""
+    shared = {f"tasks.{name}.private_layers": 0 for name in identity.get("tasks", ())}
+    return _BEFORE_THEY_WERE_OPTIONS | shared | dict(identity)
 
 
 def _verified(folder: Path) -> dict[str, Any]:

@@ -57,13 +57,15 @@ def sampled(config, overrides=None):
     return course, survey(course, [], []).halves
 
 
-def test_the_saved_cosines_are_those_of_the_trained_joint_model(compared):
-    _, halves = sampled(compared.config)
+def test_the_saved_cosines_are_those_of_the_joint_model_and_of_its_heads_on_the_first_backbone(compared):
+    course, halves = sampled(compared.config)
     rows = {name: [{e.where for batch in half for e in batch} for half in own] for name, own in halves.items()}
     assert rows["intent"] == rows["slots"] and len(rows["mood"][0]) == len(rows["mood"][1] - rows["mood"][0]) == 32
     found = json.loads((compared.output / "gradients.json").read_text())
     network, tasks = open_model(Path(compared.found["mood"]["together_runs"][0]), fused=False)
-    assert_agrees(found, network, tasks, halves, 1e-4)
+    assert_agrees(found["trained"], network, tasks, halves, 1e-4)
+    network.backbone.set_state_dict(course.network.backbone.state_dict())
+    assert_agrees(found["start"], network, tasks, halves, 1e-4)
 
 
 def test_a_layer_too_large_to_keep_whole_is_still_measured_to_a_hundredth(tmp_path):
@@ -82,11 +84,13 @@ def test_a_layer_that_a_task_does_not_use_has_no_cosine_and_stays_out_of_the_who
 
 def test_the_report_shows_each_cosine_and_leads_to_each_run(compared):
     page = (compared.output / "report.html").read_text()
-    cosines = json.loads((compared.output / "gradients.json").read_text())["cosines"]
+    found = json.loads((compared.output / "gradients.json").read_text())
     texts = [unescape(text).replace("−", "-") for text in re.findall(r"<text[^>]*>([^<]*)</text>", page)]
     for label, one, other in (("slots × mood", "slots", "mood"), ("intent × itself", "intent", "intent")):
-        shown = [float(text) for text in texts[texts.index(label) + 1 :][:4]]
-        assert shown == [round(cosines[layer][one][other], 2) for layer in ("embeddings", "1", "2", "all")]
+        places = [at for at, text in enumerate(texts) if text == label]
+        for at, cosines in zip(places, (found["start"]["cosines"], found["trained"]["cosines"]), strict=True):
+            expected = [round(cosines[layer][one][other], 2) for layer in ("embeddings", "1", "2", "all")]
+            assert [float(text) for text in texts[at + 1 : at + 5]] == expected
     links = {compared.output / unquote(link) for link in re.findall(r'href="([^"]*)"', page)}
     assert len(links) == 8 and all(link.is_file() for link in links)
 

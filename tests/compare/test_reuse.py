@@ -11,6 +11,8 @@ import pytest
 
 import multihead as mh
 from multihead.cli.train import run_recipe
+from multihead.training.comparing.shelf import Shelf
+from multihead.training.comparing.trials import Fitted
 from multihead.training.recipe import Recipe
 from tests.micro import command, history, reviews, same, saved_weights, write_config, write_rows
 
@@ -52,6 +54,7 @@ def test_a_remedy_retrains_only_the_joint_run(copy):
         "balancing": "pcgrad",
         "share_batches": False,
         "sampling": "random",
+        "batches_per_step": 2,
         "tasks.slots.private_layers": 1,
         "tasks.mood.loss_weight": 2,
         "tasks.mood.metric_weight": 3,
@@ -81,7 +84,8 @@ def test_a_run_outlives_a_new_option_but_not_a_new_default(copy):
         (run / "identity.json").write_text(json.dumps(saved))
         run.rename(run.with_name(f"{run.name[:-12]}{'0' * 12}"))
     assert trained(copy) == {"alone-mood-seed5", "alone-slots-seed5"}
-    assert len(trained(copy, {"optimizer.layer_decay": 0.5, "optimizer.lr": 3e-3})) == 4
+    stamp = Fitted(Recipe(copy / "config.yml", {"optimizer.layer_decay": 0.5})).stamp
+    assert Shelf(copy / "run-compare").slot("together-seed5", stamp).finished() is None
 
 
 def test_a_deleted_model_is_trained_again_only_if_it_has_to_be_measured(copy):

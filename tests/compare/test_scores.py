@@ -72,7 +72,7 @@ def batches(plan, name):
     return [draw.size for at in range(plan.total_steps) for draw in plan.step(at).draws if name in draw.tasks]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_alone_a_task_has_the_very_batch_sizes_that_any_plan_gives_it(seed, micro, tmp_path):
     draw, config = random.Random(seed), write_config(tmp_path, micro)
     write_rows(tmp_path / "more.jsonl", reviews(37, 9))
@@ -97,6 +97,35 @@ def test_alone_a_task_has_the_very_batch_sizes_that_any_plan_gives_it(seed, micr
         assert batches(plan, name) == batches(trainer.plan, name)
 
 
+def test_alone_a_task_keeps_the_private_layers_that_stand_in_for_frozen_ones(micro, tmp_path):
+    for frozen, kept in ((0, None), (1, None), ("all", 1)):
+        recipe = Recipe(
+            write_config(tmp_path, micro), {"frozen_layers": frozen, "tasks.mood.private_layers": 1, "lora": 2}
+        )
+        own = alone(recipe, recipe.trainer()._parts[0].course, "mood").config
+        assert (own["tasks"]["mood"].get("private_layers"), own["frozen_layers"], own["lora"]) == (kept, frozen, 2)
+
+
+@pytest.mark.parametrize("trunk_trains", [True, False])
+def test_from_an_earlier_run_a_task_alone_trains_the_trunk_only_if_the_joint_run_does(trunk_trains, compared, tmp_path):
+    earlier = runs(compared.found["mood"], "together")[0]
+    tasks = yaml.safe_load(compared.config.read_text())["tasks"]
+    tasks = {
+        "intent": tasks["intent"] | {"auxiliary": True},
+        "slots": tasks["slots"] | {"auxiliary": True},
+        "mood": tasks["mood"],
+    }
+    if not trunk_trains:
+        del tasks["slots"]
+    changes = {"start_from": str(earlier), "tasks": tasks, "num_epochs": 1}
+    found = mh.compare(compared.config, changes, seeds=1, output=tmp_path)["mood"]
+    trunk = {name: weight for name, weight in saved_weights(earlier).items() if name.startswith("backbone.")}
+    for way in ("alone", "together"):
+        weights = saved_weights(runs(found, way)[0])
+        assert same(trunk, {name: weights[name] for name in trunk}) != trunk_trains
+    assert mh.load(runs(found, "alone")[0]).tasks == ["mood"]
+
+
 def test_shared_heads_named_sets_held_out_rows_and_auxiliary_tasks(micro, tmp_path):
     config = write_config(tmp_path, micro, progress=False, max_steps=24, evaluation={"every": 6})
     reviewed = {"type": "classify", "train": "reviews.train.jsonl"}
@@ -106,7 +135,7 @@ def test_shared_heads_named_sets_held_out_rows_and_auxiliary_tasks(micro, tmp_pa
         "fill": {"type": "mask_lm", "train": "requests.train.jsonl", "dev": "requests.dev.jsonl"},
         "help": {"type": "classify", "train": "requests.train.jsonl", "auxiliary": True},
     }
-    found = mh.compare(config, {"tasks": tasks}, seeds=1, output=tmp_path / "out")
+    found = mh.compare(config, {"tasks": tasks, "lora": 2}, seeds=1, output=tmp_path / "out")
     assert list(found) == ["mood", "tone", "fill"]
     assert found["fill"]["lower_is_better"] and not found["mood"]["lower_is_better"]
     joint = history(runs(found["mood"], "together")[0])

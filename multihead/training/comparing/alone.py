@@ -10,6 +10,7 @@ from typing import Any
 from multihead.core.errors import ConfigError
 from multihead.core.registry import HEADS
 from multihead.core.scheduler import as_schedule, is_schedule
+from multihead.model.private import private_count
 from multihead.training.budgets import exact
 from multihead.training.course import Course
 from multihead.training.recipe import Recipe
@@ -49,12 +50,18 @@ def alone(recipe: Recipe, course: Course, name: str) -> Recipe:
     for options, key in ((config, "batch_size"), (task, "batch_size"), (task, "train"), (task, "ops")):
         if is_schedule(options.get(key)):
             options[key] = moved(options[key])
-    if is_schedule(frozen := config.get("frozen_layers")) or frozen == "gradual":
+    if is_schedule(frozen := config.get("frozen_layers")) or frozen == "gradual" or course.start.run:
         config["frozen_layers"] = moved(course.frozen_layers)
-    if _trains_above_a_frozen_trunk(recipe, course, name):
-        task["private_layers"] = recipe.tasks[name]["private_layers"]
+    if course.start.run:
+        config["old_tasks"] = "drop"
+    if course.start.run is not None:
+        # Kept, the other tasks would be carried over, and that would freeze a trunk which the joint run trains.
+        config |= {"old_tasks": "drop"} | ({"frozen_layers": "all"} if course.start.guarded else {})
+    head = course.network.heads[name]
+    # In place of frozen layers, private ones are no matter of sharing: without them the task could train fewer.
+    if private_count(head) > course.network.backbone.info.depth - max(course.frozen_layers.values.values()):
+        task["private_layers"] = private_count(head)
     if recipe.tasks[name].get("reuse_head_with"):
-        head = course.network.heads[name]
         task["head"] = {"type": HEADS.name_of(type(head)), **head.get_config()}
     task["mix_ratio"] = _schedule({start: _ratio(course, name, stretch) for start, stretch in starts.items()})
     config["num_epochs"] = float(sum(stretch.epochs for stretch in stretches))
@@ -91,12 +98,6 @@ def _stretches(course: Course, name: str) -> list[_Stretch]:
 def _ratio(course: Course, name: str, stretch: _Stretch) -> float:
     examples = course.data[name].at(stretch.first).supply.examples
     return float(stretch.steps / (stretch.epochs * max(1, examples // batch_size(course, name, stretch.first))))
-
-
-def _trains_above_a_frozen_trunk(recipe: Recipe, course: Course, name: str) -> bool:
-    """Private layers are then no matter of sharing: without them the task would have fewer layers to train."""
-    private = recipe.tasks[name].get("private_layers")
-    return bool(private) and max(course.frozen_layers.values.values()) > course.network.backbone.info.depth - private
 
 
 def _schedule(values: Mapping[int, Any]) -> Any:

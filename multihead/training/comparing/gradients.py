@@ -10,16 +10,28 @@ from multihead.core.seeds import derive
 from multihead.engine import paddle
 from multihead.model.network import Network
 from multihead.model.task import Task
-from multihead.training.comparing.survey import Batches
+from multihead.training.comparing.survey import Batches, Halves
 
 # A layer's gradient is folded into this many numbers, so memory does not grow with the model. That moves a cosine
 # by about 1 / sqrt(_WIDTH), and that of a smaller layer not at all. A prime keeps a matrix's rows from lining up.
 _WIDTH = 131_071
 
 
-def agreement(
-    network: Network, tasks: Mapping[str, Task], halves: Mapping[str, tuple[Batches, Batches]]
-) -> dict[str, Any]:
+def start_and_end(network: Network, tasks: Mapping[str, Task], untrained: Network, halves: Halves) -> dict[str, Any]:
+    """The agreement in a trained network, and then with its backbone put back as it was before training.
+
+    Near the end of training a gradient is largely noise, while at the start it shows where each task wants to go.
+    The heads stay trained for that: new ones are random, and so are the directions in which they pull.
+    """
+    trained, first = agreement(network, tasks, halves), untrained.weights(merged=True)
+    for name, weight in network.weights().items():
+        if not name.startswith("heads."):
+            weight.set_value(first[name].detach())
+    examples = {name: sum(len(batch) for half in own for batch in half) for name, own in halves.items()}
+    return {"examples": examples, "start": agreement(network, tasks, halves), "trained": trained}
+
+
+def agreement(network: Network, tasks: Mapping[str, Task], halves: Halves) -> dict[str, Any]:
     """`cosines[layer][a][b]` sets one half of each task's batches against the other task's other half.
 
     So `[a][a]` is a task's agreement with itself, on the same footing as the rest. `norms[layer][a]` is the length of
@@ -43,8 +55,7 @@ def agreement(
             found = across[span].sum(axis=0) / np.sqrt(firsts[span].sum(axis=0) * seconds[span].sum(axis=0))
         cosines[layer] = {name: _by_name(names, row) for name, row in zip(names, (found + found.T) / 2, strict=True)}
         norms[layer] = _by_name(names, np.sqrt(squares[span].sum(axis=0)).mean(axis=0))
-    examples = {name: sum(len(batch) for half in own for batch in half) for name, own in halves.items()}
-    return {"examples": examples, "cosines": cosines, "norms": norms}
+    return {"cosines": cosines, "norms": norms}
 
 
 def _accumulate(network: Network, task: Task, batches: Batches) -> float:

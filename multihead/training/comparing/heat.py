@@ -21,15 +21,16 @@ def pair_map(cosines: Pairs) -> Markup:
 
 
 def layer_map(by_layer: Mapping[str, Pairs]) -> Markup:
-    """A row for each pair, those that agree least first, and then one for each task with itself."""
+    """A row for each pair, and then one for each task with itself."""
     layers, overall = [*(layer for layer in by_layer if layer != "all"), "all"], by_layer["all"]
-    pairs = sorted(combinations(overall, 2), key=lambda pair: overall[pair[0]][pair[1]] or 0.0)
+    pairs = list(combinations(overall, 2))
+    shown = set(sorted(pairs, key=lambda pair: overall[pair[0]][pair[1]] or 0.0)[:_MOST_PAIRS])
 
     def row(one: str, other: str) -> Row:
         label = f"{clipped(one, _LONGEST)} × {'itself' if one == other else clipped(other, _LONGEST)}"
         return label, [by_layer[layer][one][other] for layer in layers]
 
-    blocks = [[row(*pair) for pair in pairs[:_MOST_PAIRS]], [row(name, name) for name in overall]]
+    blocks = [[row(*pair) for pair in pairs if pair in shown], [row(name, name) for name in overall]]
     rest = f"These are the {_MOST_PAIRS} pairs that agree least. gradients.json has all {len(pairs)}."
     heads = ["embed." if layer == "embeddings" else layer for layer in layers]
     picture = _map("Cosines between the tasks' gradients in each layer", heads, blocks)
@@ -37,10 +38,10 @@ def layer_map(by_layer: Mapping[str, Pairs]) -> Markup:
 
 
 def scale() -> Markup:
-    return tag("p", _map("The colours' scale", [], [[("cosine", [-1, -0.5, -0.1, 0, 0.1, 0.5, 1])]], box="span"))
+    return tag("div.scale", _map("The colours' scale", [], [[("cosine", [-1, -0.5, -0.1, 0, 0.1, 0.5, 1])]]))
 
 
-def _map(title: str, columns: Sequence[str], blocks: Sequence[Sequence[Row]], box: str = "div.scroll") -> Markup:
+def _map(title: str, columns: Sequence[str], blocks: Sequence[Sequence[Row]]) -> Markup:
     rows = [row for block in blocks for row in block]
     left, longest = _LETTER * max(len(label) for label, _ in rows) + 10, max(map(len, columns), default=0)
     slanted = _LETTER * longest > _WIDTH
@@ -58,7 +59,7 @@ def _map(title: str, columns: Sequence[str], blocks: Sequence[Sequence[Row]], bo
         y += 10
     width, height = left + len(rows[0][1]) * _WIDTH + (_LETTER * longest if slanted else 0), y - 10
     size = {"viewBox": f"0 0 {width} {height}", "style": f"width:{width}px"}
-    return tag(box, tag("svg.heat", parts, role="img", aria_label=title, **size))
+    return tag("div.scroll", tag("svg.heat", parts, role="img", aria_label=title, **size))
 
 
 def _cell(value: float | None, x: int, y: int) -> Iterator[Markup]:

@@ -15,6 +15,10 @@ from multihead.training.report.markup import Markup, counted, table, tag
 from multihead.training.run_folder import REPORT
 
 _LOOKS = {"helped": "ins", "hurt": "del"}
+_MOMENTS = {
+    "start": ("At the start", "the backbone as it came, under the trained heads"),
+    "trained": ("After training", "the saved model"),
+}
 
 
 def write_page(path: Path, comparison: Comparison, config: Mapping[str, Any]) -> None:
@@ -50,22 +54,26 @@ def write_page(path: Path, comparison: Comparison, config: Mapping[str, Any]) ->
 
 def _gradients(comparison: Comparison) -> Iterator[Markup]:
     found = comparison.gradients
-    yield tag("h2", "Gradient agreement", tag("span", f"in the trained joint model, seed {comparison.seeds[0]}"))
+    yield tag("h2", "Gradient agreement", tag("span", f"in the joint model of seed {comparison.seeds[0]}"))
     yield tag(
         "p.quiet",
         "The cosine between two tasks' gradients on the backbone. Above 0, a step for one also serves the other; "
         "below 0, it undoes some of the other's work. A task set against itself, on other examples, shows how much "
-        "of its gradient is signal: where that is near 0, so is any cosine with it. A dash means no gradient.",
+        "of its gradient is signal: unless that is well above 0, read nothing into its pairs. "
+        "A dash means no gradient.",
     )
-    yield tag("h3", "Pair by pair", tag("span", "over all layers"))
-    yield pair_map(found["cosines"]["all"])
-    yield tag("h3", "Layer by layer")
-    yield layer_map(found["cosines"])
     yield scale()
+    moments = [(found[key]["cosines"], name, tag("span", note)) for key, (name, note) in _MOMENTS.items()]
+    yield tag("div.pair", (tag("div", tag("h3", name, note), pair_map(own["all"])) for own, name, note in moments))
+    for own, name, _ in moments:
+        yield tag("h3", name, tag("span", "layer by layer"))
+        yield layer_map(own)
     rows = [
-        [name, f"{count:,}", f"{found['norms']['all'][name] or 0:.3g}"] for name, count in found["examples"].items()
+        [name, f"{count:,}", *(f"{found[key]['norms']['all'][name] or 0:.3g}" for key in _MOMENTS)]
+        for name, count in found["examples"].items()
     ]
-    yield tag("details", tag("summary", "The gradients' lengths"), table(["task", "examples", "length"], rows))
+    head = ["task", "examples", *(name.lower() for name, _ in _MOMENTS.values())]
+    yield tag("details", tag("summary", "The gradients' lengths"), table(head, rows))
 
 
 def _runs(comparison: Comparison) -> Markup:

@@ -14,7 +14,7 @@ from multihead.core.options import Count, checked
 from multihead.core.plugins import import_plugins
 from multihead.core.scheduler import as_schedule
 from multihead.core.world import Launch
-from multihead.training.comparing.gradients import agreement
+from multihead.training.comparing.gradients import start_and_end
 from multihead.training.comparing.page import write_page
 from multihead.training.comparing.serving import Serving, open_model, serving
 from multihead.training.comparing.shelf import GRADIENTS, SUMMARY, Shelf, read_saved, write_saved
@@ -106,7 +106,11 @@ def _sum_up(shelf: Shelf, trials: Trials, found: Survey, seeds: range, *, fused:
         gc.collect()
         return asdict(serving(firsts[task], names if task is None else [task], found.inputs, fused=fused))
 
-    gradients = kept("gradients", [None], lambda: agreement(*open_model(firsts[None], fused=fused), found.halves))
+    def pull() -> dict[str, Any]:
+        untrained = trials.joint(seeds[0]).course.network
+        return start_and_end(*open_model(firsts[None], fused=fused), untrained, found.halves)
+
+    gradients = kept("agreement", [None], pull)
     # All the models are timed in one go, since the machine may have been busier when some of them were trained.
     served = kept("serving", firsts, lambda: {task or "": serve(task) for task in firsts})
     ways = {

@@ -10,6 +10,7 @@ from multihead.core.options import parameters
 from multihead.core.plain import plain
 from multihead.inference.evaluation import LabelledSet
 from multihead.training.adamw import AdamW
+from multihead.training.checkpoints import filled_in
 from multihead.training.course import Course
 from multihead.training.settings import Evaluating, RunSettings, TaskSettings
 from multihead.training.writing import identity, run_config
@@ -49,7 +50,7 @@ class Stamp:
                 and all(_setting(key, two[key]) in other.defaults for key in two.keys() - one.keys())
             )
 
-        return same(self.identity, other.identity)
+        return same(filled_in(self.identity), filled_in(other.identity))
 
 
 def digest(value: Any) -> str:

@@ -13,10 +13,12 @@ from multihead.training.course import Course
 from multihead.training.shares import pieces_of
 from multihead.training.shuffle import permutation
 
-BATCHES_A_HALF = 4
+# A half of the sample for gradients is this share of the task's budget, within these bounds, in batches.
+_HALF_SHARE, _FEWEST, _MOST = 1 / 40, 4, 16
 _INPUTS = 64
 
 Batches = Sequence[Sequence[Example]]
+Halves = Mapping[str, tuple[Batches, Batches]]
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Survey:
     decoders: Mapping[str, Decoder]
     budgets: Mapping[str, int]
     dev_sizes: Mapping[str, Mapping[str, int]]
-    halves: Mapping[str, tuple[Batches, Batches]]
+    halves: Halves
     inputs: Sequence[Mapping[str, Any]]
 
 
@@ -51,7 +53,8 @@ def _halves(course: Course, name: str) -> tuple[Batches, Batches]:
     """Every task draws with one seed, so tasks on the same texts have the same examples in each half."""
     epoch, settings = len(course.plan.epoch_ends) - 1, course.settings
     examples, size = course.data[name].at(epoch).examples, batch_size(course, name, epoch)
-    rows = _rows(len(examples), 2 * BATCHES_A_HALF * size, derive(settings.seed, "gradients"))
+    batches = min(_MOST, max(_FEWEST, int(_HALF_SHARE * course.plan.budgets[name])))
+    rows = _rows(len(examples), 2 * batches * size, derive(settings.seed, "gradients"))
     tokens = course.sizes[name].at(epoch)[rows].tolist()
     limits = min(size, settings.micro_batch_size or size), settings.micro_batch_tokens
     first, second = (

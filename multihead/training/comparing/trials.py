@@ -1,9 +1,9 @@
 """Sees to it that each run of a comparison is trained: by this process, by another, or long ago."""
 
+import functools
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from multihead.core.errors import ConfigError
 from multihead.training.comparing.alone import alone, varied
@@ -43,13 +43,14 @@ class Fitted:
 class Trials:
     """`finished` and `stamps` fill up as `run` goes. The first seed's models are measured, so they must be there."""
 
-    def __init__(self, recipe: Recipe, shelf: Shelf, tasks: list[str], seeds: range, say: Callable[[str], None]):
+    def __init__(
+        self, recipe: Recipe, shelf: Shelf, tasks: list[str], seeds: range, say: Callable[[str], None]
+    ) -> None:
         self._recipe = recipe
         self._shelf = shelf
         self._tasks = tasks
         self._seeds = seeds
         self._say = say
-        self._own_output: Path = recipe.output
         self._taken: list[tuple[Trial, Recipe, Slot]] = []
         self.finished: dict[Trial, Finished] = {}
         self.stamps: dict[Trial, Stamp] = {}
@@ -57,26 +58,26 @@ class Trials:
     def run(self, survey: Callable[[Fitted], None]) -> None:
         """`survey` is shown the first joint run, before anything is trained."""
         for seed in self._seeds:
-            joint = Fitted(varied(self._recipe, self._recipe.config | {"seed": seed}))
+            joint = self.joint(seed)
             if seed == self._seeds[0]:
                 survey(joint)
             recipes = {Trial(seed, name): alone(joint.recipe, joint.course, name) for name in self._tasks}
             self._offer(Trial(seed, None), joint)
             del joint
             for trial, recipe in recipes.items():
-                gc.collect()
+                gc.collect()  # a trainer's parts refer to one another, so nothing else would free it in time
                 self._offer(trial, Fitted(recipe))
             gc.collect()
         # Any run that has come free is taken up before this process waits for one that has not.
         for wait in (False, True):
-            for trial, recipe, slot in self._left():
+            for trial, recipe, slot in [one for one in self._taken if one[0] not in self.finished]:
                 if wait:
                     self._say(f"{trial}: waiting for the process that is training it.")
-                self._complete(trial, slot, lambda recipe=recipe: Fitted(recipe), wait=wait)  # type: ignore[misc]
+                self._complete(trial, slot, functools.partial(Fitted, recipe), wait=wait)
                 gc.collect()
 
-    def _left(self) -> Iterator[tuple[Trial, Recipe, Slot]]:
-        return (one for one in self._taken if one[0] not in self.finished)
+    def joint(self, seed: int) -> Fitted:
+        return Fitted(varied(self._recipe, self._recipe.config | {"seed": seed}))
 
     def _offer(self, trial: Trial, fitted: Fitted) -> None:
         self.stamps[trial] = fitted.stamp
@@ -85,7 +86,7 @@ class Trials:
         slot = self._shelf.slot(trial.label, fitted.stamp)
         if trial.task is None and self._usable(trial, slot) is None:
             steps, patience = fitted.course.plan.total_steps, fitted.course.settings.evaluation.patience
-            if found := trained_elsewhere(self._own_output, fitted.stamp, steps, patience):
+            if found := trained_elsewhere(self._recipe.output, fitted.stamp, steps, patience):
                 self._say(f"{self._place(trial)}: reusing {found.folder}.")
                 self.finished[trial] = found
                 return

@@ -11,8 +11,8 @@ SCORE_HEAD = ("task", "metric", "alone", "together", "difference", "verdict")
 COST_HEAD = ("cost", "steps", "seconds to train", "parameters", "MB", "ms to answer")
 
 _REMEDIES = (
-    "Try private_layers: 2 on a task that is hurt, a `mixing` that suits the tasks' sizes, or `balancing` "
-    "(see docs/together.md), and compare again: the runs that a change leaves as they were are reused."
+    "Give a task that is hurt some private_layers, or try another mixing or balancing: docs/together.md explains "
+    "them. Then compare again, which retrains only the runs that the change bears on."
 )
 
 
