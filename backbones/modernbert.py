@@ -15,6 +15,7 @@ from multihead.core.errors import ConfigError
 from multihead.core.options import Count, NonNegative, Positive, Rate
 from multihead.engine import paddle
 from multihead.engine.activations import activation
+from multihead.engine.arrays import tensor_of
 from multihead.engine.layer import dense, dropout_seeds
 from multihead.engine.layout import Layout
 from multihead.engine.paths import Path
@@ -77,7 +78,7 @@ class ModernLayer(paddle.nn.Layer):
     def _rotated(self, qkv: paddle.Tensor, positions: paddle.Tensor) -> paddle.Tensor:
         """Turns the two halves of each head's query and key about one another, by angles that grow with position."""
         width = self.heads * self.size
-        angles = positions.astype("float32").reshape([-1, 1, 1]) * paddle.to_tensor(self.frequencies, "float32")
+        angles = positions.astype("float32").reshape([-1, 1, 1]) * tensor_of(np.array(self.frequencies, np.float32))
         cos, sin = paddle.cos(angles).astype(qkv.dtype), paddle.sin(angles).astype(qkv.dtype)
         turning, values = paddle.split(qkv, [2 * width, width], axis=1)
         x, y = paddle.split(turning.reshape([-1, 2 * self.heads, self.size]), 2, axis=2)

@@ -6,6 +6,7 @@ import numpy as np
 
 from multihead.decoding.viterbi import neighbours, posterior
 from multihead.engine import paddle
+from multihead.engine.arrays import tensor_of
 
 
 def crf_loss(scores: paddle.Tensor, transitions: paddle.Tensor, tags: np.ndarray, bounds: np.ndarray) -> paddle.Tensor:
@@ -27,10 +28,10 @@ class _Likelihood(paddle.autograd.PyLayer):
         found.marginals[chosen] -= 1
         np.subtract.at(found.transitions, made, 1)
         context.slopes = [
-            None if given.stop_gradient else paddle.to_tensor(slope.astype(np.float32), place=given.place)
+            None if given.stop_gradient else tensor_of(slope.astype(np.float32), place=given.place)
             for given, slope in ((scores, found.marginals), (transitions, found.transitions))
         ]
-        return paddle.to_tensor(found.log_totals.sum() - right, dtype="float32", place=scores.place)
+        return tensor_of(np.array(found.log_totals.sum() - right, np.float32), place=scores.place)
 
     @staticmethod
     def backward(context: Any, upstream: paddle.Tensor) -> tuple[paddle.Tensor | None, ...]:

@@ -10,6 +10,7 @@ from multihead.core.records import Schema
 from multihead.core.spec import TOKEN_STATES, Spec
 from multihead.decoding.dependency import distance_buckets
 from multihead.engine import paddle
+from multihead.engine.arrays import tensor_of
 from multihead.heads.base import Head, Tensors, linear
 
 _REACH = 16
@@ -90,12 +91,12 @@ class Dependency(Head):
         dependents, heads = (_rows(scores[name], firsts[words]) for name in ("arc_dependents", "arc_heads"))
         arcs = paddle.matmul(dependents, heads, transpose_y=True).astype("float32")
         arcs += _rows(scores["distances"], distance_buckets(width, 2 * _REACH + 1))
-        arcs += paddle.to_tensor(np.where(real, 0, -1e9).astype(np.float32)[:, None, :])
-        return _choices(arcs.reshape([-1, width]), paddle.to_tensor(np.where(real, places[words], -1).ravel()))
+        arcs += tensor_of(np.where(real, 0, -1e9).astype(np.float32)[:, None, :])
+        return _choices(arcs.reshape([-1, width]), tensor_of(np.where(real, places[words], -1).ravel()))
 
 
 def _rows(table: paddle.Tensor, index: np.ndarray) -> paddle.Tensor:
-    return paddle.gather(table, paddle.to_tensor(index.ravel())).reshape([*index.shape, *table.shape[1:]])
+    return paddle.gather(table, tensor_of(index.ravel())).reshape([*index.shape, *table.shape[1:]])
 
 
 def _choices(logits: paddle.Tensor, right: paddle.Tensor) -> paddle.Tensor:

@@ -10,6 +10,7 @@ from multihead.core.errors import ConfigError
 from multihead.core.records import Schema
 from multihead.core.spec import TOKEN_STATES, Spec
 from multihead.engine import paddle
+from multihead.engine.arrays import tensor_of
 from multihead.heads.base import Head, Tensors, adopt, linear
 from multihead.heads.crf import crf_loss
 from multihead.heads.pooling import Pooler
@@ -87,9 +88,9 @@ class SequenceLabel(Head):
             known, lengths = np.repeat(whole, lengths), lengths[whole]
         if not known.any():
             return scores["logits"].sum() * 0.0, 0.0
-        logits = paddle.gather(scores["logits"], paddle.to_tensor(inputs["word_firsts"].numpy()[known]))
+        logits = paddle.gather(scores["logits"], tensor_of(inputs["word_firsts"].numpy()[known]))
         if self.crf:
             total = crf_loss(logits, scores["transitions"], tags[known], offsets_of(lengths))
         else:
-            total = paddle.nn.functional.cross_entropy(logits, paddle.to_tensor(tags[known]), reduction="sum")
+            total = paddle.nn.functional.cross_entropy(logits, tensor_of(tags[known]), reduction="sum")
         return total, float(known.sum())

@@ -7,6 +7,7 @@ import numpy as np
 
 from multihead.core.batch import Tokens
 from multihead.engine import paddle
+from multihead.engine.arrays import tensor_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Layout:
         offsets = np.array(tokens.offsets, np.int64)
         positions = np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
         ids, segments, places, bounds, starts = (
-            paddle.to_tensor(np.asarray(array, np.int64))
+            tensor_of(np.asarray(array, np.int64))
             for array in (tokens.token_ids, tokens.segment_ids, positions, offsets, offsets[:-1])
         )
         return cls(ids, segments, places, bounds, starts, offsets)
@@ -75,4 +76,4 @@ class Layout:
             return self.given_grid
         assert self.host_offsets is not None
         lengths = np.diff(self.host_offsets)
-        return Grid.of(paddle.to_tensor((np.arange(lengths.max(initial=0)) < lengths[:, None]).astype(np.int64)))
+        return Grid.of(tensor_of((np.arange(lengths.max(initial=0)) < lengths[:, None]).astype(np.int64)))

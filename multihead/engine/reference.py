@@ -7,6 +7,7 @@ import numpy as np
 
 from multihead.engine import paddle
 from multihead.engine.activations import activation
+from multihead.engine.arrays import tensor_of
 from multihead.engine.layer import LayerSettings, LayerWeights, dropout_seeds
 from multihead.engine.layout import Layout
 from multihead.engine.paths import Path
@@ -138,4 +139,4 @@ def _dropout(x: paddle.Tensor, rate: float, seed: int | None, rows: paddle.Tenso
     *leading, columns = x.shape
     numbers = np.arange(math.prod(leading)).reshape(leading or 1) if rows is None else rows.numpy()
     mask = kept(seed, numbers, columns, rate) * np.float32(1 / (1 - rate) if rate < 1 else 0)
-    return x * paddle.to_tensor(mask.reshape(x.shape), dtype=x.dtype, place=x.place)
+    return x * tensor_of(mask.reshape(x.shape), place=x.place).astype(x.dtype)

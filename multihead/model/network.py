@@ -11,6 +11,7 @@ from multihead.backbones.branch import Branch
 from multihead.core.batch import Batch, Tokens
 from multihead.core.errors import ConfigError
 from multihead.engine import devices, paddle
+from multihead.engine.arrays import tensor_of
 from multihead.engine.layout import Layout
 from multihead.engine.paths import Path
 from multihead.engine.precision import Precision
@@ -115,7 +116,7 @@ class Network:
         inputs = {}
         for name, task in batch.tasks.items():
             arrays, specs = task.arrays, self.heads[name].inputs_attrs.get("reader", {})
-            inputs[name] = {key: paddle.to_tensor(arrays[key]) for key, s in specs.items() if targets or not s.target}
+            inputs[name] = {key: tensor_of(arrays[key]) for key, s in specs.items() if targets or not s.target}
         return inputs
 
     def backbone_inputs(
@@ -217,4 +218,4 @@ def _pick(batch: Batch, name: str, *, alone: bool) -> Pick | None:
         return None
     rows = np.searchsorted(batch.tokens.offsets, places[batch.tasks[name].tokens.offsets[:-1]])
     layout = Layout.of(batch.tasks[name].tokens) if alone else None
-    return Pick(paddle.to_tensor(places), paddle.to_tensor(rows.astype(np.int64)), layout)
+    return Pick(tensor_of(places), tensor_of(rows.astype(np.int64)), layout)

@@ -7,6 +7,7 @@ import numpy as np
 from multihead.backbones.base import Backbone
 from multihead.core.world import World
 from multihead.engine import paddle
+from multihead.engine.arrays import tensor_of
 
 Tensors = dict[str, paddle.Tensor]
 
@@ -39,9 +40,9 @@ def total_gradients(world: World, weights: Mapping[str, paddle.Tensor], backbone
 
 def _add_rows(world: World, grad: paddle.Tensor, rows: np.ndarray) -> None:
     view = np.from_dlpack(grad)
-    some = paddle.to_tensor(view[rows])
+    some = tensor_of(view[rows])
     world.add_up(some)
-    grad.scatter_(paddle.to_tensor(rows), some)
+    grad.scatter_(tensor_of(rows), some)
 
 
 def _buckets(grads: Tensors) -> Iterator[Tensors]:

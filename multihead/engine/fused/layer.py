@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from multihead.engine import paddle
+from multihead.engine.arrays import tensor_of
 from multihead.engine.fused.autograd import Backward, Gradients
 from multihead.engine.fused.ops import Attention, Dropout, Normed, Ops, Tensor
 from multihead.engine.layer import LayerSettings, LayerWeights, dropout_seeds
@@ -31,7 +32,7 @@ def encoder_layer(
     on_shares, on_out, on_down = map(Dropout.of, rates, dropout_seeds(seed))
     how = Attention(offsets, settings.heads, on_shares, first_only=first_only)
     starts = offsets[:-1] if first_only else None
-    residual = states if starts is None else paddle.gather(states, paddle.to_tensor(starts))
+    residual = states if starts is None else paddle.gather(states, tensor_of(starts))
 
     with ops.team.in_one_go():
         if adapted:
@@ -64,7 +65,7 @@ def encoder_layer(
         if found.needs_any("states"):
             if starts is not None:
                 ops.team.finish()
-                grad_residual = paddle.scatter(paddle.zeros_like(states), paddle.to_tensor(starts), grad_residual)
+                grad_residual = paddle.scatter(paddle.zeros_like(states), tensor_of(starts), grad_residual)
             found.grads["states"] = ops.product(grad, w.qkv, grad_residual, turned=True)
         return [found.grads.get(name) for name in names]
 
