@@ -106,6 +106,8 @@ def test_the_configs_own_run_is_reused_if_it_is_finished_and_is_left_as_it_is(co
 
     forget()
     run_recipe(Recipe(copy / "config.yml", {"hooks": [Halt()]}))
+    # Neither that run nor one of the comparison's own passes for finished once the hook that ended it is gone.
+    assert trained(copy, {"hooks": [Halt()]}) == {"together-seed5"}
     assert trained(copy) == {"together-seed5"}
     forget()
     run_recipe(Recipe(copy / "config.yml"), resume=True)

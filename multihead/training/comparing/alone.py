@@ -9,7 +9,7 @@ from typing import Any
 
 from multihead.core.errors import ConfigError
 from multihead.core.registry import HEADS
-from multihead.core.scheduler import as_schedule, is_schedule
+from multihead.core.scheduler import as_schedule
 from multihead.model.private import private_count
 from multihead.training.budgets import exact
 from multihead.training.course import Course
@@ -48,7 +48,7 @@ def alone(recipe: Recipe, course: Course, name: str) -> Recipe:
     config = {key: value for key, value in recipe.config.items() if key not in _RUN_KEYS} | {"balancing": "none"}
     task = {key: value for key, value in recipe.tasks[name].items() if key not in _TASK_KEYS}
     for options, key in ((config, "batch_size"), (task, "batch_size"), (task, "train"), (task, "ops")):
-        if is_schedule(options.get(key)):
+        if len(as_schedule(options.get(key)).values) > 1:
             options[key] = moved(options[key])
     if is_schedule(frozen := config.get("frozen_layers")) or frozen == "gradual" or course.start.run:
         config["frozen_layers"] = moved(course.frozen_layers)

@@ -45,7 +45,7 @@ def agreement(network: Network, tasks: Mapping[str, Task], halves: Halves) -> di
             folded[:, half, at] = _fold(network, heights) / (count or 1)
     across = np.array([first.astype(np.float64) @ second.T.astype(np.float64) for first, second in folded])
     squares = np.array([np.square(layer, dtype=np.float64).sum(axis=-1) for layer in folded])
-    reached = squares.all(axis=1)
+    reached = squares.min(axis=1) > 0
     both = reached[:, :, None] & reached[:, None, :]
     firsts, seconds = squares[:, 0, :, None] * both, squares[:, 1, None, :] * both
     spans = {"all": slice(None)} | {str(height or "embeddings"): slice(at, at + 1) for at, height in enumerate(heights)}

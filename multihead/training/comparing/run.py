@@ -1,6 +1,5 @@
 """A comparison from its config to its report."""
 
-import gc
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 from multihead.core.errors import ConfigError, listing
 from multihead.core.files import place, write_whole
 from multihead.core.options import Count, checked
+from multihead.core.plain import plain
 from multihead.core.plugins import import_plugins
 from multihead.core.scheduler import as_schedule
 from multihead.core.world import Launch
@@ -58,7 +58,7 @@ def run_comparison(recipe: Recipe, count: int, output: Place | None) -> Comparis
         comparison = _sum_up(shelf, trials, surveys[0], seeds, fused=settings.fused)
         for name, content in ((SUMMARY, comparison.to_dict()), (GRADIENTS, comparison.gradients)):
             write_whole(shelf.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
-        write_page(shelf.path / REPORT, comparison, recipe.config)
+        write_page(shelf.path / REPORT, comparison, plain(recipe.config, "", []))
     return comparison
 
 
@@ -97,13 +97,13 @@ def _sum_up(shelf: Shelf, trials: Trials, found: Survey, seeds: range, *, fused:
     firsts = {task: trials.finished[Trial(seeds[0], task)].folder for task in (None, *names)}
 
     def kept(what: str, tasks: Iterable[str | None], measure: Callable[[], dict[str, Any]]) -> Any:
-        file = shelf.measured(f"{what}-{digest([trials.stamps[Trial(seeds[0], task)].digest for task in tasks])}")
+        runs = [(trials.stamps[one].digest, trials.finished[one].steps) for one in (Trial(seeds[0], t) for t in tasks)]
+        file = shelf.measured(f"{what}-{digest(runs)}")
         if (saved := read_saved(file)) is None:
             write_saved(file, saved := {what: measure()})
         return saved[what]
 
     def serve(task: str | None) -> dict[str, Any]:
-        gc.collect()
         return asdict(serving(firsts[task], names if task is None else [task], found.inputs, fused=fused))
 
     def pull() -> dict[str, Any]:

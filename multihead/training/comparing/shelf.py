@@ -25,12 +25,16 @@ _STAMP, _TIME, _RESULT = "identity.json", "time.json", "result.json"
 
 @dataclass(frozen=True)
 class Finished:
-    """`scores` are by dev set. `seconds` is None for a run that `train` made, which keeps no times."""
+    """`scores` are by dev set. `seconds` is None for a run that `train` made, which keeps no times.
+
+    `hooks` are given for a run that ended early, which one of them may have brought about.
+    """
 
     folder: Path
     steps: int
     scores: Mapping[str, Mapping[str, float]]
     seconds: float | None
+    hooks: Any = None
 
     @property
     def has_model(self) -> bool:
@@ -80,7 +84,9 @@ class Slot:
 
     def finished(self) -> Finished | None:
         saved = read_saved(self.path / _RESULT)
-        return Finished(self.path, saved["steps"], saved["dev"], saved["seconds"]) if saved else None
+        return (
+            Finished(self.path, saved["steps"], saved["dev"], saved["seconds"], saved.get("hooks")) if saved else None
+        )
 
     @contextmanager
     def claimed(self, *, wait: bool) -> Iterator[bool]:
@@ -99,6 +105,7 @@ class Slot:
     def attempt(self) -> Iterator[bool]:
         """Times one go at training, and gives whether there is a checkpoint to resume from."""
         write_saved(self.path / _STAMP, asdict(self._stamp))
+        (self.path / _RESULT).unlink(missing_ok=True)
         saved = checkpoints_in(self.path)
         before = self._seconds() if saved else 0.0
         write_saved(self.path / _TIME, {"seconds": before, "running_since": time.time()})
@@ -108,8 +115,8 @@ class Slot:
         finally:
             write_saved(self.path / _TIME, {"seconds": before + time.monotonic() - began, "running_since": None})
 
-    def close(self, steps: int, scores: Mapping[str, Mapping[str, float]]) -> None:
-        write_saved(self.path / _RESULT, {"steps": steps, "dev": scores, "seconds": self._seconds()})
+    def close(self, steps: int, scores: Mapping[str, Mapping[str, float]], hooks: Any) -> None:
+        write_saved(self.path / _RESULT, {"steps": steps, "dev": scores, "seconds": self._seconds(), "hooks": hooks})
         self.tidy()
 
     def tidy(self) -> None:

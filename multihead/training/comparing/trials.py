@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from multihead.core.errors import ConfigError
+from multihead.core.plain import plain
 from multihead.training.comparing.alone import alone, varied
 from multihead.training.comparing.shelf import Finished, Shelf, Slot, trained_elsewhere
 from multihead.training.comparing.stamp import Stamp
@@ -51,6 +52,7 @@ class Trials:
         self._tasks = tasks
         self._seeds = seeds
         self._say = say
+        self._hooks = plain(recipe.config.get("hooks") or None, "", [])
         self._taken: list[tuple[Trial, Recipe, Slot]] = []
         self.finished: dict[Trial, Finished] = {}
         self.stamps: dict[Trial, Stamp] = {}
@@ -115,11 +117,12 @@ class Trials:
         splits = {split: fitted.recipe.readers(split) for split in ("dev", "test")}
         with slot.attempt() as resume:
             result = fitted.trainer.train(slot.path, **splits, resume=resume, overwrite=not resume)
-        slot.close(result.steps, result.scores)
+        slot.close(result.steps, result.scores, self._hooks if result.steps < fitted.course.plan.total_steps else None)
 
     def _usable(self, trial: Trial, slot: Slot) -> Finished | None:
-        found = slot.finished()
-        return found if found and (found.has_model or trial.seed != self._seeds[0]) else None
+        if (found := slot.finished()) is None or found.hooks not in (None, self._hooks):
+            return None
+        return found if found.has_model or trial.seed != self._seeds[0] else None
 
     def _check_same_dev(self, trial: Trial) -> None:
         own, joint = self.stamps[trial].identity, self.stamps[Trial(trial.seed, None)].identity
