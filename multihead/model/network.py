@@ -77,6 +77,8 @@ class Network:
     ) -> None:
         self.backbone = backbone
         self.heads = dict(heads)
+        firsts: dict[int, str] = {}
+        self._owners = {name: firsts.setdefault(id(head), name) for name, head in self.heads.items()}
         self.path = path
         self.precision = precision or Precision()
         self._options = {"recompute": True} if recompute else {}
@@ -94,10 +96,7 @@ class Network:
 
         With `tasks`, only the parts that those use.
         """
-        owners: dict[int, str] = {}
-        for name, head in self.heads.items():
-            owners.setdefault(id(head), name)
-        chosen = owners.values() if tasks is None else [owners[id(self.heads[name])] for name in tasks]
+        chosen = [self._owners[name] for name in (self.heads if tasks is None else tasks)]
         parts = {"backbone": self.backbone} | {f"heads.{name}": self.heads[name] for name in chosen}
         return parts | {f"private.{name}": own for name in chosen if (own := branch_of(self.heads[name])) is not None}
 

@@ -15,7 +15,7 @@ from rich.text import Text
 from multihead.training.plan import Plan
 from multihead.training.record import StepRecord
 
-_LINE_SECONDS = 20
+_BAR_SECONDS, _LINE_SECONDS = 0.1, 20
 
 
 def console(*, stderr: bool = False, quiet: bool = False) -> Console:
@@ -93,14 +93,17 @@ class Display:
         self._steps, self._examples = self._steps + 1, self._examples + record.examples
         for name, loss in record.losses.items():
             self._losses[name] = 0.9 * self._losses.get(name, loss) + 0.1 * loss
-        seconds = max(now - self._began, 1e-9)
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], completed=record.step)
+        if now - self._printed < (_BAR_SECONDS if self._bar else _LINE_SECONDS) and record.step < total:
+            return
+        self._printed, seconds = now, max(now - self._began, 1e-9)
         left = timedelta(seconds=round((total - record.step) * seconds / self._steps))
         losses = ", ".join(f"{name} {loss:.3f}" for name, loss in self._losses.items())
         text = f"{self._examples / seconds:.0f} examples/s, {left} left, loss: {losses}"
         if self._bar:
-            self._bar.update(self._bar.task_ids[0], completed=record.step, description=text)
-        elif now - self._printed >= _LINE_SECONDS or record.step == total:
-            self._printed = now
+            self._bar.update(self._bar.task_ids[0], description=text)
+        else:
             self.say(f"step {record.step}/{total}: {text}")
 
     def scores(self, record: StepRecord, scores: Mapping[str, Mapping[str, float]]) -> None:

@@ -32,6 +32,7 @@ class Optimizer:
             own = learners(part, network.backbone, settings)
             self._by_part[id(part)] = [_Slot(f"{prefix}.{name}", w, scale, level) for name, w, scale, level in own]
         self._slots = [slot for slots in self._by_part.values() for slot in slots]
+        self._by_name = {slot.name: slot for slot in self._slots}
 
     @contextmanager
     def training(self, tasks: Sequence[str], frozen_layers: int) -> Iterator[None]:
@@ -59,7 +60,7 @@ class Optimizer:
         """`grads` are `loss_scale` times too large, and `norm` is not."""
         settings, path = self._settings, self._network.path
         scale = min(1.0, settings.clip / (norm + 1e-6)) if settings.clip else 1.0
-        slots = [slot for slot in self._slots if grads.get(slot.name) is not None]
+        slots = [self._by_name[name] for name, grad in grads.items() if grad is not None]
         with path.updating():
             for slot in slots:
                 self._start(slot)

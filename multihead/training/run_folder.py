@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,27 @@ from multihead.inference.locating import CHECKPOINTS, CONFIG, MODEL, checkpoints
 METRICS, REPORT, SCORES = "metrics.jsonl", "report.html", "scores.json"
 CONFIG_HEADING = "# Written by multihead: this run's settings, with every default filled in.\n"
 _OWN = (MODEL, CHECKPOINTS, METRICS, REPORT, SCORES, "profile", "tensorboard", CONFIG)
+
+
+class _Log(Sequence[dict[str, Any]]):
+    """The lines of a file of JSON, read as they are asked for, since a long run's would fill the memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with path.open("rb") as file:
+            self._starts = array("q", accumulate(map(len, file), initial=0))[:-1]
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        with self._path.open("rb") as file:
+            yield from map(json.loads, file)
+
+    def __getitem__(self, index: Any) -> Any:
+        with self._path.open("rb") as file:
+            file.seek(self._starts[index])
+            return json.loads(file.readline())
 
 
 class RunFolder:
@@ -98,9 +121,8 @@ class RunFolder:
         with writing(self.path / METRICS), (self.path / METRICS).open("ab") as file:
             os.fsync(file.fileno())
 
-    def history(self) -> list[dict[str, Any]]:
-        with (self.path / METRICS).open(encoding="utf-8") as file:
-            return [json.loads(line) for line in file]
+    def history(self) -> Sequence[dict[str, Any]]:
+        return _Log(self.path / METRICS)
 
     def _is_run(self) -> bool:
         config = self.path / CONFIG
