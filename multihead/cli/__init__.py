@@ -1,5 +1,6 @@
 """The `multihead` command. Results go to standard output; progress, warnings and errors to standard error."""
 
+import gc
 import os
 import sys
 import warnings
@@ -9,6 +10,8 @@ from multihead.core.errors import MultiheadError, MultiheadWarning
 
 
 def main() -> None:
+    # A full collection walks all of Paddle and of the data, and start-up would bring on several that find nothing.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     from multihead.cli.app import app
 
     for stream in (sys.stdout, sys.stderr):

@@ -62,5 +62,7 @@ def _digest(part: paddle.nn.Layer) -> int:
     total = 0
     for name, weight in sorted(part.named_parameters(), key=lambda named: named[0]):
         if not is_factor(name):
-            total = zlib.crc32(weight.detach().reshape([-1])[:_SAMPLE].numpy().tobytes(), total)
+            # Flattening copies, so the rows that are not needed go first.
+            rows = weight.detach()[:_SAMPLE] if weight.ndim > 1 else weight.detach()
+            total = zlib.crc32(rows.reshape([-1])[:_SAMPLE].numpy().tobytes(), total)
     return total
