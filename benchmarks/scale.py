@@ -1,0 +1,126 @@
+"""How planning grows with the rows, and a step with the tasks and with the length of the run.
+
+    python benchmarks/scale.py [plan] [tasks] [steps]
+
+plan: `multihead plan` with MiniLM on a million SNIPS rows and on a tenth of that, each row with its own number so
+that no two are alike. The cache is cold, and for the million then warm. The ratio leaves start-up out.
+tasks: a step of `train` with 2 tasks and with 50. steps: memory over 10,000 steps of `train`. Both use an encoder 16
+wide, so that nothing can hide behind its arithmetic.
+
+Times are the processor's, over all threads.
+"""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+from harness import MINILM, ROOT, data_folder, multihead
+
+KINDS = {"intent": {"type": "classify"}, "slots": {"type": "sequence_label"}}
+WARM_UP = 100
+
+
+def write_config(folder: Path, count: int, tasks: list[str]) -> Path:
+    snips = data_folder() / "snips" / "train"
+    rows = zip(
+        *((snips / name).read_text("utf-8").splitlines() for name in ("seq.in", "seq.out", "label")), strict=True
+    )
+    with (folder / "rows.tsv").open("w", encoding="utf-8") as file:
+        file.write("text\ttags\tlabel\n")
+        for number, (text, tags, label) in enumerate(islice(cycle(rows), count)):
+            file.write(f"{' '.join(text.split())} {number}\t{tags.strip()} O\t{label}\n")
+    config = {"backbone": MINILM, "tasks": {name: KINDS[name] | {"train": "rows.tsv"} for name in tasks}}
+    (folder / "config.yaml").write_text(json.dumps(config))
+    return folder / "config.yaml"
+
+
+def planned(config: Path, cache: Path) -> dict[str, float]:
+    environment = os.environ | {"MULTIHEAD_CACHE": str(cache)}
+    with subprocess.Popen(multihead("plan", config), stdout=subprocess.DEVNULL, env=environment) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"plan ended with the status {status}.")
+    return {"seconds": usage.ru_utime + usage.ru_stime, "peak_memory_mb": usage.ru_maxrss / 1024}
+
+
+def planning(folder: Path, rows: int, tasks: list[str]) -> dict[str, Any]:
+    cache, found = folder / "-".join(tasks), {}
+    for name, count in {"start-up": 100, "tenth": rows // 10, "cold": rows}.items():
+        found[name] = planned(write_config(folder, count, tasks), cache)
+    found["warm"] = planned(folder / "config.yaml", cache)
+    tenth, whole = (found[name]["seconds"] - found["start-up"]["seconds"] for name in ("tenth", "cold"))
+    entry = max(path.stat().st_size for path in cache.rglob("*.bin"))
+    return found | {"ratio": whole / tenth, "cache_mb": entry / 2**20}
+
+
+def trained(folder: Path, tasks: int, steps: int) -> list[tuple[float, float]]:
+    """The processor's time and the resident megabytes after each tenth of the steps that follow the warm-up."""
+    import multihead as mh
+
+    sys.path.append(str(ROOT))
+    from tests.micro import requests, write_backbone
+
+    marks = []
+
+    class Watch(mh.Hook):
+        def on_step_end(self, run: Any, record: Any) -> None:
+            if record.step >= WARM_UP and (record.step - WARM_UP) % (steps // 10) == 0:
+                pages = int(Path("/proc/self/statm").read_text().split()[1])
+                marks.append((time.process_time(), pages * resource.getpagesize() / 2**20))
+
+    backbone = mh.backbones.load(write_backbone(folder / "backbone"))
+    trainers = [mh.Trainer(f"task{index}", backbone, mh.heads.Classify()) for index in range(tasks)]
+    trainer = mh.MultiHeadTrainer(trainers, hooks=[Watch()], max_steps=WARM_UP + steps)
+    readers = [mh.readers.ClassifyReader(requests(320, seed)) for seed in range(tasks)]
+    trainer.fit_readers_with_mixratio(readers, num_epochs=(WARM_UP + steps) / 10)
+    trainer.train(folder / "run", overwrite=True)
+    return marks
+
+
+def by_tasks(folder: Path, rounds: int = 7, steps: int = 200) -> dict[str, float]:
+    times: dict[int, list[float]] = {2: [], 50: []}
+    for _ in range(rounds):
+        for tasks, own in times.items():
+            marks = trained(folder, tasks, steps)
+            own.append(1000 * (marks[-1][0] - marks[0][0]) / steps)
+    few, many = map(statistics.median, times.values())
+    return {"ms_with_2_tasks": few, "ms_with_50_tasks": many, "ratio": many / few}
+
+
+def by_steps(folder: Path, steps: int) -> dict[str, Any]:
+    sizes = [round(size, 1) for _, size in trained(folder, 2, steps)]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"memory_mb_at_each_tenth": sizes, "peak_memory_mb_with_the_report": peak}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["plan", "steps", "tasks"], help="plan, tasks or steps")
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--plans", nargs="+", default=list(KINDS), help="intent, slots, or both as intent,slots")
+    parser.add_argument("--steps", type=int, default=10_000)
+    options, found = parser.parse_args(), {}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        os.environ["MULTIHEAD_CACHE"] = scratch
+        # In this order, since a peak of memory lasts for the process, and its children start from it.
+        if "plan" in options.parts:
+            found["plan"] = {tasks: planning(folder, options.rows, tasks.split(",")) for tasks in options.plans}
+        if "steps" in options.parts:
+            found["steps"] = by_steps(folder, options.steps)
+        if "tasks" in options.parts:
+            found["tasks"] = by_tasks(folder)
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main()
