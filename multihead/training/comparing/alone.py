@@ -50,7 +50,7 @@ def alone(recipe: Recipe, course: Course, name: str) -> Recipe:
     for options, key in ((config, "batch_size"), (task, "batch_size"), (task, "train"), (task, "ops")):
         if len(as_schedule(options.get(key)).values) > 1:
             options[key] = moved(options[key])
-    if is_schedule(frozen := config.get("frozen_layers")) or frozen == "gradual" or course.start.run:
+    if len(as_schedule(frozen := config.get("frozen_layers")).values) > 1 or frozen == "gradual" or course.start.run:
         config["frozen_layers"] = moved(course.frozen_layers)
     if course.start.run:
         config["old_tasks"] = "drop"
