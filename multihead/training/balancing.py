@@ -25,8 +25,11 @@ class Balancer:
     def learn(self, losses: Mapping[str, float]) -> None:
         """Takes the mean losses of a step that has been made."""
 
-    def blend(self, products: np.ndarray, seed: int) -> np.ndarray:
-        """The factor on each task's gradient of the shared weights, from their inner products [tasks, tasks]."""
+    def blend(self, products: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+        """The factor on each task's gradient of the shared weights, from their inner products [tasks, tasks].
+
+        `weights` are those that the gradients carry already: a task's `loss_weight` times its batches in the step.
+        """
         return np.ones(len(products))
 
     def state_dict(self) -> dict[str, Any]:
@@ -84,7 +87,7 @@ class PCGrad(Balancer):
 
     blends = True
 
-    def blend(self, products: np.ndarray, seed: int) -> np.ndarray:
+    def blend(self, products: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
         factors = np.eye(len(products))
         for task, own in enumerate(factors):
             for other in permutation(len(products), derive(seed, task)):
@@ -93,4 +96,22 @@ class PCGrad(Balancer):
         return factors.sum(axis=0)
 
 
-BALANCERS: dict[str, type[Balancer]] = {"none": Balancer, "uncertainty": Uncertainty, "pcgrad": PCGrad}
+class EqualNorm(Balancer):
+    """Gives every task's gradient the same length, their mean, but for the weights that the user has set."""
+
+    blends = True
+
+    def blend(self, products: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+        factors, pulling = np.ones(len(products)), np.diag(products) > 0
+        if pulling.any():
+            lengths = np.sqrt(np.diag(products)[pulling]) / weights[pulling]
+            factors[pulling] = lengths.mean() / lengths
+        return factors
+
+
+BALANCERS: dict[str, type[Balancer]] = {
+    "none": Balancer,
+    "uncertainty": Uncertainty,
+    "pcgrad": PCGrad,
+    "equal_norm": EqualNorm,
+}

@@ -12,13 +12,17 @@ from multihead.training.balancing import Balancer
 Gradients = Mapping[str, paddle.Tensor]
 
 
-def blended(by_task: Sequence[Gradients], balancer: Balancer, seed: int) -> dict[str, paddle.Tensor]:
+def blended(
+    by_task: Sequence[Gradients], weights: Sequence[float], balancer: Balancer, seed: int
+) -> dict[str, paddle.Tensor]:
     """Writes over the gradients given. A weight that one task alone has, such as its head's, keeps its gradient."""
     holders = Counter(name for grads in by_task for name in grads)
     shared = [{name: grad for name, grad in grads.items() if holders[name] > 1} for grads in by_task]
     products = _inner_products(shared)
     # An overflow must reach the caller's check of the norm as it is.
-    factors = balancer.blend(products, seed) if np.isfinite(products).all() else np.ones(len(by_task))
+    factors = (
+        balancer.blend(products, np.array(weights), seed) if np.isfinite(products).all() else np.ones(len(by_task))
+    )
     total: dict[str, paddle.Tensor] = {}
     for grads, factor in zip(by_task, factors.tolist(), strict=True):
         for name, grad in grads.items():

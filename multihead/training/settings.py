@@ -99,7 +99,7 @@ class RunSettings(Configurable):
         sampling: Literal["interleave", "random"] = "interleave",
         share_batches: bool = True,
         mixing: Any = None,
-        balancing: Literal["none", "uncertainty", "pcgrad"] | None = "none",
+        balancing: Literal["none", "uncertainty", "pcgrad", "equal_norm"] | None = "none",
         batches_per_step: Count | None = None,
         frozen_layers: Any = None,
         lora: Any = None,

@@ -76,8 +76,10 @@ class Stepper:
             by_task.append({key: grad.view(grad.shape) for key, grad in grads.items()})
             for weight in self.optimizer.weights([name]).values():
                 weight.clear_gradient(False)
+        step, seed = given.step, derive(self.course.settings.seed, "balancing", self.done)
+        weights = [sum(self._weight(name, step.epoch) for draw in step.draws if name in draw.tasks) for name in tasks]
         with clock("update"):
-            return losses, blended(by_task, self.balancer, derive(self.course.settings.seed, "balancing", self.done))
+            return losses, blended(by_task, weights, self.balancer, seed)
 
     def _gradients(self, given: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[dict[str, float], Tensors]:
         """These tasks' mean losses, and their part of the step's gradient, which is the mean over its batches."""

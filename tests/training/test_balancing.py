@@ -68,9 +68,19 @@ def test_pcgrad_projects_the_shared_gradients_and_leaves_the_heads_alone(micro):
 def test_pcgrad_of_two_conflicts_with_neither_and_passes_over_a_zero_gradient():
     for seed in range(50):
         grads = np.random.default_rng(seed).normal(size=(3, 4)) * [[1], [100], [0]]
-        total = PCGrad().blend(grads @ grads.T, seed) @ grads
+        total = PCGrad().blend(grads @ grads.T, np.ones(3), seed) @ grads
         np.testing.assert_allclose(total, projected(grads[0], grads[1:2]) + projected(grads[1], grads[:1]))
         assert (grads @ total >= -1e-9).all()
+
+
+@pytest.mark.parametrize("weights", [(1, 1, 1), (3, 1, 0)])
+def test_equal_norm_evens_the_gradients_out_but_for_the_loss_weights(micro, weights):
+    grads = [first_update(micro, own)[0][0] for own in np.eye(3).tolist()]
+    lengths = np.linalg.norm(grads, axis=1)
+    mean = lengths[np.nonzero(weights)].mean()
+    (backbone, *_), _ = first_update(micro, weights, balancing="equal_norm")
+    assert lengths.max() > 1.2 * lengths.min()
+    np.testing.assert_allclose(backbone, (np.array(weights) * mean / lengths) @ grads, atol=1e-5)
 
 
 def test_uncertainty_weights_settle_at_the_minimum_of_their_objective():
@@ -101,7 +111,7 @@ class StopAt(mh.Hook):
 
 
 @pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
-@pytest.mark.parametrize("balancing", ["uncertainty", "pcgrad"])
+@pytest.mark.parametrize("balancing", ["uncertainty", "pcgrad", "equal_norm"])
 def test_a_balanced_run_resumes_exactly(micro, tmp_path, balancing):
     options = {"balancing": balancing, "mixing": "annealed", "batches_per_step": 3}
     three_tasks(micro, **options).train(tmp_path / "whole")
