@@ -53,10 +53,8 @@ def alone(recipe: Recipe, course: Course, name: str) -> Recipe:
     if len(as_schedule(frozen := config.get("frozen_layers")).values) > 1 or frozen == "gradual" or course.start.run:
         config["frozen_layers"] = moved(course.frozen_layers)
     if course.start.run:
-        config["old_tasks"] = "drop"
-    if course.start.run is not None:
         # Kept, the other tasks would be carried over, and that would freeze a trunk which the joint run trains.
-        config |= {"old_tasks": "drop"} | ({"frozen_layers": "all"} if course.start.guarded else {})
+        config["old_tasks"] = "drop"
     head = course.network.heads[name]
     # In place of frozen layers, private ones are no matter of sharing: without them the task could train fewer.
     if private_count(head) > course.network.backbone.info.depth - max(course.frozen_layers.values.values()):
