@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from multihead.backbones.adapters import adapt, merge
 from multihead.backbones.base import Backbone
-from multihead.core.errors import ConfigError, listing, unknown, warn
+from multihead.core.errors import ConfigError, warn
 from multihead.core.records import Schema
 from multihead.core.scheduler import Scheduler, as_schedule
-from multihead.core.seeds import derive
 from multihead.core.spec import check_io
 from multihead.core.world import World
 from multihead.engine import devices
@@ -20,14 +18,13 @@ from multihead.engine.precision import Precision
 from multihead.heads.base import Head
 from multihead.model.manifest import new_task
 from multihead.model.network import Network
-from multihead.model.private import branch_of, give_private_layers
 from multihead.model.task import Task
 from multihead.readers.base import Reader
 from multihead.training.balancing import BALANCERS
 from multihead.training.budgets import Demand
-from multihead.training.continuing import Earlier, earlier_tasks
+from multihead.training.building import build_parts, head_owners
+from multihead.training.continuing import earlier_tasks
 from multihead.training.data import TrainingSet, read_phases, surveyed
-from multihead.training.lineage import backbone_digest, build_head, was_trained
 from multihead.training.plan import Plan
 from multihead.training.planner import make_plan
 from multihead.training.settings import RunSettings
@@ -72,7 +69,9 @@ def make_course(
     backbone = next(iter(trainers.values())).backbone
     start, depth = Start.open(settings, trainers), backbone.info.depth
     frozen = start.frozen_layers(settings, settings.frozen_schedule(depth, math.ceil(epochs)), depth)
-    owners = _head_owners(trainers)
+    if settings.lora and min(frozen.values.values()) == depth:
+        warn("frozen_layers freezes the adapters too, so lora has no effect. Drop one of the two.")
+    owners = head_owners(trainers)
     earlier = earlier_tasks(start, owners)
     heads: dict[str, Head] = {name: trainers[owner].head for name, owner in owners.items()}
     readers = {name: _phases(name, given[name]) for name in trainers}
@@ -125,7 +124,7 @@ def make_course(
     for doubt in plan.warnings:
         warn(doubt)
     data, sizes = surveyed(tasks, data)
-    lineage = _build_parts(settings, trainers, owners, heads, schemas, earlier)
+    lineage = build_parts(settings, trainers, owners, heads, schemas, earlier)
     heads = start.all_heads(heads)
     precision = Precision.here(settings.precision)
     network = Network(
@@ -134,37 +133,6 @@ def make_course(
     devices.bring(network.parts().values())
     every = start.all_tasks(tasks, heads)
     return Course(settings, trainers, tasks, data, network, plan, epochs, frozen, sizes, world, start, every, *lineage)
-
-
-def _build_parts(
-    settings: RunSettings,
-    trainers: Mapping[str, "Trainer"],
-    owners: Mapping[str, str],
-    heads: Mapping[str, Head],
-    schemas: Mapping[str, Schema],
-    earlier: Mapping[str, Earlier],
-) -> tuple[str, tuple[str, ...]]:
-    """Builds the heads, their private layers and the adapters. Gives the backbone's digest, and `trained_before`."""
-    backbone = next(iter(trainers.values())).backbone
-    parts = {"the backbone": backbone}
-    for owner in dict.fromkeys(owners.values()):
-        head = parts[f"the head of {owner}"] = heads[owner]
-        build_head(owner, head, backbone, schemas[owner], derive(settings.seed, "head", owner), earlier.get(owner))
-        counts = {name: trainers[name].private_layers for name in trainers if owners[name] == owner}
-        count, *others = {count for count in counts.values() if count is not None} or [None]
-        if others:
-            raise ConfigError(
-                f"The tasks {listing(counts)} share a head, and with it their private layers, but private_layers "
-                "differs among them. Set it on one of them only."
-            )
-        give_private_layers(owner, head, backbone, count)
-        if (branch := branch_of(head)) is not None:
-            parts[f"the private layers of {owner}"] = branch
-    if settings.lora is None:
-        merge(backbone)
-    else:
-        adapt(backbone, **settings.lora.get_config(), seed=derive(settings.seed, "lora"))
-    return backbone_digest(backbone), tuple(name for name, part in parts.items() if was_trained(part))
 
 
 def _phases(name: str, given: Any) -> Scheduler[Reader]:
@@ -176,24 +144,6 @@ def _phases(name: str, given: Any) -> Scheduler[Reader]:
     inner = outer.map(lambda reader: reader.phases())
     changes = {epoch for one in inner.values.values() for epoch in one.values if inner.at(epoch) is one}
     return Scheduler({epoch: inner.at(epoch).at(epoch) for epoch in {*outer.values, *changes}})
-
-
-def _head_owners(trainers: Mapping[str, "Trainer"]) -> dict[str, str]:
-    """For each task, the first task that has the same head."""
-    heads = {}
-    for name, trainer in trainers.items():
-        chain = [name]
-        while (other := trainer.reuse_head_with) is not None:
-            if other not in trainers:
-                raise ConfigError(f"Task {name!r}, reuse_head_with: {unknown('task', other, trainers)}")
-            if other in chain:
-                raise ConfigError(f"reuse_head_with goes in a circle: {', '.join(chain)}. Leave it out on one task.")
-            chain.append(other)
-            trainer = trainers[other]
-        heads[name], own = trainer.head, trainers[name].head
-        if own is not None and (type(own), own.get_config()) != (type(trainer.head), trainer.head.get_config()):
-            raise ConfigError(f"Task {name!r} reuses the head of {chain[-1]!r}, but has another. Leave its own out.")
-    return {name: next(first for first, same in heads.items() if same is head) for name, head in heads.items()}
 
 
 def _schemas(data: Mapping[str, Scheduler[TrainingSet]], owners: Mapping[str, str]) -> dict[str, Schema]:

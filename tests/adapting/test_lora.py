@@ -60,6 +60,8 @@ def test_targets_and_frozen_layers_choose_the_adapters_that_learn():
     trainer.train()
     learned = [name for name, values in weights(trainer).items() if name.endswith("lora_b") and values.any()]
     assert learned == ["backbone.layers.2.qkv.lora_b"]
+    with pytest.warns(mh.MultiheadWarning, match="lora has no effect"):
+        fitted(random_backbone(), TASKS, lora=True, frozen_layers="all")
 
 
 def test_adapters_alone_learn_a_task_under_a_head_that_stays_random():
@@ -74,9 +76,10 @@ def test_a_backbone_that_is_fitted_again_without_lora_keeps_what_it_learned_and_
     first = fitted(backbone, TASKS, steps=2, lora=2)
     first.train()
     learned = first.predictor().embed(TEXTS, pooling="mean")
-    second = fitted(backbone, TASKS, steps=1)
+    second = fitted(backbone, TASKS | {"slots": {"private_layers": 1}}, steps=1)
     assert np.allclose(second.predictor().embed(TEXTS, pooling="mean"), learned, atol=1e-5)
     before = weights(second)
+    assert np.array_equal(before["private.slots.layers.0.up.weight"], before["backbone.layers.2.up.weight"])
     second.train()
     after = weights(second)
     assert not any("lora" in name or np.array_equal(before[name], after[name]) for name in before)

@@ -1,4 +1,7 @@
-"""What each release saved must still open. A fixture has every kind of task, stopped at step 20 of its plan."""
+"""What each release saved must still open. A fixture is a run that was stopped at step 20 of its plan.
+
+That of format 1 has every kind of task. That of format 2 has private layers, adapters and carried tasks.
+"""
 
 import json
 import shutil
