@@ -94,7 +94,7 @@ class Checkpoints:
         """Gives the other processes what the leader has read, so that they need not see the run's folder."""
         stepper, course = self._stepper, self._stepper.course
         decoders = {name: task.decoder.state for name, task in course.tasks.items()}
-        states = (part.state_dict() for part in (stepper.optimizer, stepper.loss_scale, stepper.balancer))
+        states = stepper.optimizer.state_dict(), stepper.loss_scale.state_dict(), stepper.balancer.state_dict()
         decoders, done, updates, loss_scale, balancer = course.world.gather((decoders, stepper.done, *states))[0]
         if not course.world.leads:
             for name, state in decoders.items():
