@@ -60,8 +60,9 @@ class ModernLayer(paddle.nn.Layer):
     ) -> paddle.Tensor:
         attention_seed, output_seed, inner_seed = dropout_seeds(seed)
         normed = states if self.attention_norm is None else path.norm(states, self.attention_norm, 0.0, None)
+        angles = layout.positions.astype("float32").unsqueeze(1) * tensor_of(np.array(self.frequencies, np.float32))
         mixed = path.attention(
-            self._rotated(self.qkv(normed), layout.positions),
+            path.rotate(self.qkv(normed), angles),
             layout,
             heads=self.heads,
             dropout=self.attention_dropout,
@@ -71,19 +72,8 @@ class ModernLayer(paddle.nn.Layer):
         if first_only:
             states, mixed = paddle.gather(states, layout.starts), paddle.gather(mixed, layout.starts)
         states = states + path.dropout(self.out(mixed), self.attention_dropout, output_seed)
-        signal, gate = paddle.split(self.up(path.norm(states, self.feed_forward_norm, 0.0, None)), 2, axis=1)
-        gated = path.activate(signal, self.activation) * gate
+        gated = path.gated(self.up(path.norm(states, self.feed_forward_norm, 0.0, None)), self.activation)
         return states + self.down(path.dropout(gated, self.inner_dropout, inner_seed))
-
-    def _rotated(self, qkv: paddle.Tensor, positions: paddle.Tensor) -> paddle.Tensor:
-        """Turns the two halves of each head's query and key about one another, by angles that grow with position."""
-        width = self.heads * self.size
-        angles = positions.astype("float32").reshape([-1, 1, 1]) * tensor_of(np.array(self.frequencies, np.float32))
-        cos, sin = paddle.cos(angles).astype(qkv.dtype), paddle.sin(angles).astype(qkv.dtype)
-        turning, values = paddle.split(qkv, [2 * width, width], axis=1)
-        x, y = paddle.split(turning.reshape([-1, 2 * self.heads, self.size]), 2, axis=2)
-        turned = paddle.concat([x * cos - y * sin, y * cos + x * sin], axis=2)
-        return paddle.concat([turned.reshape([-1, 2 * width]), values], axis=1)
 
 
 class ModernBert(Backbone):

@@ -81,6 +81,14 @@ class Path(ABC):
         """The activation of that name, on each element."""
 
     @abstractmethod
+    def gated(self, x: paddle.Tensor, name: str) -> paddle.Tensor:
+        """From [tokens, 2 * width] to [tokens, width]: the activation of the left half, times the right half."""
+
+    @abstractmethod
+    def rotate(self, qkv: paddle.Tensor, angles: paddle.Tensor) -> paddle.Tensor:
+        """Turns the two halves of each head's query and key about one another, by angles [tokens, head size / 2]."""
+
+    @abstractmethod
     def squared_norm(self, grads: Sequence[paddle.Tensor]) -> float:
         """The sum of the squares of all elements. It is not finite if one of them is not."""
 

@@ -84,6 +84,18 @@ class ReferencePath(Path):
     def activate(self, x: paddle.Tensor, name: str) -> paddle.Tensor:
         return activation(name)(x)
 
+    def gated(self, x: paddle.Tensor, name: str) -> paddle.Tensor:
+        signal, gate = paddle.split(x, 2, axis=1)
+        return self.activate(signal, name) * gate
+
+    def rotate(self, qkv: paddle.Tensor, angles: paddle.Tensor) -> paddle.Tensor:
+        width, size, angles = qkv.shape[-1] // 3, 2 * angles.shape[-1], angles.unsqueeze(1)
+        cos, sin = paddle.cos(angles).astype(qkv.dtype), paddle.sin(angles).astype(qkv.dtype)
+        turning, values = paddle.split(qkv, [2 * width, width], axis=1)
+        x, y = paddle.split(turning.reshape([-1, 2 * width // size, size]), 2, axis=2)
+        turned = paddle.concat([x * cos - y * sin, y * cos + x * sin], axis=2)
+        return paddle.concat([turned.reshape([-1, 2 * width]), values], axis=1)
+
     def squared_norm(self, grads: Sequence[paddle.Tensor]) -> float:
         if not grads:
             return 0.0

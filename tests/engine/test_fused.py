@@ -55,6 +55,35 @@ def test_activations_agree_far_from_zero_and_on_a_strided_view(name, fused, refe
     assert_agree(ours, theirs)
 
 
+@pytest.mark.parametrize(("name", "width"), list(zip(ACTIVATIONS, [1, 16, 37, 50, 96], strict=True)))
+def test_a_gated_activation_agrees(name, width, fused, reference):
+    x = normal(35, 2 * width)
+    assert_agree(*(results(path.gated(x * 3, name), [x]) for path in (fused, reference)))
+
+
+@pytest.mark.parametrize(("heads", "half"), [(1, 1), (3, 5), (2, 16), (2, 37)])
+def test_rotary_positions_agree(heads, half, fused, reference):
+    qkv, angles = normal(35, 6 * heads * half), normal(35, half, seed=1, grad=False) * 50
+    assert_agree(*(results(path.rotate(qkv, angles), [qkv]) for path in (fused, reference)))
+
+
+@pytest.mark.parametrize("peak", [1e-4, 2.5e-4, 4e-4, 1e-2])
+def test_rows_that_wait_long_for_a_gradient_decay_as_in_the_reference(peak, fused, reference):
+    found, start = [], normal(2100, 256, grad=False)
+    for path in (fused, reference):
+        weight = start.clone()
+        moments = path.zeros_like(weight), path.zeros_like(weight)
+        for step in range(1, 101):
+            grad = paddle.zeros_like(weight)
+            grad[step * 20] = 1.0
+            rate = peak * min(step / 10, (101 - step) / 90, 1)
+            options = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.01, "scale": 1.0}
+            path.adamw(weight, grad, *moments, lr=rate, step=step, **options)
+        found.append(weight.numpy())
+    gap, decay = (np.abs(x - found[1]) / np.abs(start.numpy()).max() for x in (found[0], start.numpy()))
+    assert gap.max() < min(5e-5, decay[1::20].max() / 4)
+
+
 @pytest.mark.parametrize("bias", [None, False])
 def test_norm_with_dropout_agrees_with_and_without_a_bias(bias, fused, reference):
     norm, x = paddle.nn.LayerNorm(37, epsilon=9e-4, bias_attr=bias), normal(45, 37)

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -108,21 +109,54 @@ def test_without_numba_the_reference_runs_with_a_warning(monkeypatch):
     assert "numba" in path.reason
 
 
-def test_an_install_that_cannot_be_written_compiles_once_into_the_users_cache(tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """One that cannot be written, by a user whose cache and temporary folder are under `tmp_path`."""
     install = tmp_path / "install"
     shutil.copytree(build._HERE / "kernels", install / "kernels")
     (install / "__pycache__").write_text("A file is in the way even of root.")
     monkeypatch.setattr(build, "_HERE", install)
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    return install
 
-    def compiles():
+
+@pytest.fixture
+def load(capsys):
+    """Loads one kernel, and gives what that said."""
+
+    def load():
         assert build.load([rows.times]).get_function_address("multihead_times")
-        return capsys.readouterr().err.count("Compiling")
+        printed = capsys.readouterr()
+        assert not printed.out
+        return printed.err
 
-    assert (compiles(), compiles()) == (1, 0)
+    return load
+
+
+def test_an_install_that_cannot_be_written_compiles_once_into_the_users_cache(install, load, tmp_path):
+    assert ("Compiling" in load(), load()) == (True, "")
     (cached,) = (tmp_path / "cache" / "multihead").iterdir()
     cached.write_bytes(cached.read_bytes()[:-9])
-    assert (compiles(), compiles()) == (1, 0)
+    assert ("Compiling" in load(), load()) == (True, "")
     (install / "kernels" / "vectors.py").write_text("# A helper has changed.")
-    assert compiles() == 1
+    assert "Compiling" in load()
+
+
+@linux
+@pytest.mark.parametrize("home", ["read-only", "missing"])
+def test_without_a_home_to_write_in_the_kernels_are_kept_in_a_private_temporary_folder(
+    home, install, load, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    monkeypatch.setenv("HOME", str(install / "__pycache__"))
+    if home == "missing":
+        monkeypatch.delenv("HOME")
+        monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert ("Compiling" in load(), load()) == (True, "")
+    (folder,) = tmp_path.glob("multihead-kernels-*")
+    folder.chmod(0o777)
+    said = load()
+    assert "Compiling" in said
+    assert "NUMBA_CACHE_DIR" in said

@@ -8,9 +8,11 @@ import contextlib
 import hashlib
 import inspect
 import os
+import stat
 import sys
+import tempfile
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,12 +64,12 @@ def load(kernels: Sequence[Kernel]) -> Any:
     target = binding.Target.from_triple(binding.get_process_triple())
     machine = target.create_target_machine(processor(), features(), opt=3, jit=True)
     name = f"kernels-{_fingerprint(kernels)}.bin"
-    places = [folder / name for folder in _folders()]
-    code = next(filter(None, map(_read, places)), None)
+    code = next(filter(None, (_read(folder / name) for folder in _folders(make=False))), None)
     if code is None:
-        print("Compiling the CPU kernels. This takes some seconds, and only the first time.", file=sys.stderr)
+        _say("Compiling the CPU kernels. This takes some seconds, and only the first time.")
         code = machine.emit_object(_compile(kernels))
-        any(_write(place, code) for place in places)
+        if not any(_write(folder / name, code) for folder in _folders(make=True)):
+            _say("They could not be saved, so every start compiles them. Set NUMBA_CACHE_DIR to a writable folder.")
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
@@ -81,13 +83,28 @@ def _fingerprint(kernels: Sequence[Kernel]) -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + recipe.encode()).hexdigest()[:24]
 
 
-def _folders() -> list[Path]:
+def _say(message: str) -> None:
+    if sys.stderr is not None:
+        print(message, file=sys.stderr, flush=True)
+
+
+def _folders(*, make: bool) -> Iterator[Path]:
+    """Where the code may be kept, the best place first."""
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
-        return [Path(chosen) / "multihead"]
-    folders = [_HERE / "__pycache__"]
+        yield Path(chosen) / "multihead"
+        return
+    yield _HERE / "__pycache__"
     with contextlib.suppress(RuntimeError):  # The user may have no home.
-        folders.append(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "multihead")
-    return folders
+        yield Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "multihead"
+    if hasattr(os, "geteuid"):
+        with contextlib.suppress(OSError):
+            folder = Path(tempfile.gettempdir()) / f"multihead-kernels-{os.geteuid()}"
+            if make:
+                folder.mkdir(0o700, exist_ok=True)
+            # What is read there gets run, so nobody else may be able to write it.
+            found = folder.lstat()
+            if stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o022:
+                yield folder
 
 
 def _read(place: Path) -> bytes | None:

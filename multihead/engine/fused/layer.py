@@ -5,8 +5,6 @@ from dataclasses import fields, replace
 
 import numpy as np
 
-from multihead.engine import paddle
-from multihead.engine.arrays import tensor_of
 from multihead.engine.fused.autograd import Backward, Gradients
 from multihead.engine.fused.ops import Attention, Dropout, Normed, Ops, Tensor
 from multihead.engine.layer import LayerSettings, LayerWeights, dropout_seeds
@@ -32,11 +30,11 @@ def encoder_layer(
     on_shares, on_out, on_down = map(Dropout.of, rates, dropout_seeds(seed))
     how = Attention(offsets, settings.heads, on_shares, first_only=first_only)
     starts = offsets[:-1] if first_only else None
-    residual = states if starts is None else paddle.gather(states, tensor_of(starts))
 
     with ops.team.in_one_go():
         if adapted:
             w = replace(w, **{n: ops.product(given[f"{n}_left"], given[f"{n}_right"], given[n]) for n in adapted})
+        residual = states if starts is None else ops.look_up(states, starts)
         qkv = ops.product(states, w.qkv, w.qkv_bias)
         mixed = ops.attend(qkv, how)
         change = ops.product(mixed, w.out, w.out_bias)
@@ -63,10 +61,8 @@ def encoder_layer(
             grad = ops.attend_backward(ops.product(grad, w.out, turned=True), qkv, how)
             found.dense("qkv", states, grad)
         if found.needs_any("states"):
-            if starts is not None:
-                ops.team.finish()
-                grad_residual = paddle.scatter(paddle.zeros_like(states), tensor_of(starts), grad_residual)
-            found.grads["states"] = ops.product(grad, w.qkv, grad_residual, turned=True)
+            whole = ops.product(grad, w.qkv, grad_residual if starts is None else None, turned=True)
+            found.grads["states"] = whole if starts is None else ops.add_rows(whole, grad_residual, starts)
         return [found.grads.get(name) for name in names]
 
     return out, backward

@@ -12,7 +12,7 @@ import numpy as np
 from multihead.engine import paddle, randomness
 from multihead.engine.fused import pages
 from multihead.engine.fused.build import Kernel
-from multihead.engine.fused.kernels import attention, products, rows, tables, update
+from multihead.engine.fused.kernels import attention, products, rotary, rows, tables, update
 from multihead.engine.fused.team import Team
 
 Tensor: TypeAlias = paddle.Tensor
@@ -143,6 +143,19 @@ class Ops:
         self.run(rows.activate, tasks_of(size, rows.ELEMENTS), out, derivative, x, size, rows.ACTIVATIONS[name])
         return out, derivative
 
+    def gated(self, x: Tensor, name: str, grad: Tensor | None = None) -> Tensor:
+        """The activation of x's left half times its right half, or given that one's gradient, x's."""
+        height, width = x.shape[0], x.shape[1] // 2
+        out = empty(height, width if grad is None else 2 * width)
+        self.run(rows.gated, tasks_of(height, rows.ROWS), out, x, grad, height, width, rows.ACTIVATIONS[name])
+        return out
+
+    def rotate(self, qkv: Tensor, cos: Tensor, sin: Tensor, *, back: bool = False) -> Tensor:
+        (height, wide), out = qkv.shape, empty(*qkv.shape)
+        arguments = (out, qkv, cos, sin, height, wide // 3, cos.shape[-1], -1.0 if back else 1.0)
+        self.run(rotary.rotate, tasks_of(height, rows.ROWS), *arguments)
+        return out
+
     def times(self, a: Tensor, b: Tensor, *, overwrite: bool) -> Tensor:
         out, size = a if overwrite else empty(*a.shape), math.prod(a.shape)
         self.run(rows.times, tasks_of(size, rows.ELEMENTS), out, a, b, size)
@@ -194,8 +207,13 @@ class Ops:
             self.run(tables.clear, tasks_of(size, tables.ELEMENTS), out, size)
         else:
             out = paddle._C_ops.full(shape, 0.0, paddle.float32, _CPU)
-        self.run(tables.add_rows, tasks_of(shape[1], tables.COLUMNS), out, grad, ids, len(ids), shape[1])
-        return out
+        return self.add_rows(out, grad, ids)
+
+    def add_rows(self, table: Tensor, x: Tensor, ids: np.ndarray) -> Tensor:
+        """Adds each row of x to the table's row of that id, in place."""
+        width = table.shape[1]
+        self.run(tables.add_rows, tasks_of(width, tables.COLUMNS), table, x, ids, len(ids), width)
+        return table
 
     def squared_norm(self, tensors: Sequence[Tensor]) -> float:
         sizes = [math.prod(x.shape) for x in tensors]

@@ -1,5 +1,8 @@
 """The ops with Winograd's products in place of the plain ones, where the matrices are large enough to gain."""
 
+import functools
+from typing import NamedTuple
+
 from multihead.engine.fused.kernels import paired
 from multihead.engine.fused.kernels.paired_tile import STEP, TILE_ROWS
 from multihead.engine.fused.ops import Ops, Tensor, empty, tasks_of
@@ -38,18 +41,36 @@ class PairedOps(Ops):
 
     def _paired(self, left: tuple, right: tuple, extras: tuple, height: int, width: int, depth: int) -> Tensor:
         """Each matrix comes with whether it is turned. `extras` are the kernel's arguments from `start` on."""
-        pieces = tasks_of(depth, paired.MOST_DEPTH)
-        deep = tasks_of(depth, pieces * STEP) * STEP
-        out, tiles = empty(height, width), self.team.shared(paired.prepared_size(height, depth, deep))
-        strips = tasks_of(height, paired.STRIP) * tasks_of(depth, deep)
-        self.run(paired.prepare, strips, tiles, *left, height, depth, deep, scratch=paired.strip_size(deep))
-        # Each block of rows packs the right matrix again, so the columns are what is cut finer for more tasks.
-        wanted, down = 4 * self.team.threads, tasks_of(height, _MOST_ROWS)
-        columns = 96 if down * tasks_of(width, 96) >= 2 * wanted else 48
-        across = tasks_of(width, columns)
-        down = max(down, min(tasks_of(wanted, across), height // 48))
-        rows = tasks_of(height, down * TILE_ROWS) * TILE_ROWS
-        arguments = (out, *extras, tiles, *right, height, width, depth, deep, rows, columns)
-        scratch = paired.block_size(columns, deep)
-        self.run(paired.paired_product, across * tasks_of(height, rows), *arguments, scratch=scratch)
+        cuts = _cuts(height, width, depth, self.team.threads)
+        out, tiles = empty(height, width), self.team.shared(cuts.prepared_size)
+        self.run(paired.prepare, cuts.strips, tiles, *left, height, depth, cuts.deep, scratch=cuts.strip_size)
+        arguments = (out, *extras, tiles, *right, height, width, depth, cuts.deep, cuts.rows, cuts.columns)
+        self.run(paired.paired_product, cuts.blocks, *arguments, scratch=cuts.block_size)
         return out
+
+
+class _Cuts(NamedTuple):
+    """How a product is divided into tasks, and the floats that they need. A block is `rows` by `columns`."""
+
+    deep: int
+    rows: int
+    columns: int
+    strips: int
+    blocks: int
+    prepared_size: int
+    strip_size: int
+    block_size: int
+
+
+@functools.lru_cache(64)
+def _cuts(height: int, width: int, depth: int, threads: int) -> _Cuts:
+    deep = tasks_of(depth, tasks_of(depth, paired.MOST_DEPTH) * STEP) * STEP
+    # Each block of rows packs the right matrix again, so the columns are what is cut finer for more tasks.
+    wanted, down = 4 * threads, tasks_of(height, _MOST_ROWS)
+    columns = 96 if down * tasks_of(width, 96) >= 2 * wanted else 48
+    across = tasks_of(width, columns)
+    down = max(down, min(tasks_of(wanted, across), height // 48))
+    rows = tasks_of(height, down * TILE_ROWS) * TILE_ROWS
+    tasks = tasks_of(height, paired.STRIP) * tasks_of(depth, deep), across * tasks_of(height, rows)
+    sizes = paired.prepared_size(height, depth, deep), paired.strip_size(deep), paired.block_size(columns, deep)
+    return _Cuts(deep, rows, columns, *tasks, *sizes)

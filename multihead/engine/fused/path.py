@@ -20,6 +20,10 @@ from multihead.engine.layer import LayerSettings, LayerWeights
 from multihead.engine.layout import Layout
 from multihead.engine.reference import ReferencePath
 
+# Rows of a large table that never had a gradient decay once in this many updates, by that many updates' worth, as long
+# as that moves them by no more than this share. It depends on the step alone, so there is nothing to save or to flush.
+_IDLE_PERIOD, _IDLE_ERROR = 8, 2e-5
+
 
 class FusedPath(ReferencePath):
     """`threads`, `own_products` and `paired`, which is Winograd's products in training, follow the machine."""
@@ -137,6 +141,27 @@ class FusedPath(ReferencePath):
 
         return differentiable(forward, x)
 
+    def gated(self, x: Tensor, name: str) -> Tensor:
+        if name not in ACTIVATIONS or not _suits(x) or x.ndim != 2 or x.shape[1] % 2:
+            return super().gated(x, name)
+        ops = self._ops
+
+        def forward(inputs: Sequence[Tensor], _needs: Sequence[bool]) -> tuple[Tensor, Backward]:
+            return ops.gated(inputs[0], name), lambda grad: [ops.gated(inputs[0], name, grad)]
+
+        return differentiable(forward, x)
+
+    def rotate(self, qkv: Tensor, angles: Tensor) -> Tensor:
+        fit = _suits(qkv, angles) and qkv.ndim == angles.ndim == 2 and qkv.shape[0] == angles.shape[0]
+        if not fit or qkv.shape[1] % (6 * angles.shape[1]) or not angles.stop_gradient:
+            return super().rotate(qkv, angles)
+        ops, turn = self._ops, (paddle.cos(angles), paddle.sin(angles))
+
+        def forward(inputs: Sequence[Tensor], _needs: Sequence[bool]) -> tuple[Tensor, Backward]:
+            return ops.rotate(inputs[0], *turn), lambda grad: [ops.rotate(grad, *turn, back=True)]
+
+        return differentiable(forward, qkv)
+
     def squared_norm(self, grads: Sequence[Tensor]) -> float:
         ours: list[Tensor] = []
         others: list[Tensor] = []
@@ -170,7 +195,9 @@ class FusedPath(ReferencePath):
         tensors = (weight, grad, mean, square)
         if _suits(*tensors) and all(tensor.is_contiguous() and tensor.shape == weight.shape for tensor in tensors):
             step_size, correction = lr / (1 - beta1**step), 1 / math.sqrt(1 - beta2**step)
-            self._ops.adamw(tensors, scale, beta1, beta2, eps, 1 - lr * weight_decay, step_size, correction)
+            shrink = lr * weight_decay
+            period = _IDLE_PERIOD if shrink * _IDLE_PERIOD <= _IDLE_ERROR and pages.worth_it(weight.shape) else 1
+            self._ops.adamw(tensors, scale, beta1, beta2, eps, 1 - shrink, period, step, step_size, correction)
         else:
             super().adamw(
                 *tensors, lr=lr, beta1=beta1, beta2=beta2, eps=eps, weight_decay=weight_decay, step=step, scale=scale

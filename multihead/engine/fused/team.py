@@ -14,11 +14,12 @@ import numpy as np
 
 from multihead.engine import paddle
 from multihead.engine.fused import build
-from multihead.engine.fused.kernels import attention, paired, products, rows, tables, update
+from multihead.engine.fused.kernels import attention, paired, products, rotary, rows, tables, update
 
 _KERNELS = (
     *(products.product, products.transpose, attention.attend, attention.attend_backward),
     *(rows.activate, rows.times, rows.drop, rows.norm, rows.norm_backward, rows.column_sums),
+    *(rows.gated, rotary.rotate),
     *(tables.look_up, tables.add_rows, tables.clear, update.squares, update.adamw),
     *((paired.prepare, paired.paired_product) if build.has("avx2", "fma") else ()),
 )

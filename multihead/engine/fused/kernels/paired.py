@@ -17,12 +17,14 @@ from multihead.engine.fused.kernels.vectors import (
     LANES,
     Floats,
     at,
+    claim,
     given,
     if_less,
     inlined,
     lane_numbers,
     load,
     neighbours,
+    null,
     prefetch,
     read,
     root,
@@ -39,6 +41,7 @@ MOST_DEPTH = 480
 STRIP = 80
 # A shorter row or column counts as zeros: its squares would underflow.
 _SHORTEST = 1e-17
+_SUMS = TILE_ROWS * LANES
 
 
 @inlined
@@ -79,6 +82,7 @@ def prepare(
     for i in range(count + -count % TILE_ROWS):
         row, squares, pairs = at(source, min(i, count - 1) * stride), spread(0.0), spread(0.0)
         for j in range(0, size, LANES):
+            claim(tiles, (i + TILE_ROWS) * _tile_size(deep) // TILE_ROWS + j)
             prefetch(row, 2 * stride + j)
             x = read(row, j, size)
             squares += x * x
@@ -108,9 +112,50 @@ def _scale_panel(panel: Floats, size: int, facts: Floats) -> None:
     store(facts, 2 * LANES, sums)
 
 
+@shared
+def _row_of_tiles(
+    out: Floats,
+    stride: int,
+    start: Floats,
+    start_stride: int,
+    factors: Floats,
+    tile: Floats,
+    tile_size: int,
+    scratch: Floats,
+    panels: Floats,
+    room: int,
+    rows: int,
+    width: int,
+) -> None:
+    """Up to 5 rows of out. The scratch starts with a place for a tile's sums, and then the panels' facts."""
+    paired = if_less(lane_numbers(), LANES // 2, 1.0, 0.0)
+    for j in range(0, width, LANES):
+        for i in range(TILE_ROWS):
+            claim(out, i * stride + j)
+        if start_stride:
+            for i in range(TILE_ROWS):
+                prefetch(start, i * start_stride + j)
+        if given(factors):
+            for i in range(TILE_ROWS):
+                prefetch(factors, i * stride + j)
+        # The first three tiles fetch the next row's part of the left matrix between them.
+        ahead = at(tile, tile_size + min(j // LANES, 2) * 2 * room)
+        sum_pairs(at(tile, LANES), at(panels, j * room), room // STEP, ahead, scratch)
+        lengths, pairs = load(scratch, _SUMS + 3 * j), load(scratch, _SUMS + 3 * j + LANES)
+        if rows >= TILE_ROWS and width - j >= LANES and not given(factors):
+            for i in range(TILE_ROWS):
+                x = (load(scratch, i * LANES) - (pairs + tile[TILE_ROWS + i]) * paired) * (lengths * tile[i])
+                store(out, i * stride + j, x + load(start, i * start_stride + j))
+            continue
+        for i in range(min(rows, TILE_ROWS)):
+            x = (load(scratch, i * LANES) - (pairs + tile[TILE_ROWS + i]) * paired) * (lengths * tile[i])
+            x += read(at(start, i * start_stride), j, width)
+            write(at(out, i * stride), j, width, x * read(at(factors, i * stride), j, width) if given(factors) else x)
+
+
 def block_size(columns: int, deep: int) -> int:
     """The scratch of `paired_product`."""
-    return columns * (deep + STEP + 3) + TILE_ROWS * LANES
+    return columns * (deep + STEP + 4) + _SUMS
 
 
 def paired_product(
@@ -139,8 +184,11 @@ def paired_product(
     across = (columns + block_columns - 1) // block_columns
     first, low = task // across * block_rows, task % across * block_columns
     end, width = min(rows, first + block_rows), min(block_columns, columns - low)
-    sums, facts = scratch, at(scratch, TILE_ROWS * LANES)
-    panels, paired = at(facts, 3 * block_columns), if_less(lane_numbers(), LANES // 2, 1.0, 0.0)
+    facts, zeros = at(scratch, _SUMS), at(scratch, _SUMS + 3 * block_columns)
+    panels, tile_size = at(zeros, block_columns), _tile_size(deep)
+    for j in range(0, width, LANES):
+        store(zeros, j, 0.0)
+    start, start_stride = (at(start, low), start_stride) if given(start) else (zeros, 0)
     for k in range(0, depth, deep):
         size = min(deep, depth - k)
         room = (size + STEP - 1) & -STEP
@@ -153,29 +201,25 @@ def paired_product(
                 store(panels, j * room + spare * LANES, 0.0)
             _scale_panel(at(panels, j * room), room, at(facts, 3 * j))
             if given(column_sums) and first == 0:
-                before = read(column_sums, low + j, columns) if k else spread(0.0)
-                write(column_sums, low + j, columns, before + load(facts, 3 * j + 2 * LANES))
-        scaling = given(factors) and k + size == depth
+                sums = read(column_sums, low + j, columns) if k else spread(0.0)
+                write(column_sums, low + j, columns, sums + load(facts, 3 * j + 2 * LANES))
+        last = k + size == depth
         for i in range(first, end, TILE_ROWS):
-            tile = at(tiles, i // TILE_ROWS * _tile_size(deep))
-            for j in range(0, width, LANES):
-                for row in range(i, i + TILE_ROWS):
-                    prefetch(out, row * columns + low + j)
-                    if given(start):
-                        prefetch(start, row * start_stride + low + j)
-                    if scaling:
-                        prefetch(factors, row * columns + low + j)
-                ahead = at(tile, _tile_size(deep) + min(j // LANES, 2) * 2 * room)
-                sum_pairs(at(tile, LANES), at(panels, j * room), room // STEP, ahead, sums)
-                lengths, pairs = load(facts, 3 * j), load(facts, 3 * j + LANES)
-                for place in range(min(TILE_ROWS, end - i)):
-                    row = i + place
-                    x = load(sums, place * LANES) - (pairs + tile[TILE_ROWS + place]) * paired
-                    x *= lengths * tile[place]
-                    if given(start):
-                        x += read(at(start, row * start_stride), low + j, columns)
-                    if scaling:
-                        x *= read(at(factors, row * columns), low + j, columns)
-                    write(at(out, row * columns), low + j, columns, x)
-        tiles = at(tiles, (rows + TILE_ROWS - 1) // TILE_ROWS * _tile_size(deep))
-        start, start_stride = out, columns
+            own, scaling = i * columns + low, at(factors, i * columns + low) if last and given(factors) else null()
+            tile, before = at(tiles, i // TILE_ROWS * tile_size), at(start, i * start_stride)
+            _row_of_tiles(
+                at(out, own),
+                columns,
+                before,
+                start_stride,
+                scaling,
+                tile,
+                tile_size,
+                scratch,
+                panels,
+                room,
+                end - i,
+                width,
+            )
+        tiles = at(tiles, (rows + TILE_ROWS - 1) // TILE_ROWS * tile_size)
+        start, start_stride = at(out, low), columns

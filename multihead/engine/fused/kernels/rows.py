@@ -42,29 +42,50 @@ def _sigmoid(x: Vector) -> Vector:
     return if_less(x, 0.0, small, 1.0) / (1.0 + small)
 
 
+@inlined
+def _activation(x: Vector, kind: int) -> tuple[Vector, Vector]:
+    """Its value and its derivative."""
+    # Each is x times a gate.
+    if kind == GELU:
+        # The normal distribution's tail, from formula 7.1.26 of Abramowitz and Stegun.
+        t, bell = 1.0 / (1.0 + magnitude(x) * (0.3275911 / math.sqrt(2))), exp(x * x * -0.5)
+        series = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)))
+        tail = series * t * (bell * 0.5)
+        gate, gate_slope = if_less(x, 0.0, tail, 1.0 - tail), bell * (1 / math.sqrt(2 * math.pi))
+    elif kind == GELU_TANH:
+        gate = _sigmoid(x * (1.0 + x * x * 0.044715) * math.sqrt(8 / math.pi))
+        gate_slope = gate * (1.0 - gate) * (1.0 + x * x * (3 * 0.044715)) * math.sqrt(8 / math.pi)
+    elif kind == SILU:
+        gate = _sigmoid(x)
+        gate_slope = gate * (1.0 - gate)
+    else:
+        gate, gate_slope = if_less(0.0, x, 1.0, 0.0), spread(0.0)
+    return x * gate, gate + x * gate_slope
+
+
 def activate(task: int, scratch: Floats, out: Floats, slopes: Floats, source: Floats, size: int, kind: int) -> None:
     """The activation and, if there is a place for it, its derivative. Either may overwrite the source."""
     end = min(size, (task + 1) * ELEMENTS)
     for j in range(task * ELEMENTS, end, LANES):
-        x = read(source, j, end)
-        # Each is x times a gate.
-        if kind == GELU:
-            # The normal distribution's tail, from formula 7.1.26 of Abramowitz and Stegun.
-            t, bell = 1.0 / (1.0 + magnitude(x) * (0.3275911 / math.sqrt(2))), exp(x * x * -0.5)
-            series = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)))
-            tail = series * t * (bell * 0.5)
-            gate, gate_slope = if_less(x, 0.0, tail, 1.0 - tail), bell * (1 / math.sqrt(2 * math.pi))
-        elif kind == GELU_TANH:
-            gate = _sigmoid(x * (1.0 + x * x * 0.044715) * math.sqrt(8 / math.pi))
-            gate_slope = gate * (1.0 - gate) * (1.0 + x * x * (3 * 0.044715)) * math.sqrt(8 / math.pi)
-        elif kind == SILU:
-            gate = _sigmoid(x)
-            gate_slope = gate * (1.0 - gate)
-        else:
-            gate, gate_slope = if_less(0.0, x, 1.0, 0.0), spread(0.0)
-        write(out, j, end, x * gate)
+        value, slope = _activation(read(source, j, end), kind)
+        write(out, j, end, value)
         if given(slopes):
-            write(slopes, j, end, gate + x * gate_slope)
+            write(slopes, j, end, slope)
+
+
+def gated(task: int, scratch: Floats, out: Floats, x: Floats, grad: Floats, rows: int, width: int, kind: int) -> None:
+    """The activation of the left half of x [rows, 2 * width] times the right half, or given that one's `grad`, x's."""
+    for i in range(task * ROWS, min(rows, (task + 1) * ROWS)):
+        left, right = 2 * i * width, (2 * i + 1) * width
+        for j in range(0, width, LANES):
+            value, slope = _activation(read(at(x, left), j, width), kind)
+            factor = read(at(x, right), j, width)
+            if given(grad):
+                along = read(at(grad, i * width), j, width)
+                write(at(out, left), j, width, along * factor * slope)
+                write(at(out, right), j, width, along * value)
+            else:
+                write(at(out, i * width), j, width, value * factor)
 
 
 def times(task: int, scratch: Floats, out: Floats, a: Floats, b: Floats, size: int) -> None:

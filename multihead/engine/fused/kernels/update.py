@@ -1,5 +1,7 @@
 """The optimizer's two passes over every weight: the gradient's norm, and AdamW."""
 
+import numpy as np
+
 from multihead.engine.fused.kernels.vectors import (
     LANES,
     Doubles,
@@ -45,25 +47,32 @@ def adamw(
     beta2: float,
     eps: float,
     decay: float,
+    period: int,
+    turn: int,
     step_size: float,
     correction: float,
 ) -> None:
-    end = min(size, (task + 1) * ELEMENTS)
+    """Weights that never had a gradient only decay: by `period` steps' worth, when it is their task's turn."""
+    end, due, idle_decay = min(size, (task + 1) * ELEMENTS), (task + turn) % period == 0, np.float32(1)
+    for _ in range(period):
+        idle_decay *= np.float32(decay)
     for j in range(task * ELEMENTS, end, LANES):
         # The processor's own prefetching stops at the edge of each page.
         prefetch(grads, j + _AHEAD)
-        prefetch(weights, j + _AHEAD)
         grad, square = read(grads, j, end) * scale, read(mean_squares, j, end)
-        weight = read(weights, j, end) * decay
         # Most rows of an embedding table never get a gradient. Left unwritten, their moments take no memory.
-        if not all_zero(magnitude(grad) + square):
-            prefetch(means, j + _AHEAD)
-            prefetch(mean_squares, j + _AHEAD)
-            mean = read(means, j, end) * beta1 + grad * (1 - beta1)
-            square = square * beta2 + grad * grad * (1 - beta2)
-            # The mean of a rare word's row would decay into denormals, which some processors are very slow at.
-            mean = if_less(magnitude(mean), 1e-30, 0.0, mean)
-            write(means, j, end, mean)
-            write(mean_squares, j, end, square)
-            weight -= mean * step_size / (root(square) * correction + eps)
-        write(weights, j, end, weight)
+        if all_zero(magnitude(grad) + square):
+            if due:
+                prefetch(weights, j + _AHEAD)
+                write(weights, j, end, read(weights, j, end) * idle_decay)
+            continue
+        prefetch(weights, j + _AHEAD)
+        prefetch(means, j + _AHEAD)
+        prefetch(mean_squares, j + _AHEAD)
+        mean = read(means, j, end) * beta1 + grad * (1 - beta1)
+        square = square * beta2 + grad * grad * (1 - beta2)
+        # The mean of a rare word's row would decay into denormals, which some processors are very slow at.
+        mean = if_less(magnitude(mean), 1e-30, 0.0, mean)
+        write(means, j, end, mean)
+        write(mean_squares, j, end, square)
+        write(weights, j, end, read(weights, j, end) * decay - mean * step_size / (root(square) * correction + eps))

@@ -110,11 +110,21 @@ def given(_context: Any, pointer: Any) -> Any:
     return types.boolean(pointer), lambda _c, builder, _s, values: cgutils.is_not_null(builder, values[0])
 
 
+def _fetch(builder: Any, pointer: Any, offset: Any, to_write: bool) -> None:
+    address = builder.bitcast(builder.gep(pointer, [offset]), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(int(to_write)), _INT(3), _INT(1))
+
+
 @primitive(types.none, _pointer, _index)
 def prefetch(builder: Any, pointer: Any, offset: Any) -> None:
     """Starts to fetch a cache line. The address need not be valid."""
-    address = builder.bitcast(builder.gep(pointer, [offset]), cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+    _fetch(builder, pointer, offset, False)
+
+
+@primitive(types.none, _pointer, _index)
+def claim(builder: Any, pointer: Any, offset: Any) -> None:
+    """As `prefetch`, for a line that is about to be written: other cores give up their copies."""
+    _fetch(builder, pointer, offset, True)
 
 
 @primitive(_vector, _vector)
