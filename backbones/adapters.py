@@ -28,7 +28,7 @@ def adapt(
     Every other weight is frozen. Adapters that are there already stay if they are like these, and are merged if not.
     """
     form = {"rank": rank, "alpha": alpha, "targets": None if targets is None else sorted(targets)}
-    vars(backbone)["lora_rate"] = lr_scale
+    backbone.__dict__["lora_rate"] = lr_scale
     if form == adapters_of(backbone):
         return
     merge(backbone)
@@ -45,7 +45,7 @@ def adapt(
     for place, parent, name in found:
         if targets is None or name in targets:
             setattr(parent, name, Adapted(getattr(parent, name), rank, alpha / rank, derive(seed, place)))
-    vars(backbone).update(lora_form=form, frozen_for_lora=frozen)
+    backbone.__dict__.update(lora_form=form, frozen_for_lora=frozen)
 
 
 def adapters_of(backbone: "Backbone") -> Mapping[str, Any] | None:

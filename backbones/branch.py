@@ -75,7 +75,7 @@ class Branch(paddle.nn.Layer):
         """The backbone with this branch's final parts for its own. It is a copy, since threads share the backbone."""
         other = copy.copy(backbone)
         for kind in ("_sub_layers", "_parameters"):
-            vars(other)[kind] = {**vars(backbone)[kind], **vars(self.final)[kind]}
+            other.__dict__[kind] = {**vars(backbone)[kind], **vars(self.final)[kind]}
         return other
 
 

@@ -17,7 +17,7 @@ class Adapted(paddle.nn.Layer):
     def __init__(self, dense: paddle.nn.Linear, rank: int, scale: float, seed: int) -> None:
         super().__init__()
         inputs, outputs = dense.weight.shape
-        vars(self)["dense"] = dense  # not as a sublayer, which would give its parameters other names
+        self.__dict__["dense"] = dense  # not as a sublayer, which would give its parameters other names
         self._parameters.update(weight=dense.weight, bias=dense.bias)
         self.scale = scale
         zeros = paddle.nn.initializer.Constant(0.0)

@@ -17,7 +17,7 @@ def private_count(head: Head) -> int:
 
 def set_branch(head: Head, branch: Branch | None) -> None:
     """It is no sublayer of the head, whose weights learn at another rate."""
-    vars(head)["private_branch"] = branch
+    head.__dict__["private_branch"] = branch
 
 
 def give_private_layers(task: str, head: Head, backbone: Backbone, count: int | None) -> None:

@@ -91,7 +91,8 @@ class Recipe:
         heads = {name: self._head(name, saved.get(name)) for name in self.tasks}
         backbone = load(**self._backbone())
         trainers = [Trainer(name, backbone, heads[name], **_own(t, TaskSettings)) for name, t in self.tasks.items()]
-        trainer = MultiHeadTrainer(trainers, **_own(self.config, RunSettings) | {"start_from": self.start_from})
+        options: dict[str, Any] = {**_own(self.config, RunSettings), "start_from": self.start_from}
+        trainer = MultiHeadTrainer(trainers, **options)
         epochs = self.config.get("num_epochs", 3)
         trainer.fit_readers_with_mixratio(self.readers("train"), self.config.get("sampling_reference"), epochs)
         return trainer

@@ -153,8 +153,9 @@ def test_a_run_as_the_backbone_gives_its_encoder_alone_with_adapters_merged(firs
 
 def test_an_override_starts_a_runs_own_config_from_that_run(first, tmp_path):
     overrides = {"start_from": str(first), "output": str(tmp_path), "max_steps": 3, "optimizer.lr": 0}
-    run_recipe(Recipe(first / "config.yaml", overrides))
+    run_recipe(Recipe(first / "config.yaml", overrides | {"backbone.dropout": 0.25}))
     assert same(saved_weights(tmp_path), saved_weights(first))
+    assert mh.backbones.load(tmp_path).config["hidden_dropout_prob"] == 0.25
 
 
 @pytest.mark.parametrize(
