@@ -54,4 +54,6 @@ def _fresh(size: int) -> mmap.mmap:
 
 def _tensor(array: np.ndarray, shape: Sequence[int]) -> paddle.Tensor:
     """It shares the array's memory, and keeps the array alive."""
-    return paddle.Tensor(array.reshape(shape), paddle.CPUPlace(), False, True)
+    tensor = paddle._C_ops.empty([0], paddle.float32, paddle.CPUPlace())  # `paddle.Tensor` leaks a string a call.
+    tensor.get_tensor().set(array.reshape(shape), paddle.CPUPlace(), zero_copy=True)
+    return tensor

@@ -16,7 +16,7 @@ from multihead.engine import paddle
 from multihead.engine.fused import build
 from multihead.engine.fused.kernels import attention, paired, products, rotary, rows, tables, update
 
-_KERNELS = (
+_KERNELS: tuple[build.Kernel, ...] = (
     *(products.product, products.transpose, attention.attend, attention.attend_backward),
     *(rows.activate, rows.times, rows.drop, rows.norm, rows.norm_backward, rows.column_sums),
     *(rows.gated, rotary.rotate),
