@@ -11,8 +11,6 @@ from multihead.engine.adapted import Adapted
 if TYPE_CHECKING:
     from multihead.backbones.base import Backbone
 
-FACTORS = ("lora_a", "lora_b")
-
 
 def adapt(
     backbone: "Backbone",
@@ -28,8 +26,8 @@ def adapt(
     Every other weight is frozen. Adapters that are there already stay if they are like these, and are merged if not.
     """
     form = {"rank": rank, "alpha": alpha, "targets": None if targets is None else sorted(targets)}
-    backbone.__dict__["lora_rate"] = lr_scale
     if form == adapters_of(backbone):
+        backbone.__dict__["lora_rate"] = lr_scale
         return
     merge(backbone)
     found = list(_places(backbone.layers, paddle.nn.Linear))
@@ -45,7 +43,7 @@ def adapt(
     for place, parent, name in found:
         if targets is None or name in targets:
             setattr(parent, name, Adapted(getattr(parent, name), rank, alpha / rank, derive(seed, place)))
-    backbone.__dict__.update(lora_form=form, frozen_for_lora=frozen)
+    backbone.__dict__.update(lora_form=form, lora_rate=lr_scale, frozen_for_lora=frozen)
 
 
 def adapters_of(backbone: "Backbone") -> Mapping[str, Any] | None:
@@ -53,9 +51,14 @@ def adapters_of(backbone: "Backbone") -> Mapping[str, Any] | None:
     return vars(backbone).get("lora_form")
 
 
-def adapter_rate(backbone: "Backbone", name: str) -> float:
-    """How many times as fast as its layer the parameter of this name learns."""
-    return float(vars(backbone).get("lora_rate", 1.0)) if is_factor(name) else 1.0
+def adapter_rate(part: paddle.nn.Layer) -> float:
+    """How many times as fast as their layers the part's weights learn. Where there are adapters, nothing else does."""
+    return float(vars(part).get("lora_rate", 1.0))
+
+
+def has_learned(part: paddle.nn.Layer) -> bool:
+    """Whether any adapter changes its matrix. The second factor starts as zeros."""
+    return any(getattr(parent, name).lora_b.numpy().any() for _, parent, name in _places(part, Adapted))
 
 
 def merge(part: paddle.nn.Layer) -> None:
@@ -66,6 +69,7 @@ def merge(part: paddle.nn.Layer) -> None:
             adapted.dense.weight.set_value(adapted.weight)
         setattr(parent, name, adapted.dense)
     vars(part).pop("lora_form", None)
+    vars(part).pop("lora_rate", None)
     weights = dict(part.named_parameters())
     for name in vars(part).pop("frozen_for_lora", ()):
         weights[name].stop_gradient = False
@@ -73,14 +77,15 @@ def merge(part: paddle.nn.Layer) -> None:
 
 def merged_weights(part: paddle.nn.Layer) -> dict[str, paddle.Tensor]:
     """The weights that `merge` would leave, by name. The part stays as it is."""
-    weights = {name: tensor for name, tensor in part.state_dict().items() if not is_factor(name)}
+    factors = factor_names(part)
+    weights = {name: tensor for name, tensor in part.state_dict().items() if name not in factors}
     with paddle.no_grad():
         return weights | {f"{place}.weight": getattr(up, name).weight for place, up, name in _places(part, Adapted)}
 
 
-def is_factor(name: str) -> bool:
-    """Whether the parameter of this name is one of an adapter's two."""
-    return name.rpartition(".")[2] in FACTORS
+def factor_names(part: paddle.nn.Layer) -> set[str]:
+    """The names of the adapters' parameters. A user's layer may have some of its own that end alike."""
+    return {f"{place}.{factor}" for place, _, _ in _places(part, Adapted) for factor in ("lora_a", "lora_b")}
 
 
 def _places(part: paddle.nn.Layer, kind: type) -> Iterator[tuple[str, paddle.nn.Layer, str]]:

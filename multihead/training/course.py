@@ -67,7 +67,8 @@ def make_course(
     world: World,
 ) -> Course:
     backbone = next(iter(trainers.values())).backbone
-    start, depth = Start.open(settings, trainers), backbone.info.depth
+    start = Start.open(settings, trainers)
+    depth = max(1, backbone.info.depth)  # the embeddings freeze with the first layer, even where there is none
     frozen = start.frozen_layers(settings, settings.frozen_schedule(depth, math.ceil(epochs)), depth)
     if settings.lora and min(frozen.values.values()) == depth:
         warn("frozen_layers freezes the adapters too, so lora has no effect. Drop one of the two.")
@@ -121,6 +122,7 @@ def make_course(
     )
     plan = replace(plan, notes=(*start.notes(list(trainers)), *plan.notes))
     _check_every_phase_trains(plan, trainers)
+    _check_gradients_meet(plan, settings.balancing)
     for doubt in plan.warnings:
         warn(doubt)
     data, sizes = surveyed(tasks, data)
@@ -171,10 +173,16 @@ def _bound(name: str, one: TrainingSet, backbone: Backbone, schema: Schema, max_
     )
 
 
+def _check_gradients_meet(plan: Plan, balancing: str) -> None:
+    apart = all(phase.batches_per_step == 1 for phase in plan.phases) and all(len(one) == 1 for one in plan.groups)
+    if apart and any(len(phase.groups) > 1 for phase in plan.phases) and BALANCERS[balancing].blends:
+        warn(f"balancing: {balancing} has no effect, as no step holds two tasks. Leave batches_per_step out.")
+
+
 def _check_every_phase_trains(plan: Plan, trainers: Mapping[str, "Trainer"]) -> None:
     for phase in plan.phases:
         if not any(trainers[name].loss_weight.at(phase.first_epoch) for name in phase.budgets):
             raise ConfigError(f"There is nothing to train in epoch {phase.first_epoch}: every loss_weight is 0 there.")
     for name, steps in plan.budgets.items():
         if not steps:
-            warn(f"max_steps ends the run before the first step of task {name!r}, whose head stays untrained.")
+            warn(f"max_steps ends the run before the first step of task {name!r}, which learns nothing in it.")

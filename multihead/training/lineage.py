@@ -2,7 +2,7 @@
 
 import zlib
 
-from multihead.backbones.adapters import FACTORS, is_factor
+from multihead.backbones.adapters import factor_names, has_learned
 from multihead.backbones.base import Backbone
 from multihead.core.errors import ConfigError
 from multihead.core.records import Schema
@@ -22,9 +22,7 @@ def backbone_digest(backbone: Backbone) -> str:
 
 def was_trained(part: paddle.nn.Layer) -> bool:
     """Whether the weights have changed since the part was first fitted."""
-    # An adapter's second factor starts as zeros.
-    adapted = any(name.endswith(FACTORS[1]) and weight.numpy().any() for name, weight in part.named_parameters())
-    return adapted or _first_digest(part) != _digest(part)
+    return has_learned(part) or _first_digest(part) != _digest(part)
 
 
 def build_head(
@@ -59,9 +57,9 @@ def _first_digest(part: paddle.nn.Layer) -> int:
 
 
 def _digest(part: paddle.nn.Layer) -> int:
-    total = 0
+    total, factors = 0, factor_names(part)
     for name, weight in sorted(part.named_parameters(), key=lambda named: named[0]):
-        if not is_factor(name):
+        if name not in factors:
             # Flattening copies, so the rows that are not needed go first.
             rows = weight.detach()[:_SAMPLE] if weight.ndim > 1 else weight.detach()
             total = zlib.crc32(rows.reshape([-1])[:_SAMPLE].numpy().tobytes(), total)

@@ -17,7 +17,7 @@ class LoRA(Configurable):
     def __init__(
         self,
         *,
-        rank: Count = 8,
+        rank: Annotated[Count, Field(le=4096)] = 8,
         alpha: Positive = 32.0,
         targets: Annotated[list[str], Field(min_length=1)] | None = None,
         lr_scale: Positive = 10.0,

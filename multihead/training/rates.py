@@ -23,5 +23,5 @@ def learners(
         if levels is None:
             yield name, weight, settings.head_lr_scale, None
         else:
-            scale = settings.layer_decay ** max(0, backbone.info.depth - levels[name]) * adapter_rate(backbone, name)
+            scale = settings.layer_decay ** max(0, backbone.info.depth - levels[name]) * adapter_rate(part)
             yield name, weight, scale, levels[name] if part is backbone else None

@@ -89,6 +89,7 @@ def test_a_backbone_that_is_fitted_again_without_lora_keeps_what_it_learned_and_
     ("lora", "message"),
     [
         (0, "lora.rank is 0"),
+        (10**12, "lora.rank is 1000000000000.*4096"),
         ("yes", "Give true, a rank"),
         ({"rnak": 4}, "Did you mean 'rank'"),
         ({"targets": ["query"]}, "Unknown dense layer 'query'.*qkv, out, up, down"),
