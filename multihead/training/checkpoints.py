@@ -16,7 +16,7 @@ from multihead.training.stepper import Stepper
 
 OPTIMIZER = "optimizer.safetensors"
 # What a checkpoint was trained with, if the release that wrote it did not have the option.
-_BEFORE_THEY_WERE_OPTIONS = {"mixing": None, "balancing": "none", "batches_per_step": None, "lora": None}
+_BEFORE_FORMAT_2 = {"mixing": None, "balancing": "none", "batches_per_step": None, "lora": None, "start_from": None}
 
 
 class Checkpoints:
@@ -26,6 +26,8 @@ class Checkpoints:
         self._run = run
         self._stepper = stepper
         self._identity = json.loads(json.dumps(identity))
+        # A release passes over the settings that it does not know, and so would resume without them.
+        self._version = 2 if any(identity.get(key, old) != old for key, old in _BEFORE_FORMAT_2.items()) else 1
 
     def save(self, parts: Mapping[str, Any], *, best: int | None) -> Path:
         """Saves the present step with the states of the loop's other parts, and only then removes older ones."""
@@ -35,7 +37,7 @@ class Checkpoints:
             version = write_model(folder, course.network, course.model_tasks, merged=False)
             write_tensors(folder / OPTIMIZER, stepper.optimizer.tensors())
             state = {
-                "format_version": version,
+                "format_version": max(version, self._version),
                 "step": stepper.done,
                 "files": {file.name: checksum(file) for file in sorted(folder.iterdir())},
                 "identity": self._identity,
@@ -141,7 +143,7 @@ class Checkpoints:
 def filled_in(identity: Mapping[str, Any]) -> dict[str, Any]:
     """A saved identity, with the options that its release did not have at the values that it trained with."""
     shared = {f"tasks.{name}.private_layers": 0 for name in identity.get("tasks", ())}
-    return _BEFORE_THEY_WERE_OPTIONS | shared | dict(identity)
+    return _BEFORE_FORMAT_2 | shared | dict(identity)
 
 
 def _verified(folder: Path) -> dict[str, Any]:

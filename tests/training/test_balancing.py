@@ -1,3 +1,4 @@
+import json
 import random
 
 import numpy as np
@@ -122,6 +123,19 @@ def test_a_balanced_run_resumes_exactly(micro, tmp_path, balancing):
     three_tasks(micro, **options).train(tmp_path / "parts", resume=True)
     assert history(tmp_path / "parts") == history(tmp_path / "whole")
     assert same(saved_weights(tmp_path / "parts"), saved_weights(tmp_path / "whole"))
+
+
+@pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+@pytest.mark.parametrize("option", [{"balancing": "uncertainty"}, {"mixing": "temperature"}, {"batches_per_step": 2}])
+def test_a_checkpoint_that_an_older_release_would_resume_wrongly_is_marked_as_newer(micro, tmp_path, option):
+    three_tasks(micro, max_steps=1, **option).train(tmp_path)
+    files = ("model/model.json", "checkpoints/step-1/state.json")
+    assert [json.loads((tmp_path / file).read_text())["format_version"] for file in files] == [1, 2]
+
+
+def test_a_gradient_method_whose_tasks_never_meet_is_warned_of(micro):
+    with pytest.warns(mh.MultiheadWarning, match="pcgrad has no effect.*batches_per_step"):
+        three_tasks(micro, balancing="pcgrad", batches_per_step=1, share_batches=False)
 
 
 def test_a_regression_on_any_scale_trains_beside_a_classifier_with_no_setting(micro):
