@@ -64,10 +64,8 @@ def budgets_of(
         )
     for name, steps in owed.items():
         if steps < 1:
-            whole, giver = (
-                at_ratio_one[name],
-                "the mixing gives it" if mixing else f"the reference task {reference!r} has",
-            )
+            whole = at_ratio_one[name]
+            giver = "the mixing gives it" if mixing else f"the reference task {reference!r} has"
             raise ConfigError(
                 f"Task {name!r} gets no step: {giver} {float(whole):g} in all. "
                 f"It needs a mix_ratio of at least {math.ceil(10**6 / whole) / 10**6:g}, or more epochs."
@@ -91,16 +89,18 @@ def _rates(
 
 def doubts_about(tasks: Mapping[str, TaskPlan], epochs: Fraction) -> Iterator[str]:
     """Names the tasks that are starved, and those that are repeated very often. An auxiliary one may starve."""
+    if len(tasks) == 1:
+        return
     busiest = max(tasks, key=lambda name: tasks[name].steps)
-    for name, task in tasks.items() if len(tasks) > 1 else ():
-        if task.passes > max(_MANY_PASSES, _PASSES_AN_EPOCH * epochs):
+    for name, task in tasks.items():
+        if task.passes > _MANY_PASSES and task.passes > _PASSES_AN_EPOCH * epochs:
             yield (
                 f"Task {name!r} is repeated very often: {task.passes:.0f} passes over {task.examples:,} examples, "
                 "which it may learn by heart. Lower its mix_ratio, or choose a `mixing` nearer to proportional."
             )
         elif task.auxiliary:
             continue
-        elif 2 * task.steps < math.floor(min(1, epochs) * task.steps_per_epoch):
+        elif 2 * task.steps < math.floor(min(Fraction(1), epochs) * task.steps_per_epoch):
             yield (
                 f"Task {name!r} is starved: it sees {task.passes:.0%} of its {task.examples:,} examples. "
                 "Raise its mix_ratio, or choose a `mixing` nearer to proportional."

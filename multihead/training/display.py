@@ -36,17 +36,13 @@ def table(first: str, *others: str, justify: Any = "right") -> Table:
 def show_plan(plan: Plan) -> RenderableType:
     rows = table("task", "examples", "labels", "steps per epoch", "expected steps", "passes")
     for name, task in plan.tasks.items():
-        roles = {" (reference)": name == plan.sampling_reference, " (auxiliary)": task.auxiliary}
         counts = (task.examples, len(task.labels) or "-", task.steps_per_epoch, task.steps, f"{task.passes:.1f}")
-        rows.add_row(name + "".join(role for role, holds in roles.items() if holds), *map(str, counts))
-    lines = [f"{' and '.join(group)} share each batch and its encoder pass." for group in plan.groups if len(group) > 1]
-    lines += plan.notes
+        rows.add_row(name + "".join(f" ({role})" for role in plan.roles(name)), *map(str, counts))
+    lines = plan.remarks()
     for phase in plan.phases if len(plan.phases) > 1 else ():
         steps = ", ".join(f"{name} {count}" for name, count in phase.budgets.items())
         changes = ", ".join(f"{name} = {value}" for name, value in phase.changes.items())
         lines.append(f"Phase from epoch {phase.first_epoch} (step {phase.first_step}): {changes}. Steps: {steps}.")
-    if (width := max(phase.batches_per_step for phase in plan.phases)) > 1:
-        lines.append(f"Each step takes up to {width} batches. The table counts a task's batches.")
     lines.append(f"Overall steps: {plan.total_steps}. Epochs: {len(plan.epoch_ends)}.")
     return Group(rows, Text("\n".join(lines)))
 

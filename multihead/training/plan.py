@@ -95,10 +95,11 @@ class Plan:
     """`epoch_ends` gives the number of steps done as each epoch ends.
 
     `notes` say why tasks do not share a pass, and `warnings` name those that are starved or repeated very often.
+    With a `mixing` there is no `sampling_reference`.
     """
 
     tasks: Mapping[str, TaskPlan]
-    sampling_reference: str
+    sampling_reference: str | None
     phases: tuple[Phase, ...]
     epoch_ends: tuple[int, ...]
     notes: tuple[str, ...] = ()
@@ -116,6 +117,17 @@ class Plan:
     def groups(self) -> list[list[str]]:
         """The names of the tasks in each group, with a task that shares with none on its own."""
         return [list(tasks) for tasks in dict.fromkeys(g.tasks for phase in self.phases for g in phase.groups)]
+
+    def roles(self, task: str) -> list[str]:
+        roles = {"reference": task == self.sampling_reference, "auxiliary": self.tasks[task].auxiliary}
+        return [role for role, holds in roles.items() if holds]
+
+    def remarks(self) -> list[str]:
+        """What a table of the tasks leaves unsaid, in sentences."""
+        lines = [f"{' and '.join(one)} share each batch and its encoder pass." for one in self.groups if len(one) > 1]
+        if (width := max(phase.batches_per_step for phase in self.phases)) > 1:
+            lines.append(f"Each step takes up to {width} batches. The table counts a task's batches.")
+        return [*lines, *self.notes]
 
     def step(self, index: int) -> Step:
         if not 0 <= index < self.total_steps:

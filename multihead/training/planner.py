@@ -62,6 +62,8 @@ def make_plan(
         groups = [places.group(members, first, budget) for members in _sharing(demands, first, budget, share)]
         order, turns = _order([group.steps for group in groups], derive(seed, "order", first), sampling)
         if not len(order):
+            if phases and stop - first < 1 and any(d.mix_ratio.at(first) for d in demands):
+                break  # the run ends on a part of an epoch that is too short for a batch
             raise ConfigError(f"There is nothing to train in epoch {first}. Give some task a higher mix_ratio there.")
         parts = range(1, math.ceil(stop - first) + 1)
         width = len(groups) if batches_per_step == "groups" else batches_per_step
@@ -91,7 +93,7 @@ def make_plan(
     }
     notes = tuple(_why_apart(demands, budgets[0], share))
     doubts = () if ends[-1] == max_steps else tuple(doubts_about(tasks, epochs))
-    return Plan(tasks, reference, tuple(phases), tuple(ends), notes, doubts)
+    return Plan(tasks, None if mixing else reference, tuple(phases), tuple(ends), notes, doubts)
 
 
 def _sharing(demands: Sequence[Demand], epoch: int, budget: Mapping[str, int], share: bool) -> list[list[Demand]]:

@@ -124,8 +124,7 @@ class RunSettings(Configurable):
         self.max_steps = max_steps
         self.sampling = sampling
         self.share_batches = share_batches
-        named = {"type": mixing} if isinstance(mixing, str) else mixing
-        self.mixing = None if mixing is None else _section("mixing", named, Mixing)
+        self.mixing = _mixing(mixing)
         self.balancing = balancing or "none"
         self.batches_per_step = batches_per_step
         frozen = 0 if frozen_layers is None else frozen_layers
@@ -178,6 +177,17 @@ def checked_devices(given: Any) -> str | list[int]:
     if not numbers or len(set(numbers)) < len(parts):
         raise ConfigError(f"devices is {given!r:.60}. Give auto, cpu, or the numbers of distinct GPUs, as in [0, 1].")
     return numbers
+
+
+def _mixing(given: Any) -> Mixing | None:
+    if given is None:
+        return None
+    if not isinstance(given, str | Mapping | Mixing):
+        raise ConfigError(
+            f"mixing is {given!r:.60}. Give proportional, temperature or annealed, or a mapping such as "
+            "{temperature: 2}. For none, give null."
+        )
+    return _section("mixing", {"type": given} if isinstance(given, str) else given, Mixing)
 
 
 def _lora(given: Any) -> LoRA | None:

@@ -82,7 +82,7 @@ class MultiHeadTrainer(RunSettings):
         """Binds each task's reader, or `Scheduler` of readers, and plans the run.
 
         `readers` is a dict by task, or a list in the trainers' order. A task's budget is
-        `floor(num_epochs * mix_ratio * steps_per_epoch(sampling_reference))`.
+        `floor(num_epochs * mix_ratio * steps_per_epoch(sampling_reference))`, unless `mixing` is set.
         """
         names = list(self.trainers)
         if not isinstance(readers, Mapping):
@@ -93,6 +93,8 @@ class MultiHeadTrainer(RunSettings):
         for what, name in (("sampling_reference", reference), *(("task", name) for name in readers)):
             if name not in names:
                 raise ConfigError(unknown(what, name, names))
+        if self.mixing and (sampling_reference or self.sampling_reference):
+            warn("sampling_reference has no effect with `mixing`, which goes by every task's size. Leave it out.")
         if missing := [name for name in names if name not in readers]:
             raise ConfigError(f"These tasks have no reader: {listing(missing)}. Give one for each.")
         epochs = checked("num_epochs", self.num_epochs if num_epochs is None else num_epochs, Positive)

@@ -62,6 +62,8 @@ def identity(course: Course, config: Mapping[str, Any], dev: Sequence[LabelledSe
     skipped = ("plugins", "backbone", "output", "tasks", "start_from", *RunSettings.INCIDENTAL)
     found = dict(_flat({key: value for key, value in config.items() if key not in skipped}))
     found |= {"tasks": list(course.tasks), "steps": course.plan.budgets, "dev sets": [one.name for one in dev]}
+    # Under a mixing, any reference is as good as the default.
+    found["sampling_reference"] = course.plan.sampling_reference or next(iter(course.tasks))
     found |= _flat(course.network.backbone.config, "backbone.")
     found |= {"backbone": course.backbone_digest, "start_from": course.start.digest}
     for name, task in config["tasks"].items():

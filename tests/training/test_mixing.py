@@ -1,12 +1,14 @@
 import json
 import math
 import random
+import warnings
 from collections import Counter
 
 import pytest
 
 import multihead as mh
 from multihead.training.mixing import Mixing
+from multihead.training.recipe import Recipe
 from tests.micro import run_command, three_tasks, write_config
 from tests.training.test_plan import demand, plan_of, steps_of
 
@@ -62,6 +64,23 @@ def test_a_group_has_one_share_and_mix_ratio_multiplies_it():
     assert (plan.budgets, plan.groups) == ({"a": 40, "b": 40, "c": 60}, [["a", "b"], ["c"]])
 
 
+def test_annealing_passes_over_a_last_part_of_an_epoch_that_is_too_short_for_a_batch():
+    plan = plan_of(*sized(80, 80), epochs=2.05, mixing=Mixing("annealed"))
+    assert (plan.budgets, plan.epoch_ends) == ({"t0": 16, "t1": 16}, (16, 32))
+
+
+def test_with_a_mixing_no_task_is_the_reference(micro, tmp_path):
+    config = write_config(tmp_path, micro, mixing="temperature", max_steps=2, progress=False)
+    with pytest.warns(mh.MultiheadWarning, match="sampling_reference has no effect"):
+        trainer = Recipe(config, {"sampling_reference": "mood"}).trainer()
+    trainer.train(tmp_path / "run")
+    assert trainer.plan.to_dict()["sampling_reference"] is None
+    assert ">reference<" not in (tmp_path / "run" / "report.html").read_text("utf-8")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", mh.MultiheadWarning)
+        assert Recipe(tmp_path / "run" / "config.yaml").trainer().train(tmp_path / "run", resume=True).steps == 2
+
+
 def test_max_steps_counts_updates():
     plan = plan_of(*sized(100, 100), batches_per_step=4, max_steps=3)
     assert (plan.total_steps, plan.budgets) == (3, {"t0": 6, "t1": 6})
@@ -99,7 +118,7 @@ def test_the_command_shows_passes_and_warns_on_standard_error(micro, tmp_path):
         ({"temperature": 0.001}, "leaves all to the largest task"),
         ({"temprature": 2}, "temperature"),
         ({"type": "proportional", "temperature": 2}, "has no temperature"),
-        (2, "mixing is 2"),
+        (True, "mixing is True. Give proportional, temperature or annealed"),
     ],
 )
 def test_a_wrong_mixing_is_explained(micro, mixing, message):

@@ -84,9 +84,8 @@ def _mix(plan: Plan, history: History, steps: Steps) -> Markup:
         liked = [*(colour(plan, task) for task in group), *(f"c{at}" for at in reversed(range(_COLOURS)))]
         looks.append(next((look for look in liked if look not in looks), liked[0]))
     keys = {" + ".join(group): f"band.{look}" for group, look in zip(places, looks, strict=True)}
-    return _figure(
-        "neutral", "Mix of tasks", "share of steps", share_chart("Mix of tasks", steps, edges, shares, looks), keys
-    )
+    chart = share_chart("Mix of tasks", steps, edges, shares, looks)
+    return _figure("neutral", "Mix of tasks", "share of batches", chart, keys)
 
 
 def _groups(plan: Plan, record: Mapping[str, Any]) -> list[tuple[str, ...]]:

@@ -48,16 +48,15 @@ def score_cards(plan: Plan, outcomes: Mapping[str, Outcome], anchors: Mapping[st
 def plan_view(plan: Plan) -> Iterator[Markup]:
     rows = []
     for name, task in plan.tasks.items():
-        roles = {"reference": name == plan.sampling_reference, "auxiliary": task.auxiliary}
-        first = [tag(f"i.dot.{colour(plan, name)}"), name, (tag("span.role", r) for r, holds in roles.items() if holds)]
+        first = [tag(f"i.dot.{colour(plan, name)}"), name, (tag("span.role", role) for role in plan.roles(name))]
         counts = (task.examples, len(task.labels), task.steps_per_epoch, task.steps)
         rows.append([first, *(f"{count:,}" if count else "–" for count in counts), f"{task.passes:.1f}"])
     yield table(["task", "examples", "labels", "steps per epoch", "steps", "passes"], rows)
-    notes = [f"{' and '.join(group)} share each batch and its encoder pass." for group in plan.groups if len(group) > 1]
+    notes = plan.remarks()
     for phase in plan.phases[1:]:
         changes = ", ".join(f"{name} = {value}" for name, value in phase.changes.items())
         notes.append(f"From epoch {phase.first_epoch} (step {phase.first_step:,}): {changes}.")
-    yield from (tag("p.quiet", note) for note in [*notes, *plan.notes])
+    yield from (tag("p.quiet", note) for note in [*notes, *plan.warnings])
 
 
 def _score(value: float) -> str:
