@@ -26,7 +26,10 @@ def read_trained(folder: Path) -> dict[str, Any]:
 def load_trained(backbone: Backbone, folder: Path, manifest: Mapping[str, Any]) -> None:
     """Sets every weight. A checkpoint's adapters are merged."""
     if "lora" in manifest:
-        adapt(backbone, **manifest["lora"])
+        try:
+            adapt(backbone, **manifest["lora"])
+        except TypeError as error:
+            raise DamagedError(f"{folder / MANIFEST} is damaged ({error}). Restore it from a copy.") from None
     try:
         with safe_open(str(folder / WEIGHTS), "numpy") as file:
             for name, weight in backbone.state_dict().items():

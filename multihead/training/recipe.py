@@ -1,6 +1,6 @@
 """A YAML config, checked, and turned into the calls that a user would make in Python."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from multihead.core.plugins import import_plugins
 from multihead.core.registry import HEADS, READERS
 from multihead.core.saved import model_in
 from multihead.core.scheduler import Scheduler, as_schedule
+from multihead.model.manifest import rebuilding
 from multihead.model.task import check_name
 from multihead.readers.base import Reader
 from multihead.training.origins import check_apart, find_origin
@@ -24,6 +25,8 @@ SPLITS = ("train", "dev", "test")
 _TOP_KEYS = ("backbone", "output", "plugins", "num_epochs", "sampling_reference", "tasks")
 _TASK_KEYS = ("type", "head", *SPLITS)
 _BACKBONE_KEYS = ("name", "revision", "dropout", "type")
+# A section may be given as the value of its main option alone.
+_MAIN_OPTIONS = {"backbone": "name", "mixing": "type", "lora": "rank", "head": "type"}
 
 
 class Recipe:
@@ -37,9 +40,8 @@ class Recipe:
         self.config = read_config(path)
         self._overridden = list(overrides or ())
         for key, value in (overrides or {}).items():
-            if key.startswith("backbone.") and isinstance(self.config.get("backbone"), str):
-                self.config["backbone"] = {"name": self.config["backbone"]}
-            self.config = overridden(self.config, key.split("."), value)
+            keys = key.split(".")
+            self.config = overridden(_spelled_out(self.config, keys), keys, value)
         if self.config.get("start_from") and "start_from" in self._overridden:
             self._unname_backbone()
         if plugins:
@@ -84,10 +86,9 @@ class Recipe:
     def trainer(self) -> "MultiHeadTrainer":
         """A trainer with its readers fitted."""
         from multihead.backbones.loading import load
-        from multihead.backbones.saved import read_trained
         from multihead.training.trainer import MultiHeadTrainer, Trainer
 
-        saved = read_trained(find_origin(self.start_from))["tasks"] if self.start_from else {}
+        saved = _saved_heads(self.start_from) if self.start_from else {}
         heads = {name: self._head(name, saved.get(name)) for name in self.tasks}
         backbone = load(**self._backbone())
         trainers = [Trainer(name, backbone, heads[name], **_own(t, TaskSettings)) for name, t in self.tasks.items()]
@@ -101,7 +102,10 @@ class Recipe:
         """Reports all the faults that can be seen without the data, each with its place."""
         problems: list[str] = []
         config, tasks = self.config, self.config.get("tasks")
-        problems += _unknown_keys(config, [*_TOP_KEYS, *parameters(RunSettings)], "")
+        known = [*_TOP_KEYS, *parameters(RunSettings)]
+        astray = [key for key in config if key in parameters(TaskSettings) and key not in known]
+        problems += [f"{key} is set for each task. Move it to tasks.NAME.{key}." for key in astray]
+        problems += _unknown_keys([key for key in config if key not in astray], known, "")
         for key, value in _own(config, RunSettings).items():
             with _noting(problems, ""):
                 RunSettings(**{key: value})
@@ -152,15 +156,15 @@ class Recipe:
         return cls(source, **options)
 
     def _head(self, name: str, saved: Mapping[str, Any] | None) -> Any:
-        """`saved` is the entry of the task that this one goes on from, whose head's options are the defaults."""
+        """`saved` is the head of the task that this one goes on from, whose options are the defaults."""
         task, problems = self.tasks[name], list[str]()
         options = {"type": task["head"]} if isinstance(task.get("head"), str) else task.get("head") or {}
         if (task.get("reuse_head_with") or saved) and not options:
             return None
         with _noting(problems, f"tasks.{name}.head"):
             options = dict(checked("head", options, dict[str, Any]))
-            if saved and options.setdefault("type", saved["head"]["type"]) == saved["head"]["type"]:
-                options = saved["head"]["options"] | options
+            if saved and options.setdefault("type", saved["type"]) == saved["type"]:
+                options = {**saved, **options}
             return HEADS.get(options.pop("type", task["type"]))(**options)
         raise self._refusal(problems)
 
@@ -202,12 +206,33 @@ class Recipe:
         return beside if key != "output" and not Path(here).exists() and Path(beside).exists() else here
 
 
+def _saved_heads(run: Path) -> dict[str, dict[str, Any]]:
+    """By task, as a config gives them."""
+    from multihead.backbones.saved import read_trained
+
+    folder = find_origin(run)
+    manifest = read_trained(folder)
+    with rebuilding(folder, manifest):
+        return {name: {"type": t["head"]["type"], **t["head"]["options"]} for name, t in manifest["tasks"].items()}
+
+
+def _spelled_out(config: dict[str, Any], keys: list[str]) -> Any:
+    """The config with the section that the keys lead into as a mapping, so that an override keeps its main option."""
+    section = keys[: 3 if keys[0] == "tasks" else 1]
+    given: Any = config
+    for key in section:
+        given = given.get(key) if isinstance(given, dict) else None
+    if section != keys and section[-1] in _MAIN_OPTIONS and type(given) in (str, int):
+        return overridden(config, section, {_MAIN_OPTIONS[section[-1]]: given})
+    return config
+
+
 def _own(config: Mapping[str, Any], cls: type) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key in parameters(cls) and key != "source"}
 
 
-def _unknown_keys(config: Mapping[Any, Any], known: Any, place: str) -> list[str]:
-    return [place + unknown("key", key, known) for key in config if key not in known]
+def _unknown_keys(keys: Iterable[Any], known: Any, place: str) -> list[str]:
+    return [place + unknown("key", key, known) for key in keys if key not in known]
 
 
 @contextmanager

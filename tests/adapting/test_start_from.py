@@ -1,3 +1,4 @@
+import json
 import shutil
 import warnings
 
@@ -181,6 +182,14 @@ def test_what_would_harm_or_not_fit_the_old_tasks_is_refused(first, tmp_path, ta
     with pytest.raises(mh.MultiheadError, match=f"(?s){message}"):
         train(tmp_path, "run", first, tasks, **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("damage", [{"tasks": None}, {"tasks": {"mood": {}}}, {"lora": {"rank": 2}}])
+def test_a_source_whose_manifest_is_damaged_is_refused(first, tmp_path, damage):
+    manifest = shutil.copytree(first / "model", tmp_path / "bare") / "model.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | damage))
+    with pytest.raises(mh.CheckpointError, match=r"model\.json is damaged"):
+        train(tmp_path, "second", "bare", {"mood": {"train": reviews(16), "head": {"dropout": 0.0}}})
 
 
 def test_a_source_that_is_no_finished_run_is_refused(first, micro, tmp_path):

@@ -18,6 +18,21 @@ def train(recipe):
     return recipe.trainer().train(recipe.output, dev=recipe.readers("dev"))
 
 
+def test_an_override_within_a_section_keeps_what_its_short_form_said(micro, tmp_path):
+    config = write_config(tmp_path, micro, mixing="annealed", lora=16)
+    heads = ("tasks.mood.head=match", "tasks.mood.head.dropout=0.2")
+    found = recipe(config, "mixing.temperature=3", "lora.lr_scale=20", *heads).config
+    assert found["mixing"] == {"type": "annealed", "temperature": 3}
+    assert found["lora"] == {"rank": 16, "lr_scale": 20}
+    assert found["tasks"]["mood"]["head"] == {"type": "match", "dropout": 0.2}
+    assert recipe(config, "lora=true", "lora.alpha=4").config["lora"] == {"alpha": 4}
+
+
+def test_a_tasks_key_at_the_top_is_sent_to_its_place(micro, tmp_path):
+    with pytest.raises(mh.ConfigError, match=r"Move it to tasks\.NAME\.private_layers\.$"):
+        recipe(write_config(tmp_path, micro), "private_layers=1")
+
+
 def test_scalars_are_read_as_people_mean_them_and_survive_writing():
     read = parse_yaml("{lr: 1e-4, labels: [no, yes, 007, 7:30, 2024-01-02, '1e-4', 3], on: true}", "text")
     assert read == {"lr": 1e-4, "labels": ["no", "yes", "007", "7:30", "2024-01-02", "1e-4", 3], "on": True}
