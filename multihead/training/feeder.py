@@ -67,6 +67,14 @@ class Feeder:
         draws, rows = self._pieces(step)
         return self._placed(step, draws, functools.partial(workers.assemble, self._tasks, step.epoch, rows))
 
+    def whole(self, draws: Sequence[Draw], epoch: int) -> Batch:
+        """All the examples of these draws, as one batch."""
+        places: dict[str, list[Place]] = {}
+        for draw in draws:
+            for name in draw.tasks:
+                places.setdefault(name, []).extend(self._places(draw, epoch))
+        return workers.assemble(self._tasks, epoch, [self._rows(places, epoch)])[0]
+
     @contextmanager
     def prefetching(self, steps: Iterable[int], num_workers: int = 0) -> Iterator[Iterator[StepBatch]]:
         """The batches of these steps, built in a thread, or in that many processes, and put on the device."""
@@ -100,11 +108,7 @@ class Feeder:
         def whole() -> Batch:
             if len(pieces) == self._course.world.size == 1:
                 return pieces[0].batch
-            places: dict[str, list[Place]] = {name: [] for name in step.tasks}
-            for draw in step.draws:
-                for name in draw.tasks:
-                    places[name] += self._places(draw, step.epoch)
-            return workers.assemble(self._tasks, step.epoch, [self._rows(places, step.epoch)])[0]
+            return self.whole(step.draws, step.epoch)
 
         pieces = tuple(
             Piece(batch, self._course.network.place(batch, targets=True), draw)

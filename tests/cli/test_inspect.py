@@ -145,3 +145,9 @@ def test_eval_batches_have_targets_and_predict_batches_do_not(inspect):
     assert row(scored, "token_ids")[:2] == row(asked, "token_ids")[:2] == ["[7]", "int64"]
     assert "[CLS] very good [SEP]" in scored and "[CLS] odd [SEP]" in asked
     assert row(scored, "label_ids")[0] == "[2]" and "label_ids" not in asked
+
+
+def test_the_batches_of_one_step_are_shown_apart(inspect):
+    single, several = inspect("--batches 6 --json"), inspect("--batches 6 --json", "batches_per_step=3")
+    assert [one.pop("step") for one in several] == [1, 1, 1, 2, 2, 2]
+    assert several == [{key: value for key, value in one.items() if key != "step"} for one in single]

@@ -45,14 +45,14 @@ class Shown:
 
 
 def training_batches(feeder: Feeder, plan: Plan, tasks: Mapping[str, Task], epoch: int) -> Iterator[list[Shown]]:
-    """The steps of an epoch that train any of these tasks."""
+    """The batches of an epoch that train any of these tasks."""
     steps = map(plan.step, range((0, *plan.epoch_ends)[epoch], plan.epoch_ends[epoch]))
-    own = [step for step in steps if any(name in tasks for name in step.tasks)]
+    own = [(step, draw) for step in steps for draw in step.draws if any(name in tasks for name in draw.tasks)]
     if not own:
         raise ConfigError(f"Epoch {epoch} has no step of {', '.join(tasks)}. `multihead plan` shows the phases.")
-    for step in own:
-        parts = feeder.batch(step.index).batch.tasks
-        place = {"step": step.index + 1, "epoch": epoch, "tasks": list(step.tasks)}
+    for step, draw in own:
+        parts = feeder.whole([draw], epoch).tasks
+        place = {"step": step.index + 1, "epoch": epoch, "tasks": list(draw.tasks)}
         yield [Shown(tasks[name], part, "train", place) for name, part in parts.items() if name in tasks]
 
 
