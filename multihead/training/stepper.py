@@ -68,7 +68,8 @@ class Stepper:
 
     def _blended(self, given: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[dict[str, float], Tensors]:
         """As `_gradients`, but with a pass for each task, so that the balancer can mix their gradients."""
-        losses, by_task = {}, []
+        losses: dict[str, float] = {}
+        by_task = []
         for name in tasks:
             own, grads = self._gradients(given, [name], clock)
             losses |= own

@@ -20,7 +20,7 @@ from multihead.training.comparing.serving import Serving, open_model, serving
 from multihead.training.comparing.shelf import GRADIENTS, SUMMARY, Shelf, read_saved, write_saved
 from multihead.training.comparing.stamp import digest
 from multihead.training.comparing.summary import Comparison, Finding, Way
-from multihead.training.comparing.survey import Survey, survey
+from multihead.training.comparing.survey import Survey
 from multihead.training.comparing.trials import Trial, Trials
 from multihead.training.display import console
 from multihead.training.recipe import Recipe
@@ -49,13 +49,10 @@ def run_comparison(recipe: Recipe, count: int, output: Place | None) -> Comparis
     settings = RunSettings(**{key: recipe.config[key] for key in ("seed", "progress", "fused") if key in recipe.config})
     seeds, names = range(settings.seed, settings.seed + checked("seeds", count, Count)), _compared(recipe)
     shelf, screen = Shelf(_folder(recipe, output)), console(stderr=True, quiet=not settings.progress)
-    trials, surveys = (
-        Trials(recipe, shelf, names, seeds, lambda line: screen.print(line, soft_wrap=True)),
-        list[Survey](),
-    )
-    trials.run(lambda joint: surveys.append(survey(joint.course, joint.dev, names)))
+    trials = Trials(recipe, shelf, names, seeds, lambda line: screen.print(line, soft_wrap=True))
+    found = trials.run()
     with shelf.summing_up():
-        comparison = _sum_up(shelf, trials, surveys[0], seeds, fused=settings.fused)
+        comparison = _sum_up(shelf, trials, found, seeds, fused=settings.fused)
         for name, content in ((SUMMARY, comparison.to_dict()), (GRADIENTS, comparison.gradients)):
             write_whole(shelf.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
         write_page(shelf.path / REPORT, comparison, plain(recipe.config, "", []))

@@ -51,10 +51,8 @@ class Finding:
             for name in dev_sizes
             if "/" in name
         }
-        metrics, judgement = (
-            {name: Paired.of(name, *both) for name in names},
-            judge(decoder, *both, sum(dev_sizes.values())),
-        )
+        metrics = {name: Paired.of(name, *both) for name in names}
+        judgement = judge(decoder, *both, sum(dev_sizes.values()))
         return cls(metrics, sets, names[0] in decoder.lower_is_better, judgement, budget, alone)
 
     @property

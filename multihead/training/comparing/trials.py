@@ -10,6 +10,7 @@ from multihead.core.plain import plain
 from multihead.training.comparing.alone import alone, varied
 from multihead.training.comparing.shelf import Finished, Shelf, Slot, trained_elsewhere
 from multihead.training.comparing.stamp import Stamp
+from multihead.training.comparing.survey import Survey, survey
 from multihead.training.course import Course
 from multihead.training.recipe import Recipe
 from multihead.training.validation import Validation, dev_sets
@@ -57,12 +58,12 @@ class Trials:
         self.finished: dict[Trial, Finished] = {}
         self.stamps: dict[Trial, Stamp] = {}
 
-    def run(self, survey: Callable[[Fitted], None]) -> None:
-        """`survey` is shown the first joint run, before anything is trained."""
+    def run(self) -> Survey:
+        """Gives the survey of the first joint run, which is taken before anything is trained."""
         for seed in self._seeds:
             joint = self.joint(seed)
             if seed == self._seeds[0]:
-                survey(joint)
+                found = survey(joint.course, joint.dev, self._tasks)
             recipes = {Trial(seed, name): alone(joint.recipe, joint.course, name) for name in self._tasks}
             self._offer(Trial(seed, None), joint)
             del joint
@@ -77,6 +78,7 @@ class Trials:
                     self._say(f"{trial}: waiting for the process that is training it.")
                 self._complete(trial, slot, functools.partial(Fitted, recipe), wait=wait)
                 gc.collect()
+        return found
 
     def joint(self, seed: int) -> Fitted:
         return Fitted(varied(self._recipe, self._recipe.config | {"seed": seed}))
