@@ -28,6 +28,7 @@ class OnnxRuntime:
         with rebuilding(file.parent, {}):
             self._ports = {name: HeadPorts(**own) for name, own in described["tasks"].items()}
             self._depth = described["depth"]
+            self.unread_layers = range(described.get("depth_read", self._depth) + 1, self._depth + 1)
         self._session = _open(file)
         self._gated = any(given.name == WANTED for given in self._session.get_overridable_initializers())
         self._unused = {given.name: _empty(given) for given in self._session.get_inputs()}

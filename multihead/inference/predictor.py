@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from multihead.core.batch import Batch, TaskBatch, Tokens
-from multihead.core.errors import ConfigError, DataError, listing, unknown
+from multihead.core.errors import ConfigError, DataError, listing, unknown, warn
 from multihead.core.files import place
 from multihead.core.notes import Notes
 from multihead.core.options import Count, checked
@@ -133,6 +133,11 @@ class Predictor:
             for rows in np.split(self._runtime.states(tokens, layer), tokens.offsets[1:-1]):
                 vectors.append(rows if pooling is None else rows.mean(0) if pooling == "mean" else rows[0].copy())
         notes.report()
+        if (unread := self._runtime.unread_layers) and layer % unread.stop in unread:
+            warn(
+                f"No task reads the shared layers above {unread.start - 1}, so these vectors come through layers that "
+                f"were not trained with the tasks. For trained ones, call embed(layer={unread.start - 1}) on the run."
+            )
         if isinstance(texts, str):
             return vectors[0]
         return vectors if pooling is None else np.array(vectors, np.float32)

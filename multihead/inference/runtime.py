@@ -17,6 +17,10 @@ BATCH_CHARACTERS = 16_000
 
 
 class Runtime(Protocol):
+    @property
+    def unread_layers(self) -> range:
+        """The shared layers that no task reads. It stops after the last layer, even when it is empty."""
+
     def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
         """Each task's scores, by name."""
 

@@ -85,6 +85,12 @@ class Network:
         for part in self.parts().values():
             part.eval()
 
+    @property
+    def unread_layers(self) -> range:
+        """The shared layers that lie above all that the heads read, and that their tasks so cannot have trained."""
+        tops = (max(h.layers_read) if (own := branch_of(h)) is None else own.start for h in self.heads.values())
+        return range(max(tops) + 1, self.backbone.info.depth + 1)
+
     def compute_in(self, precision: str, *, fused: bool) -> None:
         """Changes the precision, and with it the path."""
         if precision != self.precision.name:

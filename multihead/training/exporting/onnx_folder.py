@@ -37,7 +37,7 @@ def write_onnx(
 
     `data` gives a task's own examples, which serve if its reader cannot take made-up texts.
     """
-    backbone = network.backbone
+    backbone, depth_read = network.backbone, network.unread_layers.start - 1
     network = Network(backbone, {name: network.heads[name] for name in tasks}, network.path)
     if (size := 4 * sum(math.prod(weight.shape) for weight in network.weights().values())) > _MOST_BYTES:
         raise ConfigError(f"The model takes {size / 2**30:.1f} GiB, but an ONNX file holds 2. Use the run as it is.")
@@ -47,7 +47,8 @@ def write_onnx(
     }
     probes = Probes(network, tasks, fields, data)
     ports = probes.ports
-    described = {"int8": int8, "depth": backbone.info.depth, "tasks": {name: asdict(p) for name, p in ports.items()}}
+    depths = {"depth": backbone.info.depth, "depth_read": depth_read}
+    described = {"int8": int8, **depths, "tasks": {name: asdict(p) for name, p in ports.items()}}
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         stem = Path(scratch) / "traced"
         model = convert(stem, *trace(network, ports, stem))

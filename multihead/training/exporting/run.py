@@ -92,6 +92,11 @@ def _to_transformers(network: Network, chosen: Mapping[str, Task] | None, target
     task = next(iter(chosen.values())) if chosen else None
     if task and (ops := [op.name for op in task.reader.ops if "predict" in op.modes]):
         warn(f"Task {task.name!r} prepares its texts with {listing(ops)}, which transformers will not do for you.")
+    if task is None and (unread := network.unread_layers):
+        warn(
+            f"No task reads the shared layers above {unread.start - 1}, so the encoder alone ends in layers that were "
+            "not trained with the tasks. To export a task's own layers, name it with --tasks."
+        )
     with whole_folder(target) as folder:
         limit = task.reader.max_len if task else network.backbone.info.max_len
         write_transformers(folder, network, task.name if task else None, limit)
