@@ -15,6 +15,7 @@ from multihead.core.scheduler import Scheduler, as_schedule
 from multihead.model.manifest import rebuilding
 from multihead.model.task import check_name
 from multihead.readers.base import Reader
+from multihead.training.adamw import AdamW
 from multihead.training.origins import check_apart, find_origin
 from multihead.training.settings import RunSettings, TaskSettings
 
@@ -105,7 +106,9 @@ class Recipe:
         known = [*_TOP_KEYS, *parameters(RunSettings)]
         astray = [key for key in config if key in parameters(TaskSettings) and key not in known]
         problems += [f"{key} is set for each task. Move it to tasks.NAME.{key}." for key in astray]
-        problems += _unknown_keys([key for key in config if key not in astray], known, "")
+        rates = [key for key in config if key in parameters(AdamW) and key not in known]
+        problems += [f"{key} is an option of the optimizer. Move it to optimizer.{key}." for key in rates]
+        problems += _unknown_keys([key for key in config if key not in (*astray, *rates)], known, "")
         for key, value in _own(config, RunSettings).items():
             with _noting(problems, ""):
                 RunSettings(**{key: value})

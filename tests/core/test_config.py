@@ -33,6 +33,11 @@ def test_a_tasks_key_at_the_top_is_sent_to_its_place(micro, tmp_path):
         recipe(write_config(tmp_path, micro), "private_layers=1")
 
 
+def test_an_optimizers_key_at_the_top_is_sent_to_its_place(micro, tmp_path):
+    with pytest.raises(mh.ConfigError, match=r"Move it to optimizer\.lr\.$"):
+        recipe(write_config(tmp_path, micro), "lr=1e-4")
+
+
 def test_scalars_are_read_as_people_mean_them_and_survive_writing():
     read = parse_yaml("{lr: 1e-4, labels: [no, yes, 007, 7:30, 2024-01-02, '1e-4', 3], on: true}", "text")
     assert read == {"lr": 1e-4, "labels": ["no", "yes", "007", "7:30", "2024-01-02", "1e-4", 3], "on": True}
