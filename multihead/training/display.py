@@ -14,6 +14,7 @@ from rich.text import Text
 
 from multihead.training.plan import Plan
 from multihead.training.record import StepRecord
+from multihead.training.remarks import remarks, roles
 
 _BAR_SECONDS, _LINE_SECONDS = 0.1, 20
 
@@ -37,8 +38,8 @@ def show_plan(plan: Plan) -> RenderableType:
     rows = table("task", "examples", "labels", "steps per epoch", "expected steps", "passes")
     for name, task in plan.tasks.items():
         counts = (task.examples, len(task.labels) or "-", task.steps_per_epoch, task.steps, f"{task.passes:.1f}")
-        rows.add_row(name + "".join(f" ({role})" for role in plan.roles(name)), *map(str, counts))
-    lines = plan.remarks()
+        rows.add_row(name + "".join(f" ({role})" for role in roles(plan, name)), *map(str, counts))
+    lines = remarks(plan)
     for phase in plan.phases if len(plan.phases) > 1 else ():
         steps = ", ".join(f"{name} {count}" for name, count in phase.budgets.items())
         changes = ", ".join(f"{name} = {value}" for name, value in phase.changes.items())

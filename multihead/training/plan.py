@@ -68,15 +68,6 @@ class Phase:
     def budgets(self) -> dict[str, int]:
         return {task: group.steps for group in self.groups for task in group.tasks}
 
-    def draws(self, step: int) -> tuple[Draw, ...]:
-        first = (step - self.first_step) * self.batches_per_step
-        places = slice(first, first + self.batches_per_step)
-        groups, turns = [self.groups[at] for at in self.order[places]], self.turns[places].tolist()
-        return tuple(
-            Draw(group.tasks, group.start + turn * group.batch_size, group.batch_size)
-            for group, turn in zip(groups, turns, strict=True)
-        )
-
 
 @dataclass(frozen=True)
 class TaskPlan:
@@ -118,22 +109,11 @@ class Plan:
         """The names of the tasks in each group, with a task that shares with none on its own."""
         return [list(tasks) for tasks in dict.fromkeys(g.tasks for phase in self.phases for g in phase.groups)]
 
-    def roles(self, task: str) -> list[str]:
-        roles = {"reference": task == self.sampling_reference, "auxiliary": self.tasks[task].auxiliary}
-        return [role for role, holds in roles.items() if holds]
-
-    def remarks(self) -> list[str]:
-        """What a table of the tasks leaves unsaid, in sentences."""
-        lines = [f"{' and '.join(one)} share each batch and its encoder pass." for one in self.groups if len(one) > 1]
-        if (width := max(phase.batches_per_step for phase in self.phases)) > 1:
-            lines.append(f"Each step takes up to {width} batches. The table counts a task's batches.")
-        return [*lines, *self.notes]
-
     def step(self, index: int) -> Step:
         if not 0 <= index < self.total_steps:
             raise IndexError(f"The plan has the steps 0 to {self.total_steps - 1}, and no step {index}.")
         phase = next(phase for phase in reversed(self.phases) if phase.first_step <= index)
-        return Step(index, bisect.bisect_right(self.epoch_ends, index), phase.draws(index))
+        return Step(index, bisect.bisect_right(self.epoch_ends, index), _draws(phase, index))
 
     def to_dict(self) -> dict[str, Any]:
         """The plan as `multihead plan --json` prints it."""
@@ -150,3 +130,13 @@ class Plan:
             "notes": list(self.notes),
             "warnings": list(self.warnings),
         }
+
+
+def _draws(phase: Phase, step: int) -> tuple[Draw, ...]:
+    first = (step - phase.first_step) * phase.batches_per_step
+    places = slice(first, first + phase.batches_per_step)
+    groups, turns = [phase.groups[at] for at in phase.order[places]], phase.turns[places].tolist()
+    return tuple(
+        Draw(group.tasks, group.start + turn * group.batch_size, group.batch_size)
+        for group, turn in zip(groups, turns, strict=True)
+    )

@@ -58,13 +58,5 @@ class StepRecord:
         """A line of `metrics.jsonl`. It has no times, so that equal runs write equal files."""
         numbers = {name: getattr(self, name) for name in ("lr", "grad_norm", "examples", "tokens")}
         learned = {"learned_weights": dict(self.learned_weights)} if self.learned_weights else {}
-        return (
-            {
-                "step": self.step,
-                "epoch": self.epoch,
-                "tasks": list(self.tasks),
-                "losses": dict(self.losses),
-            }
-            | numbers
-            | learned
-        )
+        place = {"step": self.step, "epoch": self.epoch, "tasks": list(self.tasks)}
+        return place | {"losses": dict(self.losses)} | numbers | learned

@@ -6,6 +6,7 @@ from typing import Any
 
 from multihead.inference.evaluation import Outcome
 from multihead.training.plan import Plan
+from multihead.training.remarks import remarks, roles
 from multihead.training.report.curves import colour
 from multihead.training.report.markup import Markup, counted, table, tag
 
@@ -48,11 +49,11 @@ def score_cards(plan: Plan, outcomes: Mapping[str, Outcome], anchors: Mapping[st
 def plan_view(plan: Plan) -> Iterator[Markup]:
     rows = []
     for name, task in plan.tasks.items():
-        first = [tag(f"i.dot.{colour(plan, name)}"), name, (tag("span.role", role) for role in plan.roles(name))]
+        first = [tag(f"i.dot.{colour(plan, name)}"), name, (tag("span.role", role) for role in roles(plan, name))]
         counts = (task.examples, len(task.labels), task.steps_per_epoch, task.steps)
         rows.append([first, *(f"{count:,}" if count else "–" for count in counts), f"{task.passes:.1f}"])
     yield table(["task", "examples", "labels", "steps per epoch", "steps", "passes"], rows)
-    notes = plan.remarks()
+    notes = remarks(plan)
     for phase in plan.phases[1:]:
         changes = ", ".join(f"{name} = {value}" for name, value in phase.changes.items())
         notes.append(f"From epoch {phase.first_epoch} (step {phase.first_step:,}): {changes}.")
