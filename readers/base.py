@@ -235,7 +235,12 @@ class Reader(Configurable):
         return examples
 
     def _examples(
-        self, records: Iterator[Record], steps: Sequence[Step], picker: Picker, notes: Notes, lean: Compactor | None
+        self,
+        records: Iterator[Record],
+        steps: Sequence[Step],
+        picker: Picker,
+        notes: Notes,
+        compactor: Compactor | None,
     ) -> Iterator[Example]:
         """`steps` start with an every-pass op. Until a pass comes, an example has been through the others only."""
         if steps:
@@ -251,8 +256,8 @@ class Reader(Configurable):
             id = None if isinstance(values.get("id"), list) else values.get("id")
             if origin is not None:
                 yield _Varying(example.inputs, example.target, record.where, id, _Origin(origin, steps, keys, example))
-            elif lean:
-                yield Example(lean.inputs(example.inputs), lean.target(example.target), record.where, id)
+            elif compactor:
+                yield Example(compactor.inputs(example.inputs), compactor.target(example.target), record.where, id)
             else:
                 yield Example(example.inputs, example.target, record.where, id)
 

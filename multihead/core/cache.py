@@ -11,18 +11,18 @@ from pathlib import Path
 
 from multihead.core.errors import ConfigError
 from multihead.core.files import place
+from multihead.core.machine import switched_off
 
-_OFF = ("0", "false", "no", "off")
 _USUAL_MB = 2000
 _MB = 1 << 20
 _CHECK_BYTES = 8
 _OWN = re.compile(r"[0-9a-f]{32}\.(bin|lock|\w+\.partial)")
 
 
-def cache_root() -> Path | None:
+def _root() -> Path | None:
     """The folder that `MULTIHEAD_CACHE` names, or the user's usual one; None if it is off, or the user has no home."""
     if chosen := os.environ.get("MULTIHEAD_CACHE", "").strip():
-        return None if chosen.lower() in _OFF else place(chosen)
+        return None if switched_off("MULTIHEAD_CACHE") else place(chosen)
     usual = place(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     return usual / "multihead" if usual.is_absolute() else None
 
@@ -37,7 +37,7 @@ class Cache:
     @classmethod
     def of(cls, kind: str) -> "Cache | None":
         """The user's cache for one kind of thing, unless it is off."""
-        root, size = cache_root(), os.environ.get("MULTIHEAD_CACHE_MB", "").strip() or str(_USUAL_MB)
+        root, size = _root(), os.environ.get("MULTIHEAD_CACHE_MB", "").strip() or str(_USUAL_MB)
         if not size.isdecimal():
             raise ConfigError(f"MULTIHEAD_CACHE_MB is {size!r:.60}. Set it to a whole number, such as {_USUAL_MB}.")
         return cls(root / kind, int(size) * _MB) if root and int(size) else None

@@ -1,4 +1,4 @@
-"""What the machine offers this process."""
+"""What the machine offers this process, and what the environment switches off."""
 
 import math
 import os
@@ -11,6 +11,10 @@ def read(path: str | Path) -> str:
         return Path(path).read_text(errors="replace")
     except OSError:
         return ""
+
+
+def switched_off(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() in ("0", "false", "no", "off")
 
 
 def cores() -> int:

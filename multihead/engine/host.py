@@ -1,4 +1,4 @@
-"""The process's switches, and how to keep an import from changing the process."""
+"""Keeps an import from changing the process."""
 
 import contextlib
 import ctypes
@@ -12,10 +12,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 
 _CRASH_SIGNALS = ("SIGTERM", "SIGSEGV", "SIGILL", "SIGFPE", "SIGABRT", "SIGBUS")
-
-
-def switched_off(variable: str) -> bool:
-    return os.environ.get(variable, "").strip().lower() in ("0", "false", "no", "off")
 
 
 @contextlib.contextmanager

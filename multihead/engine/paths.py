@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from multihead.core.errors import warn
-from multihead.engine import host, paddle
+from multihead.core.machine import switched_off
+from multihead.engine import paddle
 from multihead.engine.adapted import Factors
 from multihead.engine.layer import LayerSettings, LayerWeights
 from multihead.engine.layout import Layout
@@ -128,7 +129,7 @@ def choose(fused: bool = True) -> Path:
 
     if not fused:
         return ReferencePath("the fused path was not asked for")
-    if host.switched_off("MULTIHEAD_FUSED"):
+    if switched_off("MULTIHEAD_FUSED"):
         return ReferencePath("MULTIHEAD_FUSED switches the fused path off")
     if (device := paddle.get_device()) != "cpu":
         return ReferencePath(f"the fused path is for the CPU, and the device is {device}")

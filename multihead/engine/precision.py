@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from multihead.core.errors import warn
-from multihead.engine import devices, host, paddle
+from multihead.core.machine import switched_off
+from multihead.engine import devices, paddle
 from multihead.engine.flash import FlashPath
 from multihead.engine.paths import Path, choose
 
@@ -40,7 +41,7 @@ class Precision:
         return paddle.amp.auto_cast(level="O1", dtype=_HALVES[self.name][0])
 
     def path(self, fused: bool = True) -> Path:
-        if self.name != "fp32" and fused and not host.switched_off("MULTIHEAD_FUSED"):
+        if self.name != "fp32" and fused and not switched_off("MULTIHEAD_FUSED"):
             return FlashPath(_HALVES[self.name][0])
         return choose(fused)
 

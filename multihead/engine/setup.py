@@ -69,7 +69,7 @@ def _keep_freed_memory() -> bool:
 
 
 def _start() -> tuple[Any, dict[str, Any]]:
-    tune = not host.switched_off("MULTIHEAD_CPU_SETUP")
+    tune = not machine.switched_off("MULTIHEAD_CPU_SETUP")
     if tune and _paddle_wrote_threads():
         del os.environ["OMP_NUM_THREADS"]
     share = max(1, machine.cores() // Launch.found().local_size)

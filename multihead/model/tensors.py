@@ -8,8 +8,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from multihead.core.errors import listing
+from multihead.core.saved import DamagedError
 from multihead.engine import paddle
-from multihead.model.manifest import DamagedError
 
 
 def write_tensors(path: Path, tensors: Mapping[str, paddle.Tensor]) -> None:

@@ -13,9 +13,9 @@ from typing import Any
 from multihead.core.config import dump_yaml
 from multihead.core.errors import ConfigError, warn
 from multihead.core.files import whole_folder, write_whole
+from multihead.core.saved import DamagedError
 from multihead.inference.evaluation import Outcome
 from multihead.inference.locating import MODEL
-from multihead.model.manifest import DamagedError
 from multihead.model.store import write_model
 from multihead.training.checkpoints import Checkpoints
 from multihead.training.display import Display, show_plan

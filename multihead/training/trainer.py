@@ -12,13 +12,14 @@ from multihead.backbones.base import Backbone
 from multihead.core.errors import ConfigError, listing, unknown, warn
 from multihead.core.files import place, whole_folder
 from multihead.core.options import Positive, checked
+from multihead.core.saved import MANIFEST
 from multihead.core.scheduler import Scheduler
 from multihead.engine import devices
 from multihead.engine.collectives import align, join
 from multihead.heads.base import Head
 from multihead.inference.evaluation import read_sets
 from multihead.inference.predictor import Predictor
-from multihead.model.manifest import MANIFEST, describe_task
+from multihead.model.manifest import describe_task
 from multihead.model.store import write_model
 from multihead.model.task import check_name
 from multihead.training.agreement import check_alike
