@@ -18,19 +18,22 @@ def _version(asked: bool) -> None:
 
 @app.callback()
 def multihead(
-    version: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print it.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
 ) -> None:
     """Train one text encoder for several tasks, and serve them all from one model."""
 
 
-app.command()(demo.demo)
-app.command()(inspect.inspect)
+# The list of commands cuts a description that is longer than its line, so those have a short one too.
+app.command(short_help="Train and try three tasks on the built-in data.")(demo.demo)
+app.command(short_help="Show the data as it was understood, or its batches.")(inspect.inspect)
 app.command()(train.plan)
 app.command()(train.train)
-app.command()(compare.compare)
+app.command(short_help="Find out whether the tasks should share a model.")(compare.compare)
 app.command()(evaluate.evaluate)
-app.command()(predict.predict)
-app.command()(export.export)
+app.command(short_help="Answer each input of a file.")(predict.predict)
+app.command(short_help="Write a model for ONNX or for transformers.")(export.export)
 app.command()(serve.serve)
-app.command()(train.benchmark)
-app.command()(doctor.doctor)
+app.command(short_help="Time training and its data pipeline.")(train.benchmark)
+app.command(short_help="Check the installation, the device and the fast path.")(doctor.doctor)

@@ -11,11 +11,16 @@ if TYPE_CHECKING:
 
 Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
 Overrides = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the config, as in optimizer.lr=5e-5.")
+    list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Changes to the config, as in optimizer.lr=5e-5.")
 ]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, a saved model, or a fine-tuned hub model.")]
-Plugins = Annotated[list[str] | None, typer.Option("--plugin", help="A module or .py file with parts of your own.")]
-Checkpoint = Annotated[str | None, typer.Option(help="latest, best or a step, in place of the run's final model.")]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, an export, or a fine-tuned hub model.")]
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option("--plugin", metavar="MODULE", help="A module or .py file with parts of your own; may be repeated."),
+]
+Checkpoint = Annotated[
+    str | None, typer.Option(metavar="WHICH", help="latest, best or a step, in place of the run's final model.")
+]
 Tasks = Annotated[str | None, typer.Option(metavar="A,B", help="Only these tasks.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -11,9 +11,10 @@ from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_rec
 def compare(
     config: Config,
     overrides: Overrides = None,
-    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="The config's seed and those after it.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="How many seeds, from the config's on.")] = 3,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The folder for the runs and the report: OUTPUT-compare.")
+        Path | None,
+        typer.Option("--output", "-o", help="The folder to write. By default the config's output, plus -compare."),
     ] = None,
     # An interrupted run says to add this flag.
     resume: Annotated[bool, typer.Option("--resume", help="Changes nothing: a comparison always resumes.")] = False,

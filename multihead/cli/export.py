@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from multihead.cli.arguments import AsJson, Checkpoint, Plugins, Run, Tasks, print_json, task_names
+from multihead.cli.arguments import AsJson, Checkpoint, Plugins, Tasks, print_json, task_names
 
 
 def export(
-    run: Run,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or a fine-tuned hub model.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
     tasks: Tasks = None,
     int8: Annotated[bool, typer.Option("--int8", help="Quantize, and report the change in each dev score.")] = False,
@@ -29,7 +29,7 @@ def export(
         print_json(asdict(done) | {"path": str(done.path)})
         return
     megabytes = sum(file.stat().st_size for file in done.path.iterdir()) / 1e6
-    print(f"Wrote {done.path} ({megabytes:,.0f} MB): {', '.join(done.tasks) or 'the encoder alone'}.")
+    print(f"Wrote {done.path} ({megabytes:,.1f} MB): {', '.join(done.tasks) or 'the encoder alone'}.")
     if done.difference is not None:
         stage = "Before quantizing, its" if int8 else "Its"
         print(f"{stage} scores were within {done.difference:.1e} of the Paddle model's.")

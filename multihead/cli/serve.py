@@ -5,17 +5,17 @@ from typing import Annotated
 
 import typer
 
-from multihead.cli.arguments import Checkpoint, Plugins
+from multihead.cli.arguments import Checkpoint, Plugins, Run
 from multihead.core.errors import missing_extra
 from multihead.inference.server.limits import Limits
 
 
 def serve(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, an export, or a fine-tuned hub model.")],
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    run: Run,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 picks a free one.")] = 8000,
+    host: Annotated[str, typer.Option(help="The address; 0.0.0.0 lets other machines in.")] = "127.0.0.1",
     max_body_bytes: Annotated[int, typer.Option(min=1, help="A larger body gets 413.")] = Limits.max_body_bytes,
-    max_inputs: Annotated[int, typer.Option(min=1, help="A request with more gets 422.")] = Limits.max_inputs,
+    max_inputs: Annotated[int, typer.Option(min=1, help="More inputs at once get 422.")] = Limits.max_inputs,
     max_characters: Annotated[int, typer.Option(min=1, help="A longer input gets 422.")] = Limits.max_characters,
     max_top_k: Annotated[int, typer.Option(min=1, help="A larger top_k gets 422.")] = Limits.max_top_k,
     max_queue: Annotated[int, typer.Option(min=1, help="Requests past this many get 503.")] = Limits.max_queue,
