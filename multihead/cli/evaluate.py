@@ -16,14 +16,14 @@ if TYPE_CHECKING:
 
 Files = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[[TASK=]FILE]...", help="Other data to score: a file for one task, or one for them all."),
+    typer.Argument(metavar="[TASK=]FILE", help="Other data to score: TASK=FILE for one task, or FILE for them all."),
 ]
 
 
 def evaluate(
     run: Run,
     files: Files = None,
-    split: Annotated[str | None, typer.Option(help="dev, test or train. By default dev, if the run has one.")] = None,
+    split: Annotated[str | None, typer.Option(help="dev, test or train. By default dev, or else test.")] = None,
     tasks: Tasks = None,
     checkpoint: Checkpoint = None,
     per_label: Annotated[bool, typer.Option("--per-label", help="Add the scores of each label.")] = False,
@@ -34,6 +34,7 @@ def evaluate(
 ) -> None:
     """Score a model on its run's data, or on other files."""
     from multihead.inference.loading import load
+    from multihead.inference.predictor import answerer
     from multihead.training.splits import run_sets
 
     if files and split:
@@ -44,10 +45,11 @@ def evaluate(
         if files:
             scores = model.evaluate(_by_task(model, files, names), per_label=per_label, mistakes=mistakes)
         else:
-            chosen, sets = run_sets(Path(run), {t.name: t for t in model._choose(names or model.tasks)}, split)
+            inside = answerer(model)
+            chosen, sets = run_sets(Path(run), {t.name: t for t in inside.choose(names or model.tasks)}, split)
             if split is None:
                 print(f"Scoring the {chosen} split.", file=sys.stderr)
-            scores = model._score(sets, per_label=per_label, mistakes=mistakes)
+            scores = inside.score(sets, per_label=per_label, mistakes=mistakes)
     if not world.leads:
         return
     if as_json:
@@ -57,13 +59,15 @@ def evaluate(
 
 
 def _by_task(model: "Predictor", files: list[str], names: list[str] | None) -> dict[str, Any]:
+    from multihead.inference.predictor import answerer
+
     given: dict[str, list[str]] = {}
     for file in files:
         name, equals, path = file.partition("=")
         if equals and name not in model.tasks and not Path(file).exists():
             raise ConfigError(unknown("task", name, model.tasks))
         named = equals and name in model.tasks
-        for task in [name] if named else [task.name for task in model._choose(names)]:
+        for task in [name] if named else [task.name for task in answerer(model).choose(names)]:
             given.setdefault(task, []).append(path if named else file)
     return {task: paths[0] if len(paths) == 1 else paths for task, paths in given.items()}
 

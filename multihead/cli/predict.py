@@ -30,7 +30,7 @@ def predict(
     text_b: Annotated[str | None, typer.Option(metavar="COLUMN", help="The second texts of pairs.")] = None,
     question: Annotated[str | None, typer.Option(metavar="COLUMN", help="The questions.")] = None,
     context: Annotated[str | None, typer.Option(metavar="COLUMN", help="The questions' contexts.")] = None,
-    header: Annotated[bool | None, typer.Option("--header/--no-header", help="Whether the file has one.")] = None,
+    header: Annotated[bool | None, typer.Option("--header/--no-header", help="Whether row 1 names columns.")] = None,
     format: Annotated[str | None, typer.Option(help="The input's format, such as lines, csv or jsonl.")] = None,
     encoding: Annotated[str | None, typer.Option(help="The input's encoding, if it is not UTF-8.")] = None,
     delimiter: Annotated[str | None, typer.Option(help="The mark between a table's cells.")] = None,
@@ -45,6 +45,7 @@ def predict(
     from multihead.inference.files import answer_batch, read_batches
     from multihead.inference.loading import load
     from multihead.inference.outputs import open_output
+    from multihead.inference.predictor import answerer
     from multihead.inference.rows import RowReader
     from multihead.inference.runtime import PREDICT_BATCH_SIZE
     from multihead.inference.sharded import answer_in_turn
@@ -57,7 +58,7 @@ def predict(
         raise ConfigError(f"Several processes cannot each read the pipe {file}. Send it to standard input, as -.")
     with ranks(nproc, share_input=file == "-") as world, open_output(output if world.leads else None, file) as writer:
         model, notes = load(run, checkpoint=checkpoint, plugins=plugins or ()), Notes()
-        reader = RowReader(model._choose(task_names(tasks)), columns, all_needed=tasks is not None)
+        reader = RowReader(answerer(model).choose(task_names(tasks)), columns, all_needed=tasks is not None)
         if typed := (file == "-" and sys.stdin.isatty()):
             print("Type one input a line, and end with Ctrl-D.", file=sys.stderr)
         with _Progress(on=not typed and (output is not None or not sys.stdout.isatty())) as progress:

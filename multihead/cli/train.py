@@ -69,8 +69,9 @@ def benchmark(
     recipe = open_recipe(config, overrides, plugins)
     with ranks(nproc, _devices(recipe)) as world:
         from multihead.training import benchmark as timing
+        from multihead.training.trainer import parts_of
 
-        result = timing.benchmark(*recipe.trainer()._parts, steps)
+        result = timing.benchmark(*parts_of(recipe.trainer()), steps)
     if not world.leads:
         return
     if as_json:
@@ -83,9 +84,8 @@ def benchmark(
     print(f"peak memory:    {result.peak_memory_mb:,.0f} MB")
     if result.peak_gpu_memory_mb:
         print(f"on the GPU:     {result.peak_gpu_memory_mb:,.0f} MB")
-    print(
-        f"The {result.bottleneck} is the bottleneck: {result.data_wait_share:.0%} of the time went on waiting.{remedy}"
-    )
+    waited = f"{result.data_wait_share:.0%} of the time went on waiting for data"
+    print(f"The {result.bottleneck} is the bottleneck: {waited}.{remedy}")
 
 
 def _devices(recipe: "Recipe") -> str | list[int]:

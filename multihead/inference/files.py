@@ -7,7 +7,7 @@ from typing import Any
 from multihead.core.notes import Notes
 from multihead.inference.inputs import Row
 from multihead.inference.live import LiveInput
-from multihead.inference.predictor import Predictor
+from multihead.inference.predictor import Predictor, answerer
 from multihead.inference.rows import RowReader
 from multihead.inference.runtime import in_batches
 from multihead.readers.formats import read_records
@@ -30,11 +30,11 @@ def answer_batch(
 
     Tasks split raw text as their own training data was split. With `same_words`, all get the first one's words.
     """
-    answers = model._answer(rows, top_k, notes)
+    answers = answerer(model).answer(rows, top_k, notes)
     for index, (row, answer) in enumerate(zip(rows, answers, strict=True)) if same_words else ():
         splits = {name: answer[name]["words"] for name in row.examples if "words" in answer[name]}
         words = next(iter(splits.values()), None)
         if others := {name: row.examples[name] for name, own in splits.items() if own != words}:
             again = {name: replace(one, inputs={**one.inputs, "words": words}) for name, one in others.items()}
-            answers[index] = answer | model._answer([Row(again)], top_k, Notes())[0]
+            answers[index] = answer | answerer(model).answer([Row(again)], top_k, Notes())[0]
     return answers

@@ -9,19 +9,16 @@ import numpy as np
 
 from multihead.core.batch import Batch, TaskBatch, Tokens
 from multihead.core.errors import ConfigError, DataError, listing, unknown, warn
-from multihead.core.files import place
 from multihead.core.notes import Notes
 from multihead.core.options import Count, checked
-from multihead.core.records import Example
 from multihead.core.world import ALONE, Launch
 from multihead.decoding.base import Prediction
-from multihead.inference.evaluation import LabelledSet, check_mistakes_file, judge, read_sets, write_mistakes
+from multihead.inference.answering import CUT, Answerer, collate
+from multihead.inference.evaluation import read_sets
 from multihead.inference.inputs import Row, as_input, as_row
 from multihead.inference.runtime import BATCH_SIZE, PREDICT_BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
 from multihead.text.truncation import fit
-
-CUT = "Texts longer than max_len were cut to fit"
 
 
 @dataclass(frozen=True)
@@ -86,7 +83,7 @@ class Predictor:
         batch_size: int = PREDICT_BATCH_SIZE,
     ) -> Iterator[dict[str, Any]]:
         """Like `predict`, but holds only one batch at a time."""
-        chosen, notes = self._choose(tasks), Notes()
+        chosen, notes = answerer(self).choose(tasks), Notes()
         top_k, batch_size = checked("top_k", top_k, Count | None), checked("batch_size", batch_size, Count)
         if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):
             inputs = inputs.to_dict("records")  # iterating over a DataFrame would give its column names
@@ -110,7 +107,8 @@ class Predictor:
         `per_label` adds the scores by label. `mistakes` is a JSONL file to write the wrong examples to.
         """
         batch_size = checked("batch_size", batch_size, Count)
-        return self._score(read_sets(self._tasks, readers), per_label=per_label, mistakes=mistakes, size=batch_size)
+        sets = read_sets(self._tasks, readers)
+        return answerer(self).score(sets, per_label=per_label, mistakes=mistakes, size=batch_size)
 
     def embed(
         self, texts: Sequence[str] | str, *, layer: int = -1, pooling: Literal["mean", "first"] | None = None
@@ -150,11 +148,12 @@ class Predictor:
         Returns a function from a task's name to its batches, for `predict_one_batch`.
         """
         if not isinstance(readers, Mapping):
-            names = [task.name for task in self._choose(None)] if len(readers) < len(self._tasks) else self.tasks
+            usual = [task.name for task in answerer(self).choose(None)]
+            names = usual if len(readers) < len(self._tasks) else self.tasks
             if len(readers) != len(names):
                 raise ConfigError(f"Got {len(readers)} readers for the tasks {listing(names)}. Give a dict by task.")
             readers = dict(zip(names, readers, strict=True))
-        own = {task.name: task.reader_for(readers[task.name]) for task in self._choose(list(readers))}
+        own = {task.name: task.reader_for(readers[task.name]) for task in answerer(self).choose(list(readers))}
         batch_size = checked("batch_size", batch_size, Count)
 
         def batches(name: str) -> Iterator[TaskBatch]:
@@ -163,14 +162,14 @@ class Predictor:
             task, notes = self._tasks[name], Notes()
             examples = own[name].stream("predict", notes, like=task.reader)
             for some in in_batches(examples, batch_size, lambda example: example.inputs):
-                yield _NamedBatch(**vars(_collate(task, some, notes)), task=name)
+                yield _NamedBatch(**vars(collate(task, some, notes)), task=name)
             notes.report()
 
         return batches
 
     def predict_one_batch(self, name: str, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         """One task's predictions for a batch from `merge_inference_readers`."""
-        (task,) = self._choose([name])
+        (task,) = answerer(self).choose([name])
         if not isinstance(batch, TaskBatch):
             raise DataError("predict_one_batch takes a batch from merge_inference_readers. For texts, use predict.")
         maker = self._tasks.get(batch.task, task) if isinstance(batch, _NamedBatch) else task
@@ -184,58 +183,12 @@ class Predictor:
         scores = self._runtime.scores(Batch.merge({task.name: batch}))[task.name]
         return task.decoder.decode(scores, batch, top_k=top_k)
 
-    def _score(
-        self, sets: Sequence[LabelledSet], *, per_label: bool, mistakes: Any, size: int = BATCH_SIZE
-    ) -> dict[str, dict[str, Any]]:
-        if mistakes is not None:
-            self._world.lead(lambda: check_mistakes_file(place(mistakes)))
-        outcomes = judge(self._runtime, sets, batch_size=size, world=self._world)
-        if mistakes is not None:
-            self._world.lead(lambda: write_mistakes(place(mistakes), outcomes))
-        return {
-            name: one.metrics | ({"per_label": one.task.decoder.per_label(one.judged)} if per_label else {})
-            for name, one in outcomes.items()
-        }
-
-    def _choose(self, names: Sequence[str] | None) -> list[Task]:
-        if names is None:
-            return [task for task in self._tasks.values() if not task.auxiliary] or list(self._tasks.values())
-        names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
-        if not names:
-            raise ConfigError(f"No task was named. Choose from: {listing(self._tasks)}.")
-        for name in names:
-            if name not in self._tasks:
-                raise ConfigError(unknown("task", name, self._tasks))
-        return [self._tasks[name] for name in names]
-
     def _answer_all(
         self, batches: Iterable[Sequence[Row]], top_k: int | None, notes: Notes
     ) -> Iterator[list[dict[str, Any]]]:
-        return (self._answer(rows, top_k, notes) for rows in batches)
-
-    def _answer(self, rows: Sequence[Row], top_k: int | None, notes: Notes) -> list[dict[str, Any]]:
-        """Each row's predictions by task, after its id. All the rows go through the encoder together."""
-        tasks = [self._tasks[name] for name in dict.fromkeys(name for row in rows for name in row.examples)]
-        if len(tasks) > 1:
-            shared = {tokenizer: tokenizer.remembering() for tokenizer in {task.reader.tokenizer for task in tasks}}
-            tasks = [task.using(shared[task.reader.tokenizer]) for task in tasks]
-        parts = {
-            task.name: _collate(task, [row.examples[task.name] for row in rows if task.name in row.examples], notes)
-            for task in tasks
-        }
-        scores = self._runtime.scores(Batch.merge(parts))
-        answers = {
-            name: iter(self._tasks[name].decoder.decode(scores[name], part, top_k=top_k))
-            for name, part in parts.items()
-        }
-        return [
-            ({} if row.id is None else {"id": row.id}) | {name: next(answers[name]) for name in row.examples}
-            for row in rows
-        ]
+        return (answerer(self).answer(rows, top_k, notes) for rows in batches)
 
 
-def _collate(task: Task, examples: Sequence[Example], notes: Notes) -> TaskBatch:
-    batch = task.collate(examples, "predict", [0] * len(examples))
-    if len(batch.cut):
-        notes.add(f"{CUT} for task {task.name!r}", examples[batch.cut[0]].where, len(batch.cut))
-    return batch
+def answerer(model: Predictor) -> Answerer:
+    """The inside of a predictor, for this package alone."""
+    return Answerer(model._runtime, model._tasks, model._world)

@@ -9,7 +9,7 @@ from multihead.core.notes import Notes
 from multihead.core.world import World
 from multihead.decoding.base import Prediction
 from multihead.inference.inputs import Row
-from multihead.inference.predictor import Predictor
+from multihead.inference.predictor import Predictor, answerer
 from multihead.inference.runtime import Runtime
 from multihead.model.task import Task
 
@@ -24,7 +24,8 @@ class ShardedPredictor(Predictor):
         self._world = world
 
     def _answer_all(self, batches: Iterable[Sequence[Row]], top_k: int | None, notes: Notes) -> Iterator[Answers]:
-        found = answer_in_turn(self._world, lambda rows, own: self._answer(rows, top_k, own), batches, notes)
+        answer = answerer(self).answer
+        found = answer_in_turn(self._world, lambda rows, own: answer(rows, top_k, own), batches, notes)
         return (answers for _, answers in found)
 
     def _decode(self, task: Task, batch: TaskBatch, top_k: int | None) -> list[Prediction]:

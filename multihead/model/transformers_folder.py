@@ -8,9 +8,9 @@ from safetensors.numpy import save_file
 
 from multihead.backbones.writing import transformers_config, transformers_weights
 from multihead.core.errors import ConfigError
+from multihead.core.saved import WEIGHTS
 from multihead.model.network import Network
 from multihead.model.private import branch_of
-from multihead.model.store import WEIGHTS
 
 CONFIG = "config.json"
 MARK = "exported_by"

@@ -7,7 +7,7 @@ from itertools import accumulate, chain, pairwise
 import numpy as np
 
 from multihead.core.batch import Tokens, flat, offsets_of, ranges
-from multihead.text.tokenizer import Tokenizer
+from multihead.text.tokenizer import Tokenizer, frame_all
 from multihead.text.truncation import room_for
 from multihead.text.windows import best_windows, windows
 from multihead.text.words import Place
@@ -76,7 +76,7 @@ def align(tokenizer: Tokenizer, sentences: Sequence[Sentence], max_len: int, ove
         edges[first_window[i] : first_window[i + 1]] = bounds[i] + np.array(own)
         homes[bounds[i] : bounds[i + 1]] += best_windows(own)
     begins, ends = starts[edges].T
-    tokens, places = tokenizer.frame_all(ids, begins, ends - begins)
+    tokens, places = frame_all(tokenizer, ids, begins, ends - begins)
     return Alignment(sentences, tokens, starts[:-1] + (places - begins)[homes], bounds, owners if long else None, cut)
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from multihead import __version__
 from multihead.core.cache import Cache
 from multihead.text.table import PieceTable, hashes
-from multihead.text.tokenizer import Tokenizer
+from multihead.text.tokenizer import Tokenizer, digest_of, split, through
 
-# Raise it when `Tokenizer.split` gives other rows than it did, or a table is laid out anew.
+# Raise it when `tokenizer.split` gives other rows than it did, or a table is laid out anew.
 VERSION = 1
 _FEW_TEXTS = 128
 _PATIENCE_SECONDS = 30
@@ -35,12 +35,12 @@ class TokenMemory:
 
         `texts` is a digest of the data set's texts.
         """
-        recipe = repr((VERSION, __version__, tokenizer.digest, texts))
+        recipe = repr((VERSION, __version__, digest_of(tokenizer), texts))
         key = hashlib.blake2b(recipe.encode(), digest_size=16).hexdigest()
         if key not in self._entries:
             self._entries[key] = _Entry(tokenizer, key, self._cache, examples)
         with self._entries[key].learning():
-            yield tokenizer.through(self._entries[key].split)
+            yield through(tokenizer, self._entries[key].split)
 
 
 class _Entry:
@@ -74,7 +74,7 @@ class _Entry:
             return self._table.take(places)
         lacking = np.flatnonzero(~known)
         lacking = lacking[np.unique(keys[lacking], return_index=True)[1]]
-        new = PieceTable.of(keys[lacking], *self._tokenizer.split([texts[index] for index in lacking.tolist()]))
+        new = PieceTable.of(keys[lacking], *split(self._tokenizer, [texts[index] for index in lacking.tolist()]))
         if self._learned is not None:
             _pile(self._learned, new)
         if known.any():

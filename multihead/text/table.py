@@ -21,7 +21,7 @@ def hashes(texts: Iterable[str]) -> np.ndarray:
 class PieceTable:
     """The text whose hash is `keys[i]` has `sizes[i]` of the `rows` from `starts[i]` on. `keys` is sorted.
 
-    `rows` are those of `Tokenizer.split`, in the narrowest type that holds them.
+    `rows` are those of `tokenizer.split`, in the narrowest type that holds them.
     """
 
     keys: np.ndarray
@@ -70,6 +70,6 @@ class PieceTable:
         return np.where(self.keys[places] == keys, places, -1)
 
     def take(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What `Tokenizer.split` gives for the texts at these indexes."""
+        """What `tokenizer.split` gives for the texts at these indexes."""
         sizes = self.sizes[places]
         return self.rows.take(ranges(self.starts[places], sizes), axis=0), sizes

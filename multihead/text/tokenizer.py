@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import tokenizers
@@ -19,7 +19,7 @@ from multihead.core.errors import CheckpointError
 from multihead.text.template import Template
 from multihead.text.vocabularies import FILES, ROLES, read_vocabulary
 
-__all__ = ["FILES", "Pieces", "Tokenizer"]
+__all__ = ["FILES", "Pieces", "Tokenizer", "digest_of", "frame_all", "original", "remembering", "split", "through"]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _Piece = tuple[int, int, int, int]  # id, start, end, word
@@ -77,28 +77,6 @@ class Tokenizer:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._definition, self._roles)
 
-    @functools.cached_property
-    def digest(self) -> str:
-        """Equal for tokenizers that are sure to give the same pieces."""
-        recipe = repr((tokenizers.__version__, self._roles)) + self._definition
-        return hashlib.sha256(recipe.encode()).hexdigest()
-
-    @property
-    def original(self) -> "Tokenizer":
-        """The tokenizer that `through` made this one from, or else this one."""
-        return self._original or self
-
-    def through(self, source: Split) -> Self:
-        """A tokenizer like this one, whose `pieces` come from a faster equal of `split`. A pickle leaves that out."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self), _source=source, _original=self.original)
-        return other
-
-    def remembering(self) -> Self:
-        """A tokenizer that works on each text only once. It forgets none, so use it for one batch."""
-        plain = functools.cache(self._plain)
-        return self.through(lambda texts: _flat(list(map(plain, texts))))
-
     @classmethod
     def from_folder(cls, folder: str | os.PathLike[str]) -> "Tokenizer":
         """Reads a tokenizer.json, or else a vocab.txt, a vocab.json with merges.txt, or a SentencePiece model."""
@@ -121,23 +99,14 @@ class Tokenizer:
 
     def pieces(self, texts: Iterable[str], *, keep_mask: bool = False) -> list[Pieces]:
         """Each text's pieces. A special token that is typed in a text is plain text, bar the mask with `keep_mask`."""
-        split = self._source or self.split
-        rows, sizes = _flat(list(map(self._around_masks, texts))) if keep_mask else split(list(texts))
+        source = self._source or functools.partial(split, self)
+        rows, sizes = _flat(list(map(self._around_masks, texts))) if keep_mask else source(list(texts))
         ids, offsets, words = (rows[:, columns].astype(np.int64) for columns in (0, slice(1, 3), 3))
         return [Pieces(ids[a:b], offsets[a:b], words[a:b]) for a, b in pairwise(offsets_of(sizes).tolist())]
-
-    def split(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The texts' pieces end to end, as rows of id, start, end and word, and how many each text has."""
-        # One text at a time: the library's batch call starts a thread pool, which then warns at every fork.
-        return _flat(list(map(self._plain, texts)))
 
     def frame(self, first_ids: np.ndarray, second_ids: np.ndarray | None = None) -> Framed:
         """One text or a pair between the checkpoint's special tokens, with its segment ids."""
         return self._single.fill(first_ids) if second_ids is None else self._pair.fill(first_ids, second_ids)
-
-    def frame_all(self, ids: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> tuple[Tokens, np.ndarray]:
-        """A sequence for each stretch of `ids`, as `frame` makes it, and the place where each stretch now starts."""
-        return self._single.fill_all(ids, starts, sizes)
 
     def overhead(self, pair: bool) -> int:
         """How many special tokens `frame` adds."""
@@ -150,6 +119,11 @@ class Tokenizer:
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
         """The text that the pieces spell, special tokens included."""
         return self._core.decode([int(one) for one in ids], skip_special_tokens=False)
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        recipe = repr((tokenizers.__version__, self._roles)) + self._definition
+        return hashlib.sha256(recipe.encode()).hexdigest()
 
     def _plain(self, text: str) -> list[_Piece]:
         if not text.isascii():
@@ -194,6 +168,45 @@ class Tokenizer:
             if before_mask:
                 found.append((self.mask_id, at - len(self.mask_token), at, found[-1][3] + 1 if found else 0))
         return found
+
+
+# Users' readers hold a tokenizer, which makes each of its methods a promise. What only this package needs is below.
+
+
+def split(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The texts' pieces end to end, as rows of id, start, end and word, and how many each text has."""
+    # One text at a time: the library's batch call starts a thread pool, which then warns at every fork.
+    return _flat(list(map(tokenizer._plain, texts)))
+
+
+def frame_all(
+    tokenizer: Tokenizer, ids: np.ndarray, starts: np.ndarray, sizes: np.ndarray
+) -> tuple[Tokens, np.ndarray]:
+    """A sequence for each stretch of `ids`, as `frame` makes it, and the place where each stretch now starts."""
+    return tokenizer._single.fill_all(ids, starts, sizes)
+
+
+def digest_of(tokenizer: Tokenizer) -> str:
+    """Equal for tokenizers that are sure to give the same pieces."""
+    return tokenizer._digest
+
+
+def through(tokenizer: Tokenizer, source: Split) -> Tokenizer:
+    """A tokenizer like this one, whose `pieces` come from a faster equal of `split`. A pickle leaves that out."""
+    other = object.__new__(type(tokenizer))
+    vars(other).update(vars(tokenizer), _source=source, _original=original(tokenizer))
+    return other
+
+
+def original(tokenizer: Tokenizer) -> Tokenizer:
+    """The tokenizer that `through` made this one from, or else this one."""
+    return tokenizer._original or tokenizer
+
+
+def remembering(tokenizer: Tokenizer) -> Tokenizer:
+    """A tokenizer that works on each text only once. It forgets none, so use it for one batch."""
+    plain = functools.cache(tokenizer._plain)
+    return through(tokenizer, lambda texts: _flat(list(map(plain, texts))))
 
 
 def _flat(found: Sequence[Sequence[_Piece]]) -> tuple[np.ndarray, np.ndarray]:

@@ -203,6 +203,11 @@ class MultiHeadTrainer(RunSettings):
         return index
 
 
+def parts_of(trainer: MultiHeadTrainer) -> tuple[Stepper, Feeder]:
+    """The inside of a trainer that has its data, for this package alone."""
+    return trainer._parts
+
+
 class Trainer(TaskSettings):
     """One task: a head on a backbone. The options are those of `TaskSettings`.
 

@@ -18,6 +18,7 @@ from multihead.core.plugins import import_plugins, loaded_files
 from multihead.core.records import Example
 from multihead.core.scheduler import Scheduler
 from multihead.model.task import Task
+from multihead.text.tokenizer import original
 
 Rows = Mapping[str, tuple[Sequence[Example], Sequence[int]]]
 Tasks = Mapping[str, Scheduler[Task]]
@@ -62,7 +63,7 @@ def explaining() -> Iterator[None]:
 
 def _without_data(task: Task) -> Task:
     reader = copy.copy(task.reader)
-    reader.source, reader.tokenizer = None, reader.tokenizer.original  # all tasks then share one tokenizer there too
+    reader.source, reader.tokenizer = None, original(reader.tokenizer)  # all tasks then share one tokenizer there too
     vars(reader)["_arguments"] = reader.get_config() | {"source": None}
     return replace(task, reader=reader)
 

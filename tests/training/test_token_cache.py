@@ -69,7 +69,7 @@ def alone(backbone, reader, head=None, **options):
 
 def without_tables(monkeypatch, work):
     with monkeypatch.context() as patch:
-        patch.setattr(Tokenizer, "through", lambda self, source: self)
+        patch.setattr(memory, "through", lambda tokenizer, source: tokenizer)
         return work()
 
 

@@ -18,6 +18,7 @@ from multihead.core.records import Example
 from multihead.core.registry import READERS
 from multihead.inference.evaluation import LabelledSet
 from multihead.training.recipe import SPLITS, Recipe
+from multihead.training.trainer import parts_of
 from multihead.training.validation import Validation, dev_sets
 
 _USUAL_SPLITS = {"train": ("train",), "eval": ("dev", "test", "train"), "predict": ("test", "dev", "train")}
@@ -25,7 +26,7 @@ _USUAL_SPLITS = {"train": ("train",), "eval": ("dev", "test", "train"), "predict
 
 class Fitted:
     def __init__(self, recipe: Recipe, tasks: list[str], epoch: int) -> None:
-        stepper, self._feeder = recipe.trainer()._parts
+        stepper, self._feeder = parts_of(recipe.trainer())
         self._recipe, self._course, self._epoch = recipe, stepper.course, epoch
         self._tasks = {name: self._course.tasks[name] for name in tasks}
         if epoch >= (epochs := len(self._course.plan.epoch_ends)):

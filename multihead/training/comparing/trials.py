@@ -13,6 +13,7 @@ from multihead.training.comparing.stamp import Stamp
 from multihead.training.comparing.survey import Survey, survey
 from multihead.training.course import Course
 from multihead.training.recipe import Recipe
+from multihead.training.trainer import parts_of
 from multihead.training.validation import Validation, dev_sets
 
 
@@ -37,7 +38,7 @@ class Fitted:
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
         self.trainer = recipe.trainer()
-        self.course: Course = self.trainer._parts[0].course
+        self.course: Course = parts_of(self.trainer)[0].course
         self.dev = Validation(self.course, dev_sets(self.course, recipe.readers("dev"))).sets
         self.stamp = Stamp.of(self.course, self.dev)
 

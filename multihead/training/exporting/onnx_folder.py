@@ -13,10 +13,11 @@ from multihead import __version__
 from multihead.core.errors import ConfigError
 from multihead.core.records import Example
 from multihead.core.registry import BACKBONES
+from multihead.core.saved import MANIFEST
 from multihead.core.spec import TOKEN_SPECS
 from multihead.heads.base import Head
 from multihead.inference.onnx_runtime import OnnxRuntime
-from multihead.model.manifest import MANIFEST, write_manifest
+from multihead.model.manifest import write_manifest
 from multihead.model.network import Network
 from multihead.model.onnx_graph.contract import GRAPH, STATES, port
 from multihead.model.onnx_graph.converting import convert

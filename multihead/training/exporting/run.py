@@ -13,13 +13,13 @@ from multihead.core.errors import ConfigError, MultiheadError, listing, missing_
 from multihead.core.files import whole_folder, writing
 from multihead.core.options import checked
 from multihead.core.records import Example
+from multihead.core.saved import MANIFEST, WEIGHTS
 from multihead.inference.evaluation import judge
 from multihead.inference.loading import load
+from multihead.inference.predictor import answerer
 from multihead.inference.runtime import Runtime
-from multihead.model.manifest import MANIFEST
 from multihead.model.network import Network
 from multihead.model.onnx_graph.contract import GRAPH
-from multihead.model.store import WEIGHTS
 from multihead.model.task import Task
 from multihead.model.transformers_folder import CONFIG, MARK, write_transformers
 from multihead.training.splits import run_sets
@@ -68,11 +68,11 @@ def export(
             raise missing_extra("Exporting to ONNX", package, "onnx")
     path = files.place(checked("The output's path", output, str | Path))
     target = _free(path)
-    model = load(run, checkpoint=checkpoint, plugins=plugins)
-    network = model._runtime
+    model = answerer(load(run, checkpoint=checkpoint, plugins=plugins))
+    network = model.runtime
     if not isinstance(network, Network):
         raise ConfigError(f"{run} is an export already. Give the run that it came from.")
-    chosen = {task.name: task for task in model._choose(model.tasks if tasks is None else tasks)}
+    chosen = {task.name: task for task in model.choose(list(model.tasks) if tasks is None else tasks)}
     if format == "transformers":
         return _to_transformers(network, None if tasks is None else chosen, target, path)
 
