@@ -1,6 +1,5 @@
 """The contract of a backbone: embeddings, then a stack of layers, on packed tokens."""
 
-import pathlib
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -41,7 +40,6 @@ class Backbone(paddle.nn.Layer):
         self.tokenizer = tokenizer
         self.own_head = OwnHead()
         self.origin: dict[str, Any] = {}
-        self.saved_in: pathlib.Path | None = None  # the folder of the trained model that it was loaded from
 
     def get_config(self) -> dict[str, Any]:
         """The arguments of `backbones.load` that gave this backbone."""

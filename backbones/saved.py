@@ -37,4 +37,9 @@ def load_trained(backbone: Backbone, folder: Path, manifest: Mapping[str, Any]) 
     except (OSError, SafetensorError, AssertionError, ValueError) as error:  # Paddle asserts that the shape fits
         raise DamagedError(f"{folder / WEIGHTS} is missing or damaged ({error}). Restore it from a copy.") from None
     merge(backbone)
-    backbone.saved_in = folder.resolve()
+    backbone._saved_in = folder.resolve()
+
+
+def saved_in(backbone: Backbone) -> Path | None:
+    """The folder of the trained model that it was loaded from, if it was."""
+    return getattr(backbone, "_saved_in", None)

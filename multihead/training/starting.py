@@ -9,7 +9,7 @@ import numpy as np
 
 from multihead.backbones.adapters import merged_weights
 from multihead.backbones.base import Backbone
-from multihead.backbones.saved import read_trained
+from multihead.backbones.saved import read_trained, saved_in
 from multihead.core.errors import ConfigError, listing, warn
 from multihead.core.files import place
 from multihead.core.scheduler import Scheduler
@@ -60,7 +60,7 @@ class Start:
         run, backbone = place(str(settings.start_from)).absolute(), next(iter(trainers.values())).backbone
         folder = find_origin(run)
         manifest = read_trained(folder)
-        if backbone.saved_in != folder:
+        if saved_in(backbone) != folder:
             raise ConfigError(f"start_from needs that run's own backbone. Give the tasks backbones.load({str(run)!r}).")
         with rebuilding(folder, manifest):
             tasks = rebuild_tasks(manifest, backbone.tokenizer)

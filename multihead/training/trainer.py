@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from multihead.backbones.base import Backbone
+from multihead.backbones.saved import saved_in
 from multihead.core.errors import ConfigError, listing, unknown, warn
 from multihead.core.files import place, whole_folder
 from multihead.core.options import Positive, checked
@@ -132,7 +133,7 @@ class MultiHeadTrainer(RunSettings):
         if path is None and resume:
             raise ConfigError("There is nothing to resume without an output folder. Give the run's.")
         if path is not None:
-            check_apart(path, course.network.backbone.saved_in)
+            check_apart(path, saved_in(course.network.backbone))
         with course.world.together():
             validation = Validation(course, dev_sets(course, splits["dev"]))
             read_sets(course.tasks, splits["test"])
@@ -220,7 +221,7 @@ class Trainer(TaskSettings):
         check_name(name)
         if not isinstance(backbone, Backbone):
             raise ConfigError(f"Task {name!r} got {backbone!r:.60} as its backbone. Give it backbones.load(name).")
-        if not (isinstance(head, Head) or (head is None and (self.reuse_head_with or backbone.saved_in))):
+        if not (isinstance(head, Head) or (head is None and (self.reuse_head_with or saved_in(backbone)))):
             raise ConfigError(f"Task {name!r} got {head!r:.60} as its head. Give it one, such as heads.Classify().")
         self.name = name
         self.backbone = backbone
