@@ -30,10 +30,10 @@ REMEDIES = {
     "annealed": ["mixing=annealed"],
     "uncertainty": ["balancing=uncertainty"],
     "four_batches": ["batches_per_step=4"],
+    "four_batches_uncertainty": ["batches_per_step=4", "balancing=uncertainty"],
     "pcgrad": ["balancing=pcgrad"],
     "equal_norm": ["balancing=equal_norm"],
     "lora": ["lora=16"],
-    "private_2": [f"tasks.{name}.private_layers=2" for name in PRIVATE],
 }
 # These are trained alone too, and over several seeds.
 COMPARED = {
