@@ -26,7 +26,6 @@ EKMAN = {
 PRIVATE = {"intent": 3, "slots": 3, "wnut17": 3, "stsb": 5, "goemotions": 3}
 REMEDIES = {
     "together": [],
-    "proportional": ["mixing=proportional"],
     "annealed": ["mixing=annealed"],
     "uncertainty": ["balancing=uncertainty"],
     "four_batches": ["batches_per_step=4"],
