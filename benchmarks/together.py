@@ -23,7 +23,8 @@ EKMAN = {
     "surprise": (6, 7, 22, 26),
     "neutral": (27,),
 }
-PRIVATE = {"intent": 3, "slots": 3, "wnut17": 3, "stsb": 5, "goemotions": 3}
+OTHERS = ("intent", "slots", "wnut17", "goemotions")
+PRIVATE = {k: ["tasks.stsb.private_layers=5", *(f"tasks.{n}.private_layers={k}" for n in OTHERS)] for k in (3, 4)}
 REMEDIES = {
     "together": [],
     "annealed": ["mixing=annealed"],
@@ -36,7 +37,8 @@ REMEDIES = {
 }
 # These are trained alone too, and over several seeds.
 COMPARED = {
-    "recommended": ("mix", [f"tasks.{name}.private_layers={count}" for name, count in PRIVATE.items()]),
+    "private": ("mix", PRIVATE[3]),
+    "recommended": ("mix", [*PRIVATE[4], "tasks.slots.loss_weight=3"]),
     "small": ("small", []),
 }
 
@@ -110,7 +112,7 @@ def main() -> None:
     for row in options.rows or [*COMPARED, *REMEDIES]:
         if row in COMPARED:
             name, changes = COMPARED[row]
-            command = multihead("compare", runs / f"{name}.yaml", *changes, "--seeds", options.seeds, "-o", runs / row)
+            command = multihead("compare", runs / f"{name}.yaml", *changes, "--seeds", options.seeds, "-o", runs / name)
         else:
             command = multihead("train", runs / "mix.yaml", *REMEDIES[row], f"output={runs / row}", "--resume")
         found = json.loads(subprocess.run([*command, "--json"], stdout=subprocess.PIPE, check=True).stdout)
