@@ -102,6 +102,15 @@ def three_tasks(backbone, *, epochs=3, dropout=None, intent=None, slots=None, mo
     return trainer
 
 
+class StopAt(mh.Hook):
+    def __init__(self, step: int):
+        self.step = step
+
+    def on_step_end(self, run, record):
+        if record.step == self.step:
+            run.stop()
+
+
 def dev_readers():
     return {
         "intent": mh.readers.ClassifyReader(requests(24, 1)),

@@ -57,12 +57,3 @@ def logits(model, texts):
 
 def close(one, other, tolerance=1e-5):
     return one.keys() == other.keys() and all(np.allclose(one[k], other[k], rtol=0, atol=tolerance) for k in one)
-
-
-class StopAt(mh.Hook):
-    def __init__(self, *, step: int):
-        self.step = step
-
-    def on_step_end(self, run, record):
-        if record.step == self.step:
-            run.stop()

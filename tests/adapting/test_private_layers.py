@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import multihead as mh
-from tests.adapting.parts import TEXTS, StopAt, close, fitted, logits, random_backbone, weights
+from tests.adapting.parts import TEXTS, close, fitted, logits, random_backbone, weights
 from tests.inference.models import CONFIGS
-from tests.micro import history, same
+from tests.micro import StopAt, history, same
 
 pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
 

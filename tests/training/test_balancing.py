@@ -6,7 +6,7 @@ import pytest
 
 import multihead as mh
 from multihead.training.balancing import PCGrad, Uncertainty
-from tests.micro import dev_readers, history, requests, same, saved_weights, three_tasks, weights_of
+from tests.micro import StopAt, dev_readers, history, requests, same, saved_weights, three_tasks, weights_of
 
 # With so large an eps, and no clipping, AdamW's step is the gradient, turned round.
 PLAIN_DESCENT = {"lr": 1e4, "eps": 1e4, "clip": None, "weight_decay": 0, "warmup": 0, "head_lr_scale": 1}
@@ -105,18 +105,12 @@ def test_a_learned_weight_acts_as_a_loss_weight_would(micro):
     assert last.grad_norm == pytest.approx(records[-1].grad_norm) and last.losses == records[-1].losses
 
 
-class StopAt(mh.Hook):
-    def on_step_end(self, run, record):
-        if record.step == 7:
-            run.stop()
-
-
 @pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
 @pytest.mark.parametrize("balancing", ["uncertainty", "pcgrad", "equal_norm"])
 def test_a_balanced_run_resumes_exactly(micro, tmp_path, balancing):
     options = {"balancing": balancing, "mixing": "annealed", "batches_per_step": 3}
     three_tasks(micro, **options).train(tmp_path / "whole")
-    three_tasks(micro, hooks=[StopAt()], **options).train(tmp_path / "parts")
+    three_tasks(micro, hooks=[StopAt(7)], **options).train(tmp_path / "parts")
     assert len(history(tmp_path / "parts")) == 7
     with pytest.raises(mh.ConfigError, match=f'balancing: "{balancing}" in the checkpoint'):
         three_tasks(micro, **options | {"balancing": "none"}).train(tmp_path / "parts", resume=True)

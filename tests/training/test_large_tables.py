@@ -7,19 +7,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import multihead as mh
-from tests.micro import history, same, saved_weights, three_tasks, write_backbone
+from tests.micro import StopAt, history, same, saved_weights, three_tasks, write_backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")
 ROWS, IDLE = 17_000, slice(100, None)
-
-
-class StopAt(mh.Hook):
-    def __init__(self, step: int):
-        self.step = step
-
-    def on_step_end(self, run, record):
-        if record.step == self.step:
-            run.stop()
 
 
 @pytest.fixture(scope="module")

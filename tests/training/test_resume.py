@@ -8,18 +8,9 @@ from safetensors.numpy import load_file
 
 import multihead as mh
 from multihead import readers
-from tests.micro import dev_readers, history, reviews, same, saved_weights, three_tasks, weights_of
+from tests.micro import StopAt, dev_readers, history, reviews, same, saved_weights, three_tasks, weights_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")
-
-
-class StopAt(mh.Hook):
-    def __init__(self, step: int):
-        self.step = step
-
-    def on_step_end(self, run, record):
-        if record.step == self.step:
-            run.stop()
 
 
 def elaborate(micro, **options):
