@@ -4,8 +4,7 @@ import os
 
 from setuptools import find_packages, setup
 
-MAPPED = ("readers", "backbones", "heads")
-OWN = ("core", "text", "decoding", "engine", "model", "inference", "training", "cli")
+FOLDERS = {"multihead": "multihead"} | {f"multihead.{part}": part for part in ("readers", "backbones", "heads")}
 
 
 def tree(folder: str, package: str) -> list[str]:
@@ -16,13 +15,8 @@ def tree(folder: str, package: str) -> list[str]:
 paddle = "paddlepaddle-gpu" if os.environ.get("MULTIHEAD_GPU") == "1" else "paddlepaddle"
 
 setup(
-    packages=[
-        "multihead",
-        "multihead.demo",
-        *(name for part in OWN for name in tree(f"multihead/{part}", f"multihead.{part}")),
-        *(name for part in MAPPED for name in tree(part, f"multihead.{part}")),
-    ],
-    package_dir={"multihead": "multihead"} | {f"multihead.{part}": part for part in MAPPED},
+    packages=sorted({name for package, folder in FOLDERS.items() for name in tree(folder, package)}),
+    package_dir=FOLDERS,
     package_data={"": ["py.typed", "*.jsonl", "*.tsv", "*.yaml", "*.md", "*.html", "*.css", "*.js"]},
     install_requires=[
         f"{paddle}>=3.3",

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from multihead.core.errors import ConfigError, unknown
-from multihead.core.seeds import derive
+from multihead.core.seeds import derive_seed
 from multihead.engine import paddle
 from multihead.engine.adapted import Adapted
 
@@ -42,7 +42,7 @@ def adapt(
         weight.stop_gradient = True
     for place, parent, name in found:
         if targets is None or name in targets:
-            setattr(parent, name, Adapted(getattr(parent, name), rank, alpha / rank, derive(seed, place)))
+            setattr(parent, name, Adapted(getattr(parent, name), rank, alpha / rank, derive_seed(seed, place)))
     backbone.__dict__.update(lora_form=form, lora_rate=lr_scale, frozen_for_lora=frozen)
 
 

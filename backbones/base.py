@@ -3,15 +3,15 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from multihead.backbones.checkpoint import Checkpoint
-from multihead.backbones.names import Names
-from multihead.backbones.reading import read_weights
+from multihead.backbones.checkpoints.names import Names
+from multihead.backbones.checkpoints.reading import read_weights
+from multihead.backbones.checkpoints.weights import Checkpoint
 from multihead.core.encoder import EncoderInfo, OwnHead
-from multihead.core.seeds import derive
+from multihead.core.seeds import derive_seed
 from multihead.core.spec import EMBEDDING_TABLE, FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, Specs
 from multihead.engine import paddle
+from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
-from multihead.engine.paths import Path
 from multihead.engine.recompute import recomputed
 from multihead.text.tokenizer import Tokenizer
 
@@ -54,7 +54,7 @@ class Backbone(paddle.nn.Layer):
         """The parameter [vocabulary, embedding] that token ids index."""
         raise NotImplementedError
 
-    def embed(self, layout: Layout, path: Path, seed: int | None) -> paddle.Tensor:
+    def embed(self, layout: Layout, path: Backend, seed: int | None) -> paddle.Tensor:
         """The states [tokens, width] that the first layer reads."""
         raise NotImplementedError
 
@@ -81,7 +81,7 @@ class Backbone(paddle.nn.Layer):
     def forward(
         self,
         layout: Layout,
-        path: Path,
+        path: Backend,
         layers: Collection[int],
         seed: int | None = None,
         *,
@@ -93,21 +93,23 @@ class Backbone(paddle.nn.Layer):
         With `first_only`, the deepest states have one row a sequence, that of its first token. With `recompute`,
         each layer keeps only its input, and runs again for the backward pass.
         """
-        states = self.embed(layout, path, None if seed is None else derive(seed, 0))
+        states = self.embed(layout, path, None if seed is None else derive_seed(seed, 0))
         if first_only and max(layers) == 0:
             states = paddle.gather(states, layout.starts)
-        found = climb(self.layer_at, 0, states, layout, path, layers, seed, first_only=first_only, recompute=recompute)
+        found = run_layers(
+            self.layer_at, 0, states, layout, path, layers, seed, first_only=first_only, recompute=recompute
+        )
         if self.info.depth and self.info.depth in found:
             found[self.info.depth] = self.finish(found[self.info.depth])
         return found
 
 
-def climb(
+def run_layers(
     layer_at: Callable[[int], paddle.nn.Layer],
     start: int,
     states: paddle.Tensor,
     layout: Layout,
-    path: Path,
+    path: Backend,
     layers: Collection[int],
     seed: int | None,
     *,
@@ -117,7 +119,7 @@ def climb(
     """From the states `start` to those after each of `layers`."""
     deepest, found = max(layers), {start: states}
     for number in range(start + 1, deepest + 1):
-        own_seed = None if seed is None else derive(seed, number)
+        own_seed = None if seed is None else derive_seed(seed, number)
         layer, only = layer_at(number), first_only and number == deepest
         if recompute:
             states = recomputed(layer, states, layout, path, own_seed, first_only=only)

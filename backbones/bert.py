@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from multihead.backbones.base import Backbone
-from multihead.backbones.configs import require, setting
+from multihead.backbones.checkpoints.configs import require, setting
+from multihead.backbones.checkpoints.names import BERT, Names
 from multihead.backbones.embeddings import Embeddings
-from multihead.backbones.names import BERT, Names
 from multihead.core.encoder import EncoderInfo
 from multihead.core.options import Count, NonNegative, Positive, Rate, Whole
 from multihead.engine import paddle
+from multihead.engine.backend import Backend
 from multihead.engine.layer import EncoderLayer
 from multihead.engine.layout import Layout
-from multihead.engine.paths import Path
 from multihead.text.tokenizer import Tokenizer
 
 
@@ -114,5 +114,5 @@ class Bert(Backbone):
     def embedding_table(self) -> paddle.Tensor:
         return self.embeddings.words.weight
 
-    def embed(self, layout: Layout, path: Path, seed: int | None) -> paddle.Tensor:
+    def embed(self, layout: Layout, path: Backend, seed: int | None) -> paddle.Tensor:
         return self.embeddings(layout, path, seed)

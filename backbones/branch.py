@@ -5,10 +5,10 @@ from collections.abc import Collection
 from typing import Any
 
 from multihead.backbones.adapters import merge, merged_weights
-from multihead.backbones.base import Backbone, climb
+from multihead.backbones.base import Backbone, run_layers
 from multihead.engine import paddle
+from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
-from multihead.engine.paths import Path
 from multihead.engine.randomness import seeded
 
 
@@ -47,13 +47,13 @@ class Branch(paddle.nn.Layer):
         backbone: Backbone,
         states: paddle.Tensor,
         layout: Layout,
-        path: Path,
+        path: Backend,
         layers: Collection[int],
         seed: int | None = None,
         **options: Any,
     ) -> dict[int, paddle.Tensor]:
         """From the trunk's states `start` to those after each of `layers`. The options are a backbone's."""
-        found = climb(self.layer_at, self.start, states, layout, path, layers, seed, **options)
+        found = run_layers(self.layer_at, self.start, states, layout, path, layers, seed, **options)
         if (depth := backbone.info.depth) in found:
             found[depth] = self._finisher(backbone).finish(found[depth])
         return found

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from multihead.backbones.bert import Bert, Measures
-from multihead.backbones.configs import setting
-from multihead.backbones.names import DISTILBERT
+from multihead.backbones.checkpoints.configs import setting
+from multihead.backbones.checkpoints.names import DISTILBERT
 from multihead.core.options import Count, Rate
 
 

@@ -1,9 +1,9 @@
 """The embeddings of BERT and its kin."""
 
 from multihead.engine import paddle
+from multihead.engine.backend import Backend
 from multihead.engine.layer import dense
 from multihead.engine.layout import Layout
-from multihead.engine.paths import Path
 
 
 class Table(paddle.nn.Layer):
@@ -44,7 +44,7 @@ class Embeddings(paddle.nn.Layer):
         self.norm = paddle.nn.LayerNorm(width, epsilon=norm_eps)
         self.projection = dense(width, projected) if projected else None
 
-    def forward(self, layout: Layout, path: Path, seed: int | None) -> paddle.Tensor:
+    def forward(self, layout: Layout, path: Backend, seed: int | None) -> paddle.Tensor:
         states = path.lookup(self.words.weight, layout.token_ids)
         if self.segments is not None:
             has_types = self.segments.weight.shape[0] > 1

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from multihead.backbones.bert import Bert, Measures
-from multihead.backbones.configs import setting
-from multihead.backbones.names import ERNIE
+from multihead.backbones.checkpoints.configs import setting
+from multihead.backbones.checkpoints.names import ERNIE
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, Whole
 

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from multihead.backbones.base import Backbone
-from multihead.backbones.checkpoint import PDPARAMS, Checkpoint, weights_file
-from multihead.backbones.configs import read_config
+from multihead.backbones.checkpoints.configs import read_config
+from multihead.backbones.checkpoints.sources import Hub, Source, locate
+from multihead.backbones.checkpoints.weights import PDPARAMS, Checkpoint, weights_file
 from multihead.backbones.saved import load_trained, read_trained
-from multihead.backbones.sources import Hub, Source, locate
 from multihead.core.errors import CheckpointError, ConfigError, listing
 from multihead.core.options import Rate, checked
 from multihead.core.registry import BACKBONES

@@ -7,18 +7,18 @@ from typing import Any, Literal
 import numpy as np
 
 from multihead.backbones.base import Backbone
-from multihead.backbones.configs import require, setting
+from multihead.backbones.checkpoints.configs import require, setting
+from multihead.backbones.checkpoints.names import MODERNBERT, Names
 from multihead.backbones.embeddings import Table
-from multihead.backbones.names import MODERNBERT, Names
 from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, NonNegative, Positive, Rate
 from multihead.engine import paddle
 from multihead.engine.activations import activation
 from multihead.engine.arrays import tensor_of
+from multihead.engine.backend import Backend
 from multihead.engine.layer import dense, dropout_seeds
 from multihead.engine.layout import Layout
-from multihead.engine.paths import Path
 from multihead.engine.reference import layer_norm
 from multihead.text.tokenizer import Tokenizer
 
@@ -56,7 +56,7 @@ class ModernLayer(paddle.nn.Layer):
         self.down = dense(inner, width, mlp_bias)
 
     def forward(
-        self, states: paddle.Tensor, layout: Layout, path: Path, seed: int | None, first_only: bool = False
+        self, states: paddle.Tensor, layout: Layout, path: Backend, seed: int | None, first_only: bool = False
     ) -> paddle.Tensor:
         attention_seed, output_seed, inner_seed = dropout_seeds(seed)
         normed = states if self.attention_norm is None else path.norm(states, self.attention_norm, 0.0, None)
@@ -107,7 +107,7 @@ class ModernBert(Backbone):
     def embedding_table(self) -> paddle.Tensor:
         return self.embeddings["words"].weight
 
-    def embed(self, layout: Layout, path: Path, seed: int | None) -> paddle.Tensor:
+    def embed(self, layout: Layout, path: Backend, seed: int | None) -> paddle.Tensor:
         rows = path.lookup(self.embedding_table, layout.token_ids)
         return path.norm(rows, self.embeddings["norm"], self.embedding_dropout, seed)
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from multihead.backbones.bert import Bert, Measures
-from multihead.backbones.configs import setting
-from multihead.backbones.names import ROBERTA, XLM_ROBERTA
+from multihead.backbones.checkpoints.configs import setting
+from multihead.backbones.checkpoints.names import ROBERTA, XLM_ROBERTA
 from multihead.core.options import Whole
 
 

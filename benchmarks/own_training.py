@@ -9,7 +9,7 @@ import numpy as np
 from harness import ROOT, data_folder, take_turns
 from training_rows import ROWS, WARM_STEPS, Row, side_parser
 
-from multihead.training.recipe import Recipe
+from multihead.config.file import ConfigFile
 
 
 def useful_flops(backbone: Any, lengths: np.ndarray, first_only: bool) -> float:
@@ -26,7 +26,7 @@ def useful_flops(backbone: Any, lengths: np.ndarray, first_only: bool) -> float:
 def turns(row: Row, backbone: str, steps: int) -> Iterator[dict[str, float]]:
     data_folder()
     settings = {"backbone": backbone, "batch_size": row.batch_size, "devices": "cpu"}
-    stepper, feeder = Recipe(ROOT / "demo" / f"{row.data}.yaml", settings).trainer()._parts
+    stepper, feeder = ConfigFile(ROOT / "demo" / f"{row.data}.yaml", settings).trainer()._parts
     with feeder.prefetching(range(stepper.course.plan.total_steps)) as batches:
         for count in itertools.chain([WARM_STEPS], itertools.repeat(steps)):
             offsets, start = [], time.perf_counter()

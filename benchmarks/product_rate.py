@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from harness import take_turns
 
 from multihead.engine import paddle
-from multihead.engine.fused.path import FusedPath
+from multihead.engine.fused.backend import FusedBackend
 
 SIDE, TRIES = 1536, 2
 
 
 def turns() -> Iterator[dict[str, float]]:
     paddle.set_device("cpu")
-    path, (left, right) = FusedPath(), (paddle.randn([SIDE, SIDE]) for _ in range(2))
+    path, (left, right) = FusedBackend(), (paddle.randn([SIDE, SIDE]) for _ in range(2))
     while True:
         times = []
         for product in [paddle.matmul, path._ops.product, path._training_ops.product] * TRIES:

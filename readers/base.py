@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import DataError, listing
-from multihead.core.files import place
+from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.options import Configurable, Count, Rate
 from multihead.core.records import Example, Record, Schema
@@ -99,7 +99,7 @@ class Reader(Configurable):
     def paths(self) -> list[Path]:
         """The files or folders of the source; none if it is in memory."""
         sources = self.source if isinstance(self.source, list | tuple) else [self.source]
-        return list(map(place, sources)) if all(isinstance(one, str | os.PathLike) for one in sources) else []
+        return list(map(expand_path, sources)) if all(isinstance(one, str | os.PathLike) for one in sources) else []
 
     def columns(self) -> Sequence[Column]:
         """What `parse` needs from each record."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from multihead.core.errors import ConfigError, DataError, listing, warn
-from multihead.core.files import place
+from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.records import Schema
 
@@ -128,7 +128,7 @@ def with_labels_read(config: Mapping[str, Any]) -> dict[str, Any]:
 def read_labels(path: Path) -> list[Any] | dict[Any, Any]:
     """What a file of labels holds, as the option would give it."""
     try:
-        raw = place(path).read_bytes()
+        raw = expand_path(path).read_bytes()
         text = raw.decode(json.detect_encoding(raw))
         if path.suffix.lower() != ".json":
             return [line for line in text.splitlines() if line.strip()]

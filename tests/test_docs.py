@@ -8,7 +8,7 @@ import types
 
 import pytest
 
-from multihead.training.recipe import Recipe
+from multihead.config.file import ConfigFile
 from tests.conftest import ROOT
 from tests.micro import run_command
 
@@ -41,7 +41,7 @@ def test_a_pages_python_runs(page, folder, tiny, monkeypatch):
 @pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs" / "config.md"], ids=lambda page: page.stem)
 def test_a_pages_config_makes_a_plan(page, folder, tiny):
     (folder / "config.yaml").write_text(blocks(page, "yaml", tiny)[0])
-    assert ["intent", "slots"] in Recipe(folder / "config.yaml").trainer().plan.groups
+    assert ["intent", "slots"] in ConfigFile(folder / "config.yaml").trainer().plan.groups
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -17,15 +17,15 @@ PINNED = Path(__file__).with_name("public_names.txt")
 BASES = ("readers.base:Reader", "readers.ops.base:Op", "heads.base:Head", "training.hooks.base:Hook")
 # Users get these from the library, and never build one.
 GIVEN = (
-    *(f"training.plan:{name}" for name in ("Plan", "TaskPlan", "Phase", "Group", "Step", "Draw")),
-    *("training.loop:Result", "training.record:Span", "training.exporting.run:Export"),
+    *(f"planning.plan:{name}" for name in ("Plan", "TaskPlan", "Phase", "Group", "Step", "Draw")),
+    *("training.loop:Result", "training.record:Span", "exporting.run:Export"),
     *("text.tokenizer:Tokenizer", "text.tokenizer:Pieces", "core.notes:Notes", "core.encoder:EncoderInfo"),
-    "backbones.checkpoint:Checkpoint",
+    "backbones.checkpoints.weights:Checkpoint",
 )
 # Users give these as a mapping of their options.
 SECTIONS = (
-    *("training.settings:Checkpointing", "training.settings:Evaluating"),
-    *("training.mixing:Mixing", "training.lora:LoRA"),
+    *("config.sections:Checkpointing", "config.sections:Evaluating"),
+    *("config.sections:Mixing", "config.sections:LoRA"),
 )
 
 

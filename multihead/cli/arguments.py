@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from multihead.training.recipe import Recipe
+    from multihead.config.file import ConfigFile
 
 Config = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML config.")]
 Overrides = Annotated[
@@ -25,13 +25,13 @@ Tasks = Annotated[str | None, typer.Option(metavar="A,B", help="Only these tasks
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def open_recipe(config: Path, overrides: list[str] | None, plugins: list[str] | None) -> "Recipe":
-    from multihead.core.config import parse_overrides
+def open_config(config: Path, overrides: list[str] | None, plugins: list[str] | None) -> "ConfigFile":
+    from multihead.config.file import ConfigFile
+    from multihead.config.yaml_text import parse_overrides
     from multihead.core.plugins import import_plugins
-    from multihead.training.recipe import Recipe
 
     import_plugins(plugins or ())
-    return Recipe(config, parse_overrides(overrides or ()))
+    return ConfigFile(config, parse_overrides(overrides or ()))
 
 
 def task_names(tasks: str | None) -> list[str] | None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_recipe, print_json
+from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_config, print_json
 
 
 def compare(
@@ -22,12 +22,12 @@ def compare(
     plugins: Plugins = None,
 ) -> None:
     """Train each task alone and all together, and say whether they should share a model."""
-    recipe = open_recipe(config, overrides, plugins)
+    recipe = open_config(config, overrides, plugins)
 
-    from multihead.training.comparing import wording
-    from multihead.training.comparing.run import run_comparison
-    from multihead.training.display import console, table
-    from multihead.training.run_folder import REPORT
+    from multihead.comparing import wording
+    from multihead.comparing.run import run_comparison
+    from multihead.report.terminal import console, table
+    from multihead.runs.layout import REPORT
 
     comparison = run_comparison(recipe, seeds, output)
     if as_json:

@@ -22,13 +22,13 @@ def demo(
     output: Annotated[Path, typer.Option("--output", "-o", help="The run's folder.")] = Path("runs/demo"),
 ) -> None:
     """Train three tasks on the built-in data, then print scores and predictions."""
-    from multihead.core.config import parse_overrides
+    from multihead.config.file import ConfigFile
+    from multihead.config.yaml_text import parse_overrides
     from multihead.inference.loading import load
-    from multihead.training.display import console, show_scores
-    from multihead.training.recipe import Recipe
+    from multihead.report.terminal import console, show_scores
 
     config = Path(str(resources.files("multihead.demo"))) / "config.yaml"
-    recipe = Recipe(config, {"output": str(output)} | parse_overrides(overrides or ()))
+    recipe = ConfigFile(config, {"output": str(output)} | parse_overrides(overrides or ()))
     # The demo may be run again, but it replaces only a run of its own.
     earlier = recipe.output / "config.yaml"
     mark = str(Path("multihead", "demo", "requests.train.jsonl")).encode()

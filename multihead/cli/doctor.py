@@ -18,8 +18,8 @@ def doctor(as_json: AsJson = False) -> None:
     from multihead.engine.precision import Precision
 
     precision = Precision.here()
-    path, problems = precision.path(), devices.installation_problems()
-    if isinstance(path, flash.FlashPath):
+    path, problems = precision.backend(), devices.installation_problems()
+    if isinstance(path, flash.FlashBackend):
         gaps, tolerance = path.agreement() if path.trusts(64) else None, flash.TOLERANCE
     else:
         gaps, tolerance = None if path.name == "reference" else check.agreement(path), check.TOLERANCE

@@ -35,7 +35,7 @@ def evaluate(
     """Score a model on its run's data, or on other files."""
     from multihead.inference.loading import load
     from multihead.inference.predictor import answerer
-    from multihead.training.splits import run_sets
+    from multihead.training.data.splits import run_sets
 
     if files and split:
         raise ConfigError("Give either files or a --split, not both.")
@@ -50,7 +50,7 @@ def evaluate(
             if split is None:
                 print(f"Scoring the {chosen} split.", file=sys.stderr)
             scores = inside.score(sets, per_label=per_label, mistakes=mistakes)
-    if not world.leads:
+    if not world.is_main:
         return
     if as_json:
         print_json(scores)
@@ -73,7 +73,7 @@ def _by_task(model: "Predictor", files: list[str], names: list[str] | None) -> d
 
 
 def _show(scores: Mapping[str, Mapping[str, Any]]) -> None:
-    from multihead.training.display import console, show_scores, table
+    from multihead.report.terminal import console, show_scores, table
 
     out = console()
     out.print(show_scores(scores))

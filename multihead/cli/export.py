@@ -20,8 +20,8 @@ def export(
     plugins: Plugins = None,
 ) -> None:
     """Write one ONNX file with every head, or a folder that transformers loads."""
-    from multihead.training import exporting
-    from multihead.training.display import console, table
+    from multihead.exporting import run as exporting
+    from multihead.report.terminal import console, table
 
     options: dict[str, Any] = {"tasks": task_names(tasks), "int8": int8, "format": format, "checkpoint": checkpoint}
     done = exporting.export(run, output, **options, plugins=plugins or ())

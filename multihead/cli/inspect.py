@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_recipe, print_json
+from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_config, print_json
 from multihead.core.errors import ConfigError, listing, unknown
 
 _MODES = ("train", "eval", "predict")
@@ -24,9 +24,9 @@ def inspect(
 ) -> None:
     """Show the data as it was understood, or the batches that a run would get."""
     from multihead.cli.inspection.examples import described
-    from multihead.training.recipe import SPLITS
+    from multihead.config.file import SPLITS
 
-    recipe = open_recipe(config, overrides, plugins)
+    recipe = open_config(config, overrides, plugins)
     for what, given, known in (("task", task, recipe.tasks), ("split", split, SPLITS), ("mode", mode, _MODES)):
         if given is not None and given not in known:
             raise ConfigError(unknown(what, given, known))
@@ -41,7 +41,7 @@ def inspect(
 
     from multihead.cli.inspection.batches import show_batch
     from multihead.cli.inspection.fitted import Fitted
-    from multihead.training.display import console
+    from multihead.report.terminal import console
 
     fitted, out = Fitted(recipe, tasks, epoch), console()
     if batches or mode:

@@ -56,7 +56,7 @@ def predict(
     options = {"header": header, "format": format, "encoding": encoding, "delimiter": delimiter, "quoting": quoting}
     if (nproc or 1) > 1 and Path(file).exists() and not (Path(file).is_file() or Path(file).is_dir()):
         raise ConfigError(f"Several processes cannot each read the pipe {file}. Send it to standard input, as -.")
-    with ranks(nproc, share_input=file == "-") as world, open_output(output if world.leads else None, file) as writer:
+    with ranks(nproc, share_input=file == "-") as world, open_output(output if world.is_main else None, file) as writer:
         model, notes = load(run, checkpoint=checkpoint, plugins=plugins or ()), Notes()
         reader = RowReader(answerer(model).choose(task_names(tasks)), columns, all_needed=tasks is not None)
         if typed := (file == "-" and sys.stdin.isatty()):
@@ -65,7 +65,7 @@ def predict(
             answer = partial(answer_batch, model, top_k=top_k, same_words=world.gather(writer.same_words)[0])
             batches = read_batches(file, reader, options, batch_size or PREDICT_BATCH_SIZE, notes)
             for rows, answers in answer_in_turn(world, answer, batches, notes):
-                if world.leads:
+                if world.is_main:
                     writer.write(rows, answers)
                 progress.add(len(rows))
     notes.report()

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from multihead.cli.launcher import LAUNCHED, launch
 from multihead.core.errors import ConfigError
-from multihead.core.parent import follow_launcher
-from multihead.core.world import ALONE, BYSTANDER, Launch, RankError, World
+from multihead.core.machine import Launch
+from multihead.distributed.launcher import LAUNCHED, follow_launcher, launch
+from multihead.distributed.world import ALONE, BYSTANDER, RankError, World
 
 Nproc = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Share the work among N processes: one for each GPU, if any.")
@@ -37,8 +37,8 @@ def ranks(nproc: int | None, wanted: str | Sequence[int] = "auto", *, share_inpu
         return
     follow_launcher()
 
+    from multihead.distributed.collectives import join
     from multihead.engine import devices
-    from multihead.engine.collectives import join
 
     in_turn = wanted == "auto" and LAUNCHED in os.environ and devices.gpu_count()
     devices.select(range(found.local_size) if in_turn else wanted)

@@ -7,7 +7,7 @@ import typer
 
 from multihead.cli.arguments import Checkpoint, Plugins, Run
 from multihead.core.errors import missing_extra
-from multihead.inference.server.limits import Limits
+from multihead.server.limits import Limits
 
 
 def serve(
@@ -29,7 +29,7 @@ def serve(
             raise missing_extra("`multihead serve`", package, "serve")
 
     from multihead.inference.loading import load
-    from multihead.inference.server import running
+    from multihead.server import running
 
     limits = Limits(
         max_body_bytes=max_body_bytes,

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_recipe, print_json
+from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_config, print_json
 from multihead.cli.ranks import Nproc, ranks
-from multihead.core.world import Launch
+from multihead.core.machine import Launch
 
 if TYPE_CHECKING:
+    from multihead.config.file import ConfigFile
     from multihead.training.loop import Result
-    from multihead.training.recipe import Recipe
 
 
 def plan(config: Config, overrides: Overrides = None, as_json: AsJson = False, plugins: Plugins = None) -> None:
     """Show each task's steps, and which tasks share a pass."""
-    from multihead.training.display import console, show_plan
+    from multihead.report.terminal import console, show_plan
 
-    made = open_recipe(config, overrides, plugins).trainer().plan
+    made = open_config(config, overrides, plugins).trainer().plan
     if as_json:
         print_json(made.to_dict())
     else:
@@ -35,12 +35,12 @@ def train(
     plugins: Plugins = None,
 ) -> None:
     """Train a model, and print its dev scores."""
-    from multihead.training.display import console, show_scores
+    from multihead.report.terminal import console, show_scores
 
-    recipe = open_recipe(config, overrides, plugins)
+    recipe = open_config(config, overrides, plugins)
     with ranks(nproc, _devices(recipe)) as world:
         result = run_recipe(recipe, resume=resume, overwrite=overwrite)
-    if not world.leads:
+    if not world.is_main:
         return
     if as_json:
         print_json(result.scores)
@@ -48,8 +48,8 @@ def train(
         console().print(show_scores(result.scores))
 
 
-def run_recipe(recipe: "Recipe", *, resume: bool = False, overwrite: bool = False) -> "Result":
-    from multihead.training.run_folder import RunFolder
+def run_recipe(recipe: "ConfigFile", *, resume: bool = False, overwrite: bool = False) -> "Result":
+    from multihead.runs.folder import RunFolder
 
     if Launch.found().rank == 0:
         RunFolder(recipe.output).check_early(resume=resume, overwrite=overwrite)
@@ -66,13 +66,13 @@ def benchmark(
     plugins: Plugins = None,
 ) -> None:
     """Time training and its data pipeline, and say which is the bottleneck."""
-    recipe = open_recipe(config, overrides, plugins)
+    recipe = open_config(config, overrides, plugins)
     with ranks(nproc, _devices(recipe)) as world:
         from multihead.training import benchmark as timing
         from multihead.training.trainer import parts_of
 
         result = timing.benchmark(*parts_of(recipe.trainer()), steps)
-    if not world.leads:
+    if not world.is_main:
         return
     if as_json:
         print_json(asdict(result))
@@ -88,7 +88,7 @@ def benchmark(
     print(f"The {result.bottleneck} is the bottleneck: {waited}.{remedy}")
 
 
-def _devices(recipe: "Recipe") -> str | list[int]:
-    from multihead.training.settings import checked_devices
+def _devices(recipe: "ConfigFile") -> str | list[int]:
+    from multihead.config.settings import checked_devices
 
     return checked_devices(recipe.config.get("devices"))

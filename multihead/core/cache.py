@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from multihead.core.errors import ConfigError
-from multihead.core.files import place
+from multihead.core.files import expand_path
 from multihead.core.machine import switched_off
 
 _USUAL_MB = 2000
@@ -22,8 +22,8 @@ _OWN = re.compile(r"[0-9a-f]{32}\.(bin|lock|\w+\.partial)")
 def _root() -> Path | None:
     """The folder that `MULTIHEAD_CACHE` names, or the user's usual one; None if it is off, or the user has no home."""
     if chosen := os.environ.get("MULTIHEAD_CACHE", "").strip():
-        return None if switched_off("MULTIHEAD_CACHE") else place(chosen)
-    usual = place(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+        return None if switched_off("MULTIHEAD_CACHE") else expand_path(chosen)
+    usual = expand_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     return usual / "multihead" if usual.is_absolute() else None
 
 

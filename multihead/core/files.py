@@ -9,7 +9,7 @@ from pathlib import Path
 from multihead.core.errors import CheckpointError
 
 
-def place(path: str | os.PathLike[str]) -> Path:
+def expand_path(path: str | os.PathLike[str]) -> Path:
     """The path with `~` filled in. One that names an unknown user stays as it is."""
     return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises for an unknown user)
 
@@ -27,7 +27,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def whole_folder(target: Path) -> Iterator[Path]:
+def atomic_dir(target: Path) -> Iterator[Path]:
     """Gives an empty folder, which takes the target's place once the block has filled it."""
     partial, old = (target.with_name(f".{target.name}.{suffix}") for suffix in ("partial", "old"))
     with writing(target):
@@ -47,7 +47,7 @@ def whole_folder(target: Path) -> Iterator[Path]:
             shutil.rmtree(partial, ignore_errors=True)
 
 
-def write_whole(target: Path, text: str) -> None:
+def atomic_write(target: Path, text: str) -> None:
     if target.is_dir():
         raise CheckpointError(f"Could not write {target}: it is a folder. Give a file's name.")
     partial = target.with_name(f".{target.name}.partial")
@@ -60,7 +60,7 @@ def write_whole(target: Path, text: str) -> None:
             partial.unlink(missing_ok=True)
 
 
-def remove_whole(folder: Path) -> None:
+def atomic_remove(folder: Path) -> None:
     """Renames first, so that a kill midway leaves no half of a folder under the old name."""
     old = folder.with_name(f".{folder.name}.old")
     shutil.rmtree(old, ignore_errors=True)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 
@@ -39,3 +40,19 @@ def quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/se
 def is_amd_with_avx2() -> bool:
     words = read("/proc/cpuinfo").split("\n\n")[0].split()
     return "AuthenticAMD" in words and "avx2" in words
+
+
+@dataclass(frozen=True)
+class Launch:
+    """This process's place among all, and among those on its machine, as `paddle.distributed.launch` states it."""
+
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+
+    @classmethod
+    def found(cls) -> "Launch":
+        names = ("TRAINER_ID", "TRAINERS_NUM", "LOCAL_RANK", "LOCAL_SIZE")
+        values = [os.environ.get(f"PADDLE_{name}", "") for name in names]
+        return cls(*(int(v) if v.isdecimal() else usual for v, usual in zip(values, vars(cls()).values(), strict=True)))

@@ -134,8 +134,8 @@ HOOKS = Registry(
     "hook",
     "multihead.training.hooks.base:Hook",
     {
-        "ExamplesPerSecondHook": "multihead.training.hooks.rate:ExamplesPerSecondHook",
-        "LoggingTensorHook": "multihead.training.hooks.tensors:LoggingTensorHook",
+        "ExamplesPerSecondHook": "multihead.training.hooks.logging:ExamplesPerSecondHook",
+        "LoggingTensorHook": "multihead.training.hooks.logging:LoggingTensorHook",
         "ProfilerHook": "multihead.training.hooks.profiler:ProfilerHook",
         "TensorBoardHook": "multihead.training.hooks.tensorboard:TensorBoardHook",
     },

@@ -4,16 +4,16 @@ import numpy as np
 
 from multihead.core.batch import Tokens, offsets_of
 from multihead.engine import paddle
+from multihead.engine.backend import Backend
 from multihead.engine.layer import EncoderLayer
 from multihead.engine.layout import Layout
-from multihead.engine.paths import Path
-from multihead.engine.reference import ReferencePath
+from multihead.engine.reference import ReferenceBackend
 
 TOLERANCE = 1e-4
 _LENGTHS, _WIDTH = (7, 1, 200, 18), 64
 
 
-def agreement(path: Path) -> dict[str, float]:
+def agreement(path: Backend) -> dict[str, float]:
     """The largest difference from the reference in an `output`, and in a `gradient`, of one layer with dropout on.
 
     A difference is absolute, or relative to its tensor's largest element where that is above 1.
@@ -28,12 +28,12 @@ def agreement(path: Path) -> dict[str, float]:
     states, direction = map(paddle.to_tensor, random.standard_normal((2, len(ids), _WIDTH), np.float32))
     states.stop_gradient = False
 
-    def results(path: Path) -> list[np.ndarray]:
+    def results(path: Backend) -> list[np.ndarray]:
         with paddle.enable_grad():
             out = layer(states, layout, path, 1)
             grads = paddle.grad((out * direction).sum(), [states, *layer.parameters()])
         return [tensor.numpy() for tensor in (out, *grads)]
 
-    pairs = zip(results(path), results(ReferencePath()), strict=True)
+    pairs = zip(results(path), results(ReferenceBackend()), strict=True)
     gaps = np.array([np.abs(ours - theirs).max() / max(1, np.abs(theirs).max()) for ours, theirs in pairs])
     return {"output": float(gaps[0]), "gradient": float(gaps[1:].max())}

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from importlib import metadata
 
 from multihead.core.errors import ConfigError, listing, warn
-from multihead.core.world import Launch
+from multihead.core.machine import Launch
 from multihead.engine import paddle
 
 _GPU_INSTALL = (

@@ -11,14 +11,14 @@ from multihead.core.errors import warn
 from multihead.engine import paddle
 from multihead.engine.layout import Layout
 from multihead.engine.randomness import seeded
-from multihead.engine.reference import ReferencePath
+from multihead.engine.reference import ReferenceBackend
 
 # A few roundings of bfloat16, which keeps 8 bits. Attending across two texts is off by more than 0.3.
 TOLERANCE = 0.03
 _LENGTHS, _HEADS = (7, 1, 600, 18), 2
 
 
-class FlashPath(ReferencePath):
+class FlashBackend(ReferenceBackend):
     """Attends in `dtype`. Sliding windows, and sizes of head that fail the check, go to the reference."""
 
     name = "flash"

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from multihead.core.errors import ConfigError
-from multihead.core.seeds import derive
+from multihead.core.seeds import derive_seed
 from multihead.engine import activations, paddle
 from multihead.engine.adapted import Adapted
 from multihead.engine.layout import Layout
 
 if TYPE_CHECKING:
-    from multihead.engine.paths import Path
+    from multihead.engine.backend import Backend
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class LayerSettings:
 
 def dropout_seeds(seed: int | None) -> tuple[int | None, ...]:
     """The seeds of a layer's three dropouts, in the order in which they run."""
-    return tuple(None if seed is None else derive(seed, place) for place in ("attention", "output", "hidden"))
+    return tuple(None if seed is None else derive_seed(seed, place) for place in ("attention", "output", "hidden"))
 
 
 def dense(inputs: int, outputs: int, bias: bool = True) -> paddle.nn.Linear:
@@ -86,7 +86,7 @@ class EncoderLayer(paddle.nn.Layer):
         return LayerWeights(*(tensor for part in plain for tensor in (part.weight, part.bias)))
 
     def forward(
-        self, states: paddle.Tensor, layout: Layout, path: "Path", seed: int | None, first_only: bool = False
+        self, states: paddle.Tensor, layout: Layout, path: "Backend", seed: int | None, first_only: bool = False
     ) -> paddle.Tensor:
         """From states [tokens, width] to the same, or with `first_only` to [batch, width]."""
         weights, settings = self.weights(), self.settings

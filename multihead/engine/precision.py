@@ -8,8 +8,8 @@ from typing import Any
 from multihead.core.errors import warn
 from multihead.core.machine import switched_off
 from multihead.engine import devices, paddle
-from multihead.engine.flash import FlashPath
-from multihead.engine.paths import Path, choose
+from multihead.engine.backend import Backend, choose_backend
+from multihead.engine.flash import FlashBackend
 
 # Each type's name in Paddle, and the least compute capability on which `paddle.amp` uses it.
 _HALVES = {"bf16": ("bfloat16", 8), "fp16": ("float16", 7)}
@@ -40,10 +40,10 @@ class Precision:
             return nullcontext()
         return paddle.amp.auto_cast(level="O1", dtype=_HALVES[self.name][0])
 
-    def path(self, fused: bool = True) -> Path:
+    def backend(self, fused: bool = True) -> Backend:
         if self.name != "fp32" and fused and not switched_off("MULTIHEAD_FUSED"):
-            return FlashPath(_HALVES[self.name][0])
-        return choose(fused)
+            return FlashBackend(_HALVES[self.name][0])
+        return choose_backend(fused)
 
 
 class LossScale:

@@ -8,15 +8,15 @@ import numpy as np
 from multihead.engine import paddle
 from multihead.engine.activations import activation
 from multihead.engine.arrays import tensor_of
+from multihead.engine.backend import Backend
 from multihead.engine.layer import LayerSettings, LayerWeights, dropout_seeds
 from multihead.engine.layout import Layout
-from multihead.engine.paths import Path
 from multihead.engine.randomness import kept, seeded
 
 functional = paddle.nn.functional
 
 
-class ReferencePath(Path):
+class ReferenceBackend(Backend):
     name = "reference"
 
     def encoder_layer(

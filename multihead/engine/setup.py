@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 from multihead.core import machine
-from multihead.core.world import Launch
+from multihead.core.machine import Launch
 from multihead.engine import host
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

@@ -6,11 +6,11 @@ from typing import Any
 
 from multihead.core.batch import Batch, TaskBatch
 from multihead.core.errors import ConfigError, listing, unknown
-from multihead.core.files import place
+from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.records import Example
-from multihead.core.world import World
-from multihead.inference.evaluation import LabelledSet, check_mistakes_file, judge, write_mistakes
+from multihead.distributed.world import World
+from multihead.inference.evaluation import LabelledSet, check_mistakes_file, evaluate, write_mistakes
 from multihead.inference.inputs import Row
 from multihead.inference.runtime import BATCH_SIZE, Runtime
 from multihead.model.task import Task
@@ -62,10 +62,10 @@ class Answerer:
         self, sets: Sequence[LabelledSet], *, per_label: bool, mistakes: Any, size: int = BATCH_SIZE
     ) -> dict[str, dict[str, Any]]:
         if mistakes is not None:
-            self.world.lead(lambda: check_mistakes_file(place(mistakes)))
-        outcomes = judge(self.runtime, sets, batch_size=size, world=self.world)
+            self.world.run_on_main(lambda: check_mistakes_file(expand_path(mistakes)))
+        outcomes = evaluate(self.runtime, sets, batch_size=size, world=self.world)
         if mistakes is not None:
-            self.world.lead(lambda: write_mistakes(place(mistakes), outcomes))
+            self.world.run_on_main(lambda: write_mistakes(expand_path(mistakes), outcomes))
         return {
             name: one.metrics | ({"per_label": one.task.decoder.per_label(one.judged)} if per_label else {})
             for name, one in outcomes.items()

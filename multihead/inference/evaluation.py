@@ -8,12 +8,12 @@ from typing import Any
 
 from multihead.core.batch import Batch
 from multihead.core.errors import ConfigError, DataError, unknown
-from multihead.core.files import write_whole
+from multihead.core.files import atomic_write
 from multihead.core.notes import Notes
 from multihead.core.records import INPUT_KEYS, Example
-from multihead.core.seeds import derive
-from multihead.core.world import ALONE, World
+from multihead.core.seeds import derive_seed
 from multihead.decoding.base import Judged, Prediction
+from multihead.distributed.world import ALONE, World
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, check_name
 from multihead.text.memory import TokenMemory
@@ -35,7 +35,7 @@ class LabelledSet:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class EvalResult:
     """A task's labelled examples beside its predictions, and their metrics."""
 
     task: Task
@@ -91,14 +91,14 @@ def checked_set(name: str, task: Task, examples: Sequence[Example], memory: Toke
     return LabelledSet(name, task, examples)
 
 
-def judge(
+def evaluate(
     runtime: Runtime,
     sets: Sequence[LabelledSet],
     *,
     batch_size: int = BATCH_SIZE,
     tune: bool = False,
     world: World = ALONE,
-) -> dict[str, Outcome]:
+) -> dict[str, EvalResult]:
     """Scores each set. With `tune`, a task's decoder is fitted to the first of its sets before the others are run.
 
     The processes of `world` take the batches in turn, and each ends with all the outcomes.
@@ -107,12 +107,14 @@ def judge(
     judged = _observe(runtime, [one for one in sets if one.name in firsts], batch_size, world)
     judged = {one.name: one.task.decoder.tune(judged[one.name]) for one in sets if one.name in firsts}
     judged |= _observe(runtime, [one for one in sets if one.name not in firsts], batch_size, world)
-    return {one.name: Outcome(one.task, judged[one.name], one.task.decoder.metrics(judged[one.name])) for one in sets}
+    return {
+        one.name: EvalResult(one.task, judged[one.name], one.task.decoder.metrics(judged[one.name])) for one in sets
+    }
 
 
 def _observe(runtime: Runtime, sets: Sequence[LabelledSet], batch_size: int, world: World) -> dict[str, Judged]:
     def observe(together: list[LabelledSet], rows: list[int]) -> dict[str, list[Prediction]]:
-        seeds = [derive("eval", row) for row in rows]
+        seeds = [derive_seed("eval", row) for row in rows]
         parts = {s.task.name: s.task.collate([s.examples[row] for row in rows], "eval", seeds) for s in together}
         scores = runtime.scores(Batch.merge(parts))
         return {s.name: s.task.decoder.observe(scores[s.task.name], parts[s.task.name]) for s in together}
@@ -149,10 +151,10 @@ def check_mistakes_file(path: Path) -> None:
                 raise ConfigError(f"{path} holds something other than mistakes. Choose another file for them.")
 
 
-def write_mistakes(path: Path, outcomes: Mapping[str, Outcome]) -> None:
+def write_mistakes(path: Path, outcomes: Mapping[str, EvalResult]) -> None:
     lines = (
         json.dumps({"task": name, **mistake}, ensure_ascii=False, default=str) + "\n"
         for name, outcome in outcomes.items()
         for mistake in outcome.mistakes()
     )
-    write_whole(path, "".join(lines))
+    atomic_write(path, "".join(lines))

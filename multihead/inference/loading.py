@@ -10,11 +10,11 @@ from multihead.core.errors import CheckpointError, warn
 from multihead.core.options import checked
 from multihead.core.plugins import import_plugins
 from multihead.core.saved import MANIFEST, read_versioned
-from multihead.inference.locating import find_model
+from multihead.inference.onnx_graph import GRAPH
 from multihead.inference.onnx_runtime import OnnxRuntime
 from multihead.inference.predictor import Predictor
 from multihead.model.manifest import rebuild_tasks, rebuilding
-from multihead.model.onnx_graph.contract import GRAPH
+from multihead.runs.layout import find_model
 from multihead.text.tokenizer import Tokenizer
 
 
@@ -32,7 +32,7 @@ def load(
     `precision` is the encoder's on a GPU.
     """
     checked("precision", precision, Literal["fp32", "bf16", "fp16"])
-    place = files.place(checked("The model's path", path, str | Path))
+    place = files.expand_path(checked("The model's path", path, str | Path))
     import_plugins(plugins)
     folder = find_model(place, checkpoint)
     if folder is None:

@@ -9,10 +9,11 @@ import numpy as np
 
 from multihead.core.batch import Batch, TaskBatch, Tokens
 from multihead.core.errors import ConfigError, DataError, listing, unknown, warn
+from multihead.core.machine import Launch
 from multihead.core.notes import Notes
 from multihead.core.options import Count, checked
-from multihead.core.world import ALONE, Launch
 from multihead.decoding.base import Prediction
+from multihead.distributed.world import ALONE
 from multihead.inference.answering import CUT, Answerer, collate
 from multihead.inference.evaluation import read_sets
 from multihead.inference.inputs import Row, as_input, as_row
@@ -52,7 +53,7 @@ class Predictor:
         """
         if Launch.found().size == 1:
             return self
-        from multihead.engine.collectives import join
+        from multihead.distributed.collectives import join
         from multihead.inference.sharded import ShardedPredictor
 
         return ShardedPredictor(self._runtime, self._tasks, join())

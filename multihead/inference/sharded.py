@@ -6,8 +6,8 @@ from typing import Any
 
 from multihead.core.batch import TaskBatch
 from multihead.core.notes import Notes
-from multihead.core.world import World
 from multihead.decoding.base import Prediction
+from multihead.distributed.world import World
 from multihead.inference.inputs import Row
 from multihead.inference.predictor import Predictor, answerer
 from multihead.inference.runtime import Runtime

@@ -2,8 +2,7 @@
 
 import os
 
-from multihead.core.machine import cores
-from multihead.core.world import Launch
+from multihead.core.machine import Launch, cores
 
 
 def thread_count() -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from multihead.core.errors import CheckpointError, ConfigError, listing
-from multihead.core.plain import plain
+from multihead.core.jsonable import to_jsonable
 from multihead.core.plugins import plugins_of
 from multihead.core.records import Schema
 from multihead.core.registry import DECODERS, HEADS, READERS
@@ -24,10 +24,10 @@ def describe_task(task: Task, lost: list[str]) -> dict[str, Any]:
     return {
         "auxiliary": task.auxiliary,
         "max_len": reader.max_len,
-        "reader": {"type": READERS.name_of(type(reader)), "options": plain(options, place, lost)},
-        "head": {"type": task.head_type, "of": task.head_of, "options": plain(task.decoder.options, place, lost)},
+        "reader": {"type": READERS.name_of(type(reader)), "options": to_jsonable(options, place, lost)},
+        "head": {"type": task.head_type, "of": task.head_of, "options": to_jsonable(task.decoder.options, place, lost)},
         "decoder": {"type": DECODERS.name_of(type(task.decoder)), "state": task.decoder.state},
-        "schema": plain(asdict(reader.schema), place, lost),
+        "schema": to_jsonable(asdict(reader.schema), place, lost),
     }
 
 

@@ -12,8 +12,8 @@ from multihead.core.batch import Batch, Tokens
 from multihead.core.errors import ConfigError
 from multihead.engine import devices, paddle
 from multihead.engine.arrays import tensor_of
+from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
-from multihead.engine.paths import Path
 from multihead.engine.precision import Precision
 from multihead.heads.base import Head
 from multihead.model.private import branch_of
@@ -24,7 +24,7 @@ _LESS_MEMORY = "Give the model fewer texts at a time, with batch_size, or shorte
 
 
 @dataclass(frozen=True)
-class Pick:
+class TaskIndices:
     """Where a task's tokens, and its sequences, are among those of a shared pass.
 
     `layout` is that of the task's tokens alone, if it has private layers to run on them.
@@ -36,11 +36,11 @@ class Pick:
 
 
 @dataclass(frozen=True)
-class Placed:
+class DeviceBatch:
     """A batch as tensors on the device. `arrays` are those of the readers that each head declares."""
 
     layout: Layout
-    picks: Mapping[str, Pick | None]
+    picks: Mapping[str, TaskIndices | None]
     arrays: Mapping[str, Tensors]
 
 
@@ -52,7 +52,7 @@ class _States:
     layout: Layout
     short: int | None
 
-    def rows(self, layer: int, kind: str, pick: Pick | None) -> paddle.Tensor:
+    def rows(self, layer: int, kind: str, pick: TaskIndices | None) -> paddle.Tensor:
         """The `token_states` or the `first_token` of the sequences picked."""
         rows = self.layers[layer]
         if kind == "first_token" and layer != self.short:
@@ -70,7 +70,7 @@ class Network:
         self,
         backbone: Backbone,
         heads: Mapping[str, Head],
-        path: Path,
+        backend: Backend,
         *,
         precision: Precision | None = None,
         recompute: bool = False,
@@ -79,7 +79,7 @@ class Network:
         self.heads = dict(heads)
         firsts: dict[int, str] = {}
         self._owners = {name: firsts.setdefault(id(head), name) for name, head in self.heads.items()}
-        self.path = path
+        self.backend = backend
         self.precision = precision or Precision()
         self._options = {"recompute": True} if recompute else {}
         for part in self.parts().values():
@@ -95,7 +95,7 @@ class Network:
         """Changes the precision, and with it the path."""
         if precision != self.precision.name:
             self.precision = Precision.here(precision)
-            self.path = self.precision.path(fused)
+            self.backend = self.precision.backend(fused)
 
     def parts(self, tasks: Iterable[str] | None = None) -> dict[str, paddle.nn.Layer]:
         """The backbone, and each distinct head and its private layers, under the prefix of their weights' names.
@@ -125,7 +125,7 @@ class Network:
         return inputs
 
     def backbone_inputs(
-        self, layout: Layout, picks: Mapping[str, Pick | None], seed: int | None = None
+        self, layout: Layout, picks: Mapping[str, TaskIndices | None], seed: int | None = None
     ) -> dict[str, Tensors]:
         """What each task's head takes from the backbone, out of one pass that goes no deeper than they need.
 
@@ -163,18 +163,18 @@ class Network:
         """Everything that each task's head declares. With a seed, the backbone's dropout is on."""
         return self.placed_inputs(self.place(batch, targets=targets), seed)
 
-    def place(self, batch: Batch, *, targets: bool) -> Placed:
+    def place(self, batch: Batch, *, targets: bool) -> DeviceBatch:
         """Copies a batch to the device. Any thread may do so ahead of time."""
         picks = {name: _pick(batch, name, alone=branch_of(self.heads[name]) is not None) for name in batch.tasks}
-        return Placed(Layout.of(batch.tokens), picks, self.reader_inputs(batch, targets=targets))
+        return DeviceBatch(Layout.of(batch.tokens), picks, self.reader_inputs(batch, targets=targets))
 
-    def placed_inputs(self, placed: Placed, seed: int | None = None) -> dict[str, Tensors]:
+    def placed_inputs(self, placed: DeviceBatch, seed: int | None = None) -> dict[str, Tensors]:
         encoded = self.backbone_inputs(placed.layout, placed.picks, seed)
         return {name: own | encoded[name] for name, own in placed.arrays.items()}
 
-    def blank_inputs(self, placed: Placed) -> dict[str, Tensors]:
+    def blank_inputs(self, placed: DeviceBatch) -> dict[str, Tensors]:
         """The heads' inputs with zeros for the backbone's states, which is enough to learn their losses' counts."""
-        inputs, whole = {}, Pick(placed.layout.token_ids, placed.layout.starts)
+        inputs, whole = {}, TaskIndices(placed.layout.token_ids, placed.layout.starts)
         for name, own in placed.arrays.items():
             pick, wants = placed.picks[name] or whole, self.heads[name].inputs_attrs.get("backbone", {})
             rows = {"token_states": pick.tokens.shape[0], "first_token": pick.sequences.shape[0]}
@@ -206,7 +206,7 @@ class Network:
     ) -> _States:
         """Runs the trunk, or a branch on the states below it. `layers` says of each whether all its rows are read."""
         top = max(layers)
-        arguments, options = (layout, self.path, set(layers), seed), {"first_only": not layers[top], **self._options}
+        arguments, options = (layout, self.backend, set(layers), seed), {"first_only": not layers[top], **self._options}
         with self.precision.casting():
             if below is None:
                 states = self.backbone(*arguments, **options)
@@ -217,10 +217,10 @@ class Network:
         return _States(states, layout, None if layers[top] else top)
 
 
-def _pick(batch: Batch, name: str, *, alone: bool) -> Pick | None:
+def _pick(batch: Batch, name: str, *, alone: bool) -> TaskIndices | None:
     places = batch.picks[name]
     if places is None:
         return None
     rows = np.searchsorted(batch.tokens.offsets, places[batch.tasks[name].tokens.offsets[:-1]])
     layout = Layout.of(batch.tasks[name].tokens) if alone else None
-    return Pick(tensor_of(places), tensor_of(rows.astype(np.int64)), layout)
+    return TaskIndices(tensor_of(places), tensor_of(rows.astype(np.int64)), layout)

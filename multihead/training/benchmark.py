@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from multihead.core.errors import ConfigError
 from multihead.engine import devices, paddle
-from multihead.training.feeder import Feeder
-from multihead.training.stepper import Stepper
+from multihead.training.data.feeder import Feeder
+from multihead.training.step import Stepper
 
 WARM_STEPS = 3
 # Waiting for batches for more than this share of the time makes the data the bottleneck.
@@ -78,7 +78,7 @@ def benchmark(stepper: Stepper, feeder: Feeder, steps: int) -> Benchmark:
         data_wait_share=waited / seconds,
         bottleneck="data" if waited / seconds > _DATA_BOUND or feeding > seconds / 2 else "model",
         steps=steps,
-        path=course.network.path.name,
+        path=course.network.backend.name,
         processes=course.world.size,
         device=paddle.get_device().partition(":")[0],
         precision=course.network.precision.name,

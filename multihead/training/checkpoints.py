@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from multihead.core.errors import CheckpointError, ConfigError, warn
-from multihead.core.files import remove_whole, whole_folder, writing
+from multihead.core.files import atomic_dir, atomic_remove, writing
 from multihead.core.saved import MANIFEST, WEIGHTS, DamagedError, checksum, read_versioned
-from multihead.engine.collectives import align
-from multihead.inference.locating import CHECKPOINTS, MODEL, STATE, checkpoints_in
-from multihead.model.store import write_model
-from multihead.model.tensors import read_tensors, write_tensors
-from multihead.training.stepper import Stepper
+from multihead.distributed.collectives import align
+from multihead.model.store import read_tensors, write_model, write_tensors
+from multihead.runs.layout import CHECKPOINTS, MODEL, STATE, checkpoints_in
+from multihead.training.step import Stepper
 
 OPTIMIZER = "optimizer.safetensors"
 # What a checkpoint was trained with, if the release that wrote it did not have the option.
@@ -33,7 +32,7 @@ class Checkpoints:
         """Saves the present step with the states of the loop's other parts, and only then removes older ones."""
         stepper, course = self._stepper, self._stepper.course
         target = self._run / CHECKPOINTS / f"step-{stepper.done}"
-        with whole_folder(target) as folder, stepper.optimizer.averaged():
+        with atomic_dir(target) as folder, stepper.optimizer.averaged():
             version = write_model(folder, course.network, course.model_tasks, merged=False)
             write_tensors(folder / OPTIMIZER, stepper.optimizer.tensors())
             state = {
@@ -56,7 +55,7 @@ class Checkpoints:
         for step, old in list(checkpoints_in(self._run).items())[: -self._stepper.course.settings.checkpoint.keep]:
             if step != best:
                 with writing(old):
-                    remove_whole(old)
+                    atomic_remove(old)
 
     def resume(self) -> dict[str, Any] | None:
         """Restores the newest whole checkpoint and returns its parts' states, or None if there is none."""
@@ -80,7 +79,7 @@ class Checkpoints:
             aside = folder.with_name(f"damaged-{folder.name}")
             with writing(aside):
                 if aside.exists():
-                    remove_whole(aside)
+                    atomic_remove(aside)
                 folder.rename(aside)
             start = f"step {state['step']}" if state else "the top"
             warn(f"The checkpoint {folder.name} is not whole, so training resumes from {start}. {fault}")
@@ -98,7 +97,7 @@ class Checkpoints:
         decoders = {name: task.decoder.state for name, task in course.tasks.items()}
         states = stepper.optimizer.state_dict(), stepper.loss_scale.state_dict(), stepper.balancer.state_dict()
         decoders, done, updates, loss_scale, balancer = course.world.gather((decoders, stepper.done, *states))[0]
-        if not course.world.leads:
+        if not course.world.is_main:
             for name, state in decoders.items():
                 course.tasks[name].decoder.state = state
             if optimizer:

@@ -10,25 +10,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from multihead.core.config import dump_yaml
+from multihead.config.yaml_text import dump_yaml
 from multihead.core.errors import ConfigError, warn
-from multihead.core.files import whole_folder, write_whole
+from multihead.core.files import atomic_dir, atomic_write
 from multihead.core.saved import DamagedError
-from multihead.inference.evaluation import Outcome
-from multihead.inference.locating import MODEL
+from multihead.inference.evaluation import EvalResult
 from multihead.model.store import write_model
+from multihead.report.run_report import write_report
+from multihead.report.terminal import show_plan
+from multihead.runs.folder import RunFolder
+from multihead.runs.layout import MODEL, REPORT, SCORES
 from multihead.training.checkpoints import Checkpoints
-from multihead.training.display import Display, show_plan
-from multihead.training.feeder import Feeder
-from multihead.training.hooks.base import Run
-from multihead.training.hooks.chain import HookChain
+from multihead.training.data.feeder import Feeder
+from multihead.training.hooks.base import HookChain, Run
 from multihead.training.interrupts import Interrupts, leave
+from multihead.training.progress import Display
 from multihead.training.record import Clock, StepRecord
-from multihead.training.report import write_report
-from multihead.training.run_folder import REPORT, SCORES, RunFolder
-from multihead.training.stepper import Stepper
+from multihead.training.setup.identity import identity
+from multihead.training.step import Stepper
 from multihead.training.validation import Validation
-from multihead.training.writing import identity
 
 
 @dataclass(frozen=True)
@@ -62,15 +62,15 @@ class Loop:
         self._folder = folder
         self._config = config
         self._checkpoints = Checkpoints(folder.path, stepper, identity(course, config, validation.sets))
-        self._hooks = HookChain(course.settings.hooks if course.world.leads else ())
-        self._display = Display(course.plan, on=course.settings.progress and course.world.leads)
+        self._hooks = HookChain(course.settings.hooks if course.world.is_main else ())
+        self._display = Display(course.plan, on=course.settings.progress and course.world.is_main)
         self._interrupts = Interrupts()
         self._saved = -1
-        self._outcomes: tuple[int, dict[str, Outcome]] = (-1, {})
+        self._outcomes: tuple[int, dict[str, EvalResult]] = (-1, {})
 
     def run(self, *, resume: bool, overwrite: bool) -> Result:
         with self._world.together(), ExitStack() as held:
-            self._begin(self._world.lead(lambda: self._open(held, resume, overwrite)))
+            self._begin(self._world.run_on_main(lambda: self._open(held, resume, overwrite)))
             run = Run(self._folder.path if self._kept else None, self._course.plan, self._stepper.done)
             with self._interrupts.deferred(), self._hooks.running(run), self._display.running(self._stepper.done):
                 self._train(run)
@@ -92,7 +92,7 @@ class Loop:
                 self._display.step(record)
                 self._hooks.send("on_step_end", run, record)
                 scores = self._evaluate(run, record) if self._validation.due(record.step) else {}
-                if self._world.leads:
+                if self._world.is_main:
                     self._folder.log(record.to_dict() | scores)
                 if self._best_step == record.step or (self._kept and every and record.step % every == 0):
                     self._save(run)
@@ -119,7 +119,7 @@ class Loop:
 
     def _save(self, run: Run) -> None:
         self._saved = self._stepper.done
-        if self._world.leads:
+        if self._world.is_main:
             self._folder.flush()
             parts = {"validation": self._validation.state_dict(), "hooks": self._hooks.state_dict()}
             folder = self._checkpoints.save(parts, best=self._best_step)
@@ -147,12 +147,12 @@ class Loop:
             self._saved = self._stepper.done
             self._validation.load_state_dict(parts["validation"])
             self._hooks.load_state_dict(parts["hooks"])
-            self._world.lead(lambda: self._checkpoints.prune(self._best_step))
+            self._world.run_on_main(lambda: self._checkpoints.prune(self._best_step))
             self._display.say(f"Resuming from step {self._stepper.done}.")
 
     def _say_interrupted(self) -> None:
         how = " and saved it. To continue, run the same command with --resume (in Python, resume=True)"
-        if self._world.leads:
+        if self._world.is_main:
             self._display.alert(f"Stopped after step {self._stepper.done}{how if self._kept else ''}.")
 
     def _finish(self) -> Result:
@@ -163,16 +163,16 @@ class Loop:
         result = Result(
             self._folder.path if self._kept else None, steps, step, {n: o.metrics for n, o in outcomes.items()}
         )
-        if self._kept and self._world.leads:
-            with whole_folder(self._folder.path / MODEL) as folder:
+        if self._kept and self._world.is_main:
+            with atomic_dir(self._folder.path / MODEL) as folder:
                 write_model(folder, course.network, course.model_tasks)
             summary = {"steps": steps, "best_step": step, "dev": result.scores}
-            write_whole(self._folder.path / SCORES, json.dumps(summary, indent=1) + "\n")
+            atomic_write(self._folder.path / SCORES, json.dumps(summary, indent=1) + "\n")
             write_report(self._folder.path / REPORT, course.plan, self._folder.history(), outcomes, step, self._config)
             self._display.say(f"Saved the weights of step {step} to {self._folder.path / MODEL}.")
         return result
 
-    def _settle_weights(self) -> tuple[int, dict[str, Outcome]]:
+    def _settle_weights(self) -> tuple[int, dict[str, EvalResult]]:
         """Leaves the network with the weights to keep, and gives their step and their dev outcomes."""
         validation, step = self._validation, self._stepper.done
         self._stepper.optimizer.adopt_averages()
@@ -180,7 +180,7 @@ class Loop:
         merit, best = validation.merit(outcomes), validation.best
         if self._course.settings.evaluation.select == "last" or merit is None or best is None or merit >= best["merit"]:
             return step, outcomes
-        if not self._world.lead(lambda: self._load_best(best["step"])):
+        if not self._world.run_on_main(lambda: self._load_best(best["step"])):
             return step, outcomes
         self._checkpoints.share(optimizer=False)
         self._stepper.optimizer.restart_averages()

@@ -10,31 +10,30 @@ from typing import Any
 
 from multihead.backbones.base import Backbone
 from multihead.backbones.saved import saved_in
+from multihead.config.settings import RunSettings, TaskSettings
 from multihead.core.errors import ConfigError, listing, unknown, warn
-from multihead.core.files import place, whole_folder
+from multihead.core.files import atomic_dir, expand_path
 from multihead.core.options import Positive, checked
 from multihead.core.saved import MANIFEST
 from multihead.core.scheduler import Scheduler
+from multihead.distributed.collectives import align, join
 from multihead.engine import devices
-from multihead.engine.collectives import align, join
 from multihead.heads.base import Head
 from multihead.inference.evaluation import read_sets
 from multihead.inference.predictor import Predictor
 from multihead.model.manifest import describe_task
 from multihead.model.store import write_model
 from multihead.model.task import check_name
-from multihead.training.agreement import check_alike
-from multihead.training.course import make_course
-from multihead.training.feeder import Feeder, StepBatch
+from multihead.planning.plan import Plan
+from multihead.runs.folder import RunFolder
+from multihead.runs.layout import check_apart
+from multihead.training.data.feeder import Feeder, StepBatch
 from multihead.training.loop import Loop, Result
-from multihead.training.origins import check_apart
-from multihead.training.plan import Plan
 from multihead.training.record import StepRecord
-from multihead.training.run_folder import RunFolder
-from multihead.training.settings import RunSettings, TaskSettings
-from multihead.training.stepper import Stepper
+from multihead.training.setup.identity import check_alike, run_config, warn_of_lost
+from multihead.training.setup.stages import make_course
+from multihead.training.step import Stepper
 from multihead.training.validation import Validation, dev_sets
-from multihead.training.writing import run_config, warn_of_lost
 
 Place = str | os.PathLike[str]
 
@@ -129,7 +128,7 @@ class MultiHeadTrainer(RunSettings):
         stepper, feeder = self._parts
         course, splits = stepper.course, {"dev": dev or {}, "test": test or {}}
         output = self.output if output is None else output
-        path = None if output is None else place(checked("output", output, str | Path))
+        path = None if output is None else expand_path(checked("output", output, str | Path))
         if path is None and resume:
             raise ConfigError("There is nothing to resume without an output folder. Give the run's.")
         if path is not None:
@@ -174,8 +173,8 @@ class MultiHeadTrainer(RunSettings):
 
         Of several processes only the first writes, and the others do not wait for it.
         """
-        stepper, target = self._parts[0], place(folder).absolute()
-        if not stepper.course.world.leads:
+        stepper, target = self._parts[0], expand_path(folder).absolute()
+        if not stepper.course.world.is_main:
             return
         if target.is_file() or (target.exists() and any(target.iterdir())):
             if not (target / MANIFEST).is_file():
@@ -187,7 +186,7 @@ class MultiHeadTrainer(RunSettings):
             describe_task(task, lost)
         if lost:
             warn(f"The saved model leaves out what cannot be written down: {listing(lost)}.")
-        with whole_folder(target) as partial, stepper.optimizer.averaged():
+        with atomic_dir(target) as partial, stepper.optimizer.averaged():
             write_model(partial, stepper.course.network, stepper.course.model_tasks)
             if others := [path.name for path in target.glob("*") if not (partial / path.name).exists()]:
                 raise ConfigError(f"{target} also holds {listing(others)}, which would be lost. Choose a new folder.")

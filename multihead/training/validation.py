@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from multihead.core.errors import ConfigError
-from multihead.core.seeds import derive
-from multihead.inference.evaluation import LabelledSet, Outcome, checked_set, judge, read_sets
+from multihead.core.seeds import derive_seed, permutation
+from multihead.inference.evaluation import EvalResult, LabelledSet, checked_set, evaluate, read_sets
 from multihead.text.memory import TokenMemory
-from multihead.training.course import Course
-from multihead.training.shuffle import permutation
+from multihead.training.setup.stages import Course
 
 
 def dev_sets(course: Course, given: Mapping[str, Any]) -> list[LabelledSet]:
@@ -50,10 +49,10 @@ class Validation:
             step == plan.total_steps or (step % every == 0 if every else step in plan.epoch_ends)
         )
 
-    def outcomes(self) -> dict[str, Outcome]:
-        return judge(self._course.network, self.sets, tune=True, world=self._course.world)
+    def outcomes(self) -> dict[str, EvalResult]:
+        return evaluate(self._course.network, self.sets, tune=True, world=self._course.world)
 
-    def merit(self, outcomes: Mapping[str, Outcome]) -> float | None:
+    def merit(self, outcomes: Mapping[str, EvalResult]) -> float | None:
         """The weighted mean of the tasks' main metrics, where a task with several sets counts once."""
         total = 0.0
         for name, weight in self._weights.items():
@@ -61,7 +60,7 @@ class Validation:
             total += weight * sum(own) / len(own)
         return total / sum(self._weights.values()) if any(self._weights.values()) else None
 
-    def record(self, step: int, outcomes: Mapping[str, Outcome]) -> None:
+    def record(self, step: int, outcomes: Mapping[str, EvalResult]) -> None:
         merit = self.merit(outcomes)
         self.last = {"step": step, "scores": {name: one.metrics for name, one in outcomes.items()}, "merit": merit}
         if merit is None:
@@ -87,5 +86,5 @@ class Validation:
             return one
         size = self._settings.max_steps * (self._course.trainers[one.task.name].batch_size or settings.batch_size).at(0)
         labelled = [example for example in one.examples if example.target is not None]
-        rows = sorted(permutation(len(labelled), derive(settings.seed, "sample"))[:size])
+        rows = sorted(permutation(len(labelled), derive_seed(settings.seed, "sample"))[:size])
         return replace(one, examples=[labelled[row] for row in rows])

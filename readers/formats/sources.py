@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from multihead.core.errors import ConfigError, DataError, listing, unknown
-from multihead.core.files import place
+from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.records import Record
 from multihead.readers.formats.files import FORMATS, read_file
@@ -77,7 +77,7 @@ def _read_path(source: Any, request: Request) -> Iterator[Record]:
     if source == "-":
         yield from read_file(getattr(sys.stdin, "buffer", None) or io.BytesIO(sys.stdin.read().encode()), name, request)
         return
-    path = place(source)
+    path = expand_path(source)
     try:
         if path.is_dir():
             yield from read_folder(path, request)

@@ -8,7 +8,7 @@ from typing import Any
 from multihead.core.errors import DataError, listing
 from multihead.core.notes import Notes
 from multihead.core.records import Record
-from multihead.core.seeds import derive
+from multihead.core.seeds import derive_seed
 from multihead.readers.columns import value_of
 from multihead.readers.ops.base import Expand, Filter, Op
 
@@ -74,6 +74,6 @@ def aliases(record: Record, key: Any) -> list[Any]:
 def vary(steps: Sequence[Step], record: Record, seed: int) -> Record:
     """The record after the steps that follow on from a chain's first every-pass op."""
     for number, step in enumerate(steps):
-        extras = {"rng": Random(derive(seed, "op", number))} if step.op.every_pass else {}
+        extras = {"rng": Random(derive_seed(seed, "op", number))} if step.op.every_pass else {}
         record = step.write(record, step.call(record, **extras), record.where)
     return record

@@ -7,8 +7,8 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from multihead.core.batch import Framed, Tokens
+from multihead.engine.backend import choose_backend
 from multihead.engine.layout import Layout
-from multihead.engine.paths import choose
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrstuvwxyz"]
 CONFIG = {
@@ -58,8 +58,8 @@ def layout_of(rows, segments=None):
 
 
 def last_states(backbone, rows=ROWS, segments=None, *, seed=None, fused=False, first_only=False):
-    depth = backbone.info.depth
-    return backbone(layout_of(rows, segments), choose(fused), [depth], seed, first_only=first_only)[depth].numpy()
+    depth, backend = backbone.info.depth, choose_backend(fused)
+    return backbone(layout_of(rows, segments), backend, [depth], seed, first_only=first_only)[depth].numpy()
 
 
 def mentions(*parts):

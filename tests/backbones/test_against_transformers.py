@@ -18,8 +18,8 @@ from multihead.core.encoder import OwnHead
 from multihead.core.errors import CheckpointError, ConfigError
 from multihead.core.registry import BACKBONES
 from multihead.engine import paddle
+from multihead.engine.backend import choose_backend
 from multihead.engine.layout import Layout
-from multihead.engine.paths import choose
 from tests.backbones.folders import WORDS, last_states, layout_of, write_vocabulary
 
 COMMON = {"vocab_size": len(WORDS), "max_position_embeddings": 24, "pad_token_id": 0}
@@ -136,7 +136,7 @@ def pair(request, tmp_path_factory):
 def test_every_layers_states_and_every_gradient_match(pair, fused):
     model, backbone = pair[0], backbones.load(pair[1])
     theirs = their_states(model)
-    ours = backbone(layout_of(ROWS, SEGMENTS), choose(fused), range(backbone.info.depth + 1))
+    ours = backbone(layout_of(ROWS, SEGMENTS), choose_backend(fused), range(backbone.info.depth + 1))
     assert len(ours) == len(theirs)
     for number, states in ours.items():
         close(states.numpy(), theirs[number])
@@ -192,7 +192,7 @@ def test_dropout_sets_every_rate_and_follows_the_seed(pair):
 @pytest.mark.parametrize("case", ["ernie", "roberta", "albert", "modernbert"])
 def test_a_trace_with_unknown_sizes_gives_the_same_states(tmp_path, case):
     written(tmp_path, case)
-    backbone, path = backbones.load(tmp_path), choose(False)
+    backbone, path = backbones.load(tmp_path), choose_backend(False)
     depth = backbone.info.depth
 
     def run(ids, mask, types):
@@ -314,7 +314,7 @@ def compare_real(name):
         scales = np.ones_like(theirs)
         if backbone.info.architecture == "modernbert":
             scales[1:-1] = np.maximum(1, np.abs(theirs[1:-1]).max(axis=2, keepdims=True))
-        for path in (choose(False), choose(True)):
+        for path in (choose_backend(False), choose_backend(True)):
             ours = np.stack([states.numpy() for states in backbone(layout_of(rows), path, range(len(theirs))).values()])
             gaps = np.abs(ours - theirs) / scales
             print(f"\n{name}, {path.name}: {gaps[-1].max():.1e} at the last layer, {gaps.max():.1e} at the worst")

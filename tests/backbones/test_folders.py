@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from multihead import backbones
-from multihead.backbones import checkpoint
+from multihead.backbones.checkpoints import weights as checkpoint
 from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import CheckpointError, ConfigError, MultiheadWarning
 from multihead.engine import paddle

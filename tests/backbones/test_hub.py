@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 
 from multihead import backbones
-from multihead.backbones import sources
+from multihead.backbones.checkpoints import sources
 from multihead.core.errors import CheckpointError, MultiheadWarning
 from tests.backbones.folders import bert_weights, last_states, mentions, write_bert
 

@@ -12,12 +12,12 @@ import pytest
 from typer.testing import CliRunner
 
 from multihead.cli.app import app
+from multihead.comparing.gradients import agreement
+from multihead.comparing.heat import layer_map
+from multihead.comparing.serving import open_model
+from multihead.comparing.survey import survey
+from multihead.config.file import ConfigFile
 from multihead.core.batch import Batch
-from multihead.training.comparing.gradients import agreement
-from multihead.training.comparing.heat import layer_map
-from multihead.training.comparing.serving import open_model
-from multihead.training.comparing.survey import survey
-from multihead.training.recipe import Recipe
 from tests.micro import write_backbone, write_config
 
 
@@ -53,7 +53,7 @@ def assert_agrees(found, network, tasks, halves, tolerance):
 
 
 def sampled(config, overrides=None):
-    course = Recipe(config, overrides).trainer()._parts[0].course
+    course = ConfigFile(config, overrides).trainer()._parts[0].course
     return course, survey(course, [], []).halves
 
 

@@ -11,11 +11,11 @@ import yaml
 from scipy import stats
 
 import multihead as mh
+from multihead.comparing.alone import alone
+from multihead.comparing.verdict import judge
+from multihead.config.file import ConfigFile
 from multihead.core.records import Schema
 from multihead.core.registry import DECODERS
-from multihead.training.comparing.alone import alone
-from multihead.training.comparing.verdict import judge
-from multihead.training.recipe import Recipe
 from tests.micro import (
     dev_readers,
     history,
@@ -89,7 +89,7 @@ def test_alone_a_task_has_the_very_batch_sizes_that_any_plan_gives_it(seed, micr
         "tasks.mood.mix_ratio": [1, 1.7],
         "tasks.mood.train": ["reviews.train.jsonl", {0: "reviews.train.jsonl", 2: "more.jsonl"}],
     }
-    recipe = Recipe(config, {key: draw.choice(values) for key, values in choices.items()})
+    recipe = ConfigFile(config, {key: draw.choice(values) for key, values in choices.items()})
     trainer = recipe.trainer()
     for name in ("slots", "mood"):
         plan = alone(recipe, trainer._parts[0].course, name).trainer().plan
@@ -99,7 +99,7 @@ def test_alone_a_task_has_the_very_batch_sizes_that_any_plan_gives_it(seed, micr
 
 def test_alone_a_task_keeps_the_private_layers_that_stand_in_for_frozen_ones(micro, tmp_path):
     for frozen, kept in ((0, None), (1, None), ("all", 1)):
-        recipe = Recipe(
+        recipe = ConfigFile(
             write_config(tmp_path, micro), {"frozen_layers": frozen, "tasks.mood.private_layers": 1, "lora": 2}
         )
         own = alone(recipe, recipe.trainer()._parts[0].course, "mood").config

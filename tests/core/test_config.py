@@ -5,13 +5,13 @@ import yaml
 
 import multihead as mh
 from multihead import readers
-from multihead.core.config import dump_yaml, parse_overrides, parse_yaml
-from multihead.training.recipe import Recipe
+from multihead.config.file import ConfigFile
+from multihead.config.yaml_text import dump_yaml, parse_overrides, parse_yaml
 from tests.micro import dev_readers, requests, reviews, same, saved_weights, three_tasks, write_config, write_rows
 
 
 def recipe(config, *overrides):
-    return Recipe(config, parse_overrides(overrides))
+    return ConfigFile(config, parse_overrides(overrides))
 
 
 def train(recipe):
@@ -60,7 +60,7 @@ def test_scalars_are_read_as_people_mean_them_and_survive_writing():
 def test_a_file_that_is_no_config_is_refused(tmp_path, text, message):
     (tmp_path / "config.yml").write_text(text)
     with pytest.raises(mh.ConfigError, match=message):
-        Recipe(tmp_path / "config.yml")
+        ConfigFile(tmp_path / "config.yml")
 
 
 def test_all_faults_come_at_once_each_with_its_place(micro, tmp_path):

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import multihead as mh
+from multihead.config.settings import RunSettings
 from multihead.core.batch import Tokens, offsets_of
-from multihead.core.world import Launch
+from multihead.core.machine import Launch
 from multihead.engine import devices, paddle
-from multihead.engine.flash import FlashPath
+from multihead.engine.flash import FlashBackend
 from multihead.engine.layout import Layout
 from multihead.engine.precision import LossScale, Precision
-from multihead.engine.reference import ReferencePath
-from multihead.training.settings import RunSettings
-from multihead.training.shares import pieces_of, share_of
+from multihead.engine.reference import ReferenceBackend
+from multihead.training.data.sampling import micro_batches, shard
 from tests.distributed.mix import alike, largest_gap
 from tests.distributed.parts import train_here
 from tests.micro import history, same, saved_weights, three_tasks
@@ -31,12 +31,12 @@ def test_shares_cover_a_batch_once_and_differ_by_at_most_its_longest_text():
     draw = random.Random(0)
     for _ in range(300):
         sizes, ranks = [draw.randint(1, 200) for _ in range(draw.randint(1, 40))], draw.randint(1, 9)
-        shares = [share_of(sizes, rank, ranks) for rank in range(ranks)]
+        shares = [shard(sizes, rank, ranks) for rank in range(ranks)]
         assert sorted(place for share in shares for place in share) == list(range(len(sizes)))
         loads = [sum(sizes[place] for place in share) for share in shares]
         assert max(loads) - min(loads) <= max(sizes)
         examples, tokens = draw.choice([None, 1, 5]), draw.choice([None, 50, 400])
-        pieces = pieces_of(shares[0], sizes, examples, tokens)
+        pieces = micro_batches(shares[0], sizes, examples, tokens)
         assert [place for piece in pieces for place in piece] == shares[0]
         for piece in pieces:
             assert len(piece) <= (examples or 40)
@@ -77,8 +77,8 @@ def test_running_out_of_memory_names_the_remedies(micro):
 
 def test_the_default_is_bf16_where_the_gpu_has_it_and_a_missing_precision_warns():
     assert [Precision.within("auto", capability).name for capability in (0, 7, 8)] == ["fp32", "fp32", "bf16"]
-    assert [Precision.within(name, 8).path().name for name in ("fp16", "fp32")] == ["flash", "fused"]
-    assert Precision("bf16").path(fused=False).name == "reference"
+    assert [Precision.within(name, 8).backend().name for name in ("fp16", "fp32")] == ["flash", "fused"]
+    assert Precision("bf16").backend(fused=False).name == "reference"
     with pytest.warns(mh.MultiheadWarning, match="bf16 needs a GPU of compute capability 8"):
         assert Precision.within("bf16", 7).name == "fp32"
 
@@ -155,9 +155,9 @@ def attend(path, **options):
 
 def test_a_sound_flash_kernel_is_checked_once_and_never_gets_a_window():
     calls = []
-    path = FlashPath("float32", lambda *given, **options: calls.append(len(given[0])) or attend_by_text(*given))
+    path = FlashBackend("float32", lambda *given, **options: calls.append(len(given[0])) or attend_by_text(*given))
     for options in ({}, {}, {"window": 1}):
-        np.testing.assert_allclose(attend(path, **options), attend(ReferencePath(), **options), atol=1e-5)
+        np.testing.assert_allclose(attend(path, **options), attend(ReferenceBackend(), **options), atol=1e-5)
     assert calls == [626, 9, 9] and path.name == "flash"
 
 
@@ -165,10 +165,10 @@ def test_a_sound_flash_kernel_is_checked_once_and_never_gets_a_window():
     ("kernel", "cause"), [(None, "cannot run here.*flash_attn_unpadded"), (short_sighted, "differs")]
 )
 def test_a_flash_kernel_that_is_missing_or_wrong_on_long_texts_falls_back_with_one_warning(kernel, cause):
-    path = FlashPath("float32" if kernel else "bfloat16", kernel)
+    path = FlashBackend("float32" if kernel else "bfloat16", kernel)
     with pytest.warns(mh.MultiheadWarning, match=cause) as said:
         for _ in range(2):
-            np.testing.assert_array_equal(attend(path), attend(ReferencePath()))
+            np.testing.assert_array_equal(attend(path), attend(ReferenceBackend()))
     assert len(said) == 1 and path.name == "reference"
 
 

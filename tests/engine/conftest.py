@@ -3,16 +3,16 @@ import pytest
 
 @pytest.fixture(scope="session")
 def reference():
-    from multihead.engine.reference import ReferencePath
+    from multihead.engine.reference import ReferenceBackend
 
-    return ReferencePath()
+    return ReferenceBackend()
 
 
 @pytest.fixture(scope="session")
 def fused():
-    from multihead.engine.fused.path import FusedPath
+    from multihead.engine.fused.backend import FusedBackend
 
-    return FusedPath(threads=1, own_products=True)
+    return FusedBackend(threads=1, own_products=True)
 
 
 @pytest.fixture(params=["reference", "fused"])

@@ -5,8 +5,8 @@ import random
 import pytest
 
 from multihead.engine.adapted import Adapted
+from multihead.engine.fused.backend import FusedBackend
 from multihead.engine.fused.ops import Ops
-from multihead.engine.fused.path import FusedPath
 from tests.engine.parts import assert_agree, layout_of, normal, random_layer, results
 
 DENSE = ["qkv", "out", "up", "down"]
@@ -36,7 +36,7 @@ def test_adapted_layers_of_any_shape_agree_with_the_reference(case, reference):
     layer = adapted_layer(draw.choice([6, 32, 132]), draw.choice([30, 140]), names, rank)
     lengths = [draw.choice([1, 6, 17, 130]) for _ in range(draw.randint(1, 4))]
     options = lengths, draw.choice([None, 5]), draw.random() < 0.4, draw.random() < 0.5
-    fused = FusedPath(threads=draw.randint(1, 3), own_products=case % 4 > 0)
+    fused = FusedBackend(threads=draw.randint(1, 3), own_products=case % 4 > 0)
     assert_agree(run(layer, fused, *options), run(layer, reference, *options))
 
 

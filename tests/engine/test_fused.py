@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from multihead.engine import check, paddle
+from multihead.engine.fused.backend import FusedBackend
 from multihead.engine.fused.ops import Ops
-from multihead.engine.fused.path import FusedPath
 from multihead.engine.layout import Layout
 from tests.engine.parts import assert_agree, assert_same, layout_of, normal, random_layer, results
 
@@ -30,7 +30,7 @@ def test_layers_of_any_shape_agree_with_the_reference(case, reference):
     layer = random_layer(heads * size, heads, draw.choice([1, 30, 97, 400]), draw.choice(ACTIVATIONS))
     lengths = [draw.choice([1, 2, 6, 15, 16, 17, 48, 49, 130]) for _ in range(draw.randint(1, 5))]
     options = lengths, draw.choice([None, 0, draw.getrandbits(63)]), draw.random() < 0.4
-    fused = FusedPath(threads=draw.randint(1, 3), own_products=case % 4 > 0)
+    fused = FusedBackend(threads=draw.randint(1, 3), own_products=case % 4 > 0)
     assert_agree(run(layer, fused, *options), run(layer, reference, *options))
 
 
@@ -95,7 +95,7 @@ def test_norm_with_dropout_agrees_with_and_without_a_bias(bias, fused, reference
 def test_results_are_the_same_bits_on_any_number_of_threads(fused):
     layer = random_layer(128, 4, 400)
     for threads in (1, 2, 5):
-        assert_same(run(layer, FusedPath(threads=threads, own_products=True)), run(layer, fused))
+        assert_same(run(layer, FusedBackend(threads=threads, own_products=True)), run(layer, fused))
 
 
 def test_a_text_gives_the_same_bits_whatever_its_batch_mates(fused):
@@ -105,7 +105,7 @@ def test_a_text_gives_the_same_bits_whatever_its_batch_mates(fused):
 
 
 def test_many_threads_predict_at_once():
-    layer, fused = random_layer(64, 2, 200), FusedPath(threads=2)
+    layer, fused = random_layer(64, 2, 200), FusedBackend(threads=2)
 
     def predict(length):
         with paddle.no_grad():

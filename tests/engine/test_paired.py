@@ -7,8 +7,8 @@ import pytest
 
 from multihead.engine import paddle
 from multihead.engine.fused import build
+from multihead.engine.fused.backend import FusedBackend
 from multihead.engine.fused.paired_ops import PairedOps
-from multihead.engine.fused.path import FusedPath
 from multihead.engine.fused.team import Team
 from tests.engine.parts import assert_agree, assert_same, layout_of, normal, random_layer, results
 
@@ -63,13 +63,13 @@ def run(layer, path, seed, first_only=False, lengths=(5, 1, 300, 17, 210)):
 @pytest.mark.parametrize("first_only", [False, True])
 def test_a_layer_in_training_agrees_with_the_reference_in_the_same_bits_on_any_threads(first_only, reference):
     layer = random_layer(136, 4, 500)
-    found = [run(layer, FusedPath(threads=n, own_products=True, paired=True), 3, first_only) for n in (1, 3)]
+    found = [run(layer, FusedBackend(threads=n, own_products=True, paired=True), 3, first_only) for n in (1, 3)]
     assert_agree(found[0], run(layer, reference, 3, first_only))
     assert_same(*found)
 
 
 def test_only_training_pairs_its_products():
     layer = random_layer(136, 4, 200)
-    paths = [FusedPath(threads=1, own_products=True, paired=paired) for paired in (True, False)]
+    paths = [FusedBackend(threads=1, own_products=True, paired=paired) for paired in (True, False)]
     assert_same(*(run(layer, path, None) for path in paths))
     assert not np.array_equal(*(run(layer, path, 1)[0] for path in paths))

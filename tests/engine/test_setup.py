@@ -12,9 +12,9 @@ import pytest
 
 from multihead.core import machine
 from multihead.core.errors import MultiheadWarning
+from multihead.engine.backend import choose_backend
 from multihead.engine.fused import build
 from multihead.engine.fused.kernels import rows
-from multihead.engine.paths import choose
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc, and the Linux wheel's libraries.")
 PROBE = """
@@ -91,10 +91,10 @@ def test_the_tightest_container_quota_counts(tmp_path, files, expected):
 
 def test_the_fused_path_is_the_default_and_the_reference_says_why_it_was_chosen(monkeypatch):
     monkeypatch.delenv("MULTIHEAD_FUSED", raising=False)
-    assert (choose().name, choose(fused=False).name) == ("fused", "reference")
+    assert (choose_backend().name, choose_backend(fused=False).name) == ("fused", "reference")
     monkeypatch.setenv("MULTIHEAD_FUSED", "0")
-    assert choose().name == "reference"
-    assert "MULTIHEAD_FUSED" in choose().reason
+    assert choose_backend().name == "reference"
+    assert "MULTIHEAD_FUSED" in choose_backend().reason
 
 
 def test_without_numba_the_reference_runs_with_a_warning(monkeypatch):
@@ -104,7 +104,7 @@ def test_without_numba_the_reference_runs_with_a_warning(monkeypatch):
     monkeypatch.setattr("multihead.engine.fused", None)
     monkeypatch.setitem(sys.modules, "numba", None)
     with pytest.warns(MultiheadWarning, match="slower reference path"):
-        path = choose()
+        path = choose_backend()
     assert path.name == "reference"
     assert "numba" in path.reason
 

@@ -57,11 +57,11 @@ def test_the_gpu_is_found_and_the_doctor_is_content():
 
 @pytest.mark.parametrize("size", [8, 32, 64, 128])
 def test_flash_attention_agrees_with_the_reference(ampere, half, size):
-    assert max(Precision(half).path().agreement(size).values()) < flash.TOLERANCE
+    assert max(Precision(half).backend().agreement(size).values()) < flash.TOLERANCE
 
 
 def test_flash_dropout_follows_its_seed(ampere, half):
-    path, ids = Precision(half).path(), np.zeros(90, np.int64)
+    path, ids = Precision(half).backend(), np.zeros(90, np.int64)
     layout = Layout.of(Tokens(ids, ids, offsets_of([50, 40])))
     qkv = paddle.to_tensor(np.random.default_rng(0).standard_normal((90, 384), np.float32))
     one, again, other = (
@@ -96,7 +96,7 @@ def test_half_precision_learns_on_either_path(micro, half, fused):
     trainer = three_tasks(micro, epochs=12, precision=half, fused=fused)
     assert trainer.train(dev=dev_readers()).scores["slots"]["f1"] > 0.9
     ampere = paddle.device.cuda.get_device_capability()[0] >= 8
-    assert trainer._parts[0].course.network.path.name == ("flash" if fused and ampere else "reference")
+    assert trainer._parts[0].course.network.backend.name == ("flash" if fused and ampere else "reference")
 
 
 def test_a_backbone_with_sliding_windows_follows_fp32(half):

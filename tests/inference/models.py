@@ -9,7 +9,7 @@ import pytest
 
 from multihead import heads, readers
 from multihead.core.registry import BACKBONES
-from multihead.engine.paths import choose
+from multihead.engine.backend import choose_backend
 from multihead.model.manifest import new_task
 from multihead.model.network import Network
 from multihead.model.store import write_model
@@ -76,7 +76,7 @@ def write_random(folder, parts, architecture="bert", *, seed=0, auxiliary=(), co
             head.attach(backbone.info, bound.schema)
         built[name] = built.get(owner, head)
         tasks[name] = new_task(name, bound, built[name], head_of=owner, auxiliary=name in auxiliary)
-    network, random = Network(backbone, built, choose(False)), np.random.default_rng(seed)
+    network, random = Network(backbone, built, choose_backend(False)), np.random.default_rng(seed)
     for name, weight in network.weights().items():
         if weight.stop_gradient:
             continue

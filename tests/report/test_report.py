@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from multihead.report.run_report import write_report
 from multihead.training import loop
-from multihead.training.report import write_report
 from tests.report import runs
 
 

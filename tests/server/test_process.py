@@ -36,7 +36,7 @@ def test_a_missing_extra_is_named():
 
 
 def test_the_server_itself_imports_no_paddle():
-    done = python("-c", "import sys, multihead.cli.app, multihead.inference.server.running; print(*sys.modules)")
+    done = python("-c", "import sys, multihead.cli.app, multihead.server.running; print(*sys.modules)")
     assert "uvicorn" in done.stdout.split() and "paddle" not in done.stdout.split()
 
 

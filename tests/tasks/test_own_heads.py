@@ -11,7 +11,7 @@ import multihead as mh
 from multihead import backbones, heads
 from multihead.backbones.writing import transformers_config, transformers_weights
 from multihead.core.batch import Batch
-from multihead.engine.paths import choose
+from multihead.engine.backend import choose_backend
 from multihead.model.hub_model import read_hub_model
 from multihead.model.network import Network
 from tests.backbones.test_against_transformers import AUTO, written
@@ -107,7 +107,7 @@ def test_an_exported_regression_head_answers_on_the_users_scale(tmp_path):
     task = read_hub_model(str(tmp_path), fused=False)[1]["classify"]
     backbone, head, batch = backbones.load(tmp_path), heads.Regression(pooling="pooler"), one_batch(task)
     head.attach(backbone.info, mh.Schema(facts={"mean": 100.0, "std": 3000.0}))
-    ours = Network(backbone, {"r": head}, choose(False)).scores(Batch.merge({"r": batch}))["r"]["logits"]
+    ours = Network(backbone, {"r": head}, choose_backend(False)).scores(Batch.merge({"r": batch}))["r"]["logits"]
     theirs = logits_of(exported(tmp_path / "back", backbone, head), batch)
     np.testing.assert_allclose((theirs - 100) / 3000, ours, atol=1e-6)
 
@@ -119,7 +119,7 @@ def test_a_head_on_the_bare_first_token_goes_through_the_pooler_of_transformers(
     backbone, head = backbones.load(tmp_path), heads.Classify()
     head.attach(backbone.info, mh.Schema(("a", "b", "c")))
     head.set_classifier(np.random.default_rng(0).normal(size=(backbone.info.width, 3)), np.arange(3))
-    ours = Network(backbone, {"c": head}, choose(False)).scores(Batch.merge({"c": batch}))["c"]["logits"]
+    ours = Network(backbone, {"c": head}, choose_backend(False)).scores(Batch.merge({"c": batch}))["c"]["logits"]
     np.testing.assert_allclose(logits_of(exported(tmp_path / "back", backbone, head), batch), ours, atol=1e-4)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import multihead as mh
-from multihead.training.balancing import PCGrad, Uncertainty
+from multihead.training.optim.balancing import PCGrad, Uncertainty
 from tests.micro import StopAt, dev_readers, history, requests, same, saved_weights, three_tasks, weights_of
 
 # With so large an eps, and no clipping, AdamW's step is the gradient, turned round.

@@ -7,9 +7,9 @@ import pytest
 
 import multihead as mh
 from multihead.core.scheduler import as_schedule
-from multihead.training.budgets import Demand, Supply
-from multihead.training.planner import make_plan
-from multihead.training.shuffle import Stream
+from multihead.planning.budgets import Demand, Supply
+from multihead.planning.planner import make_plan
+from multihead.training.data.sampling import Sampler
 
 
 def demand(name, examples, ratio=1, batch=10, texts=None, file=None):
@@ -114,8 +114,8 @@ def test_max_steps_keeps_the_start_of_the_plan():
 
 
 def test_each_pass_holds_every_row_once_in_a_new_order():
-    rows = [row for start in range(0, 150, 15) for _, row in Stream(50, 0, "a").take(start, 15)]
+    rows = [row for start in range(0, 150, 15) for _, row in Sampler(50, 0, "a").take(start, 15)]
     passes = [rows[:50], rows[50:100], rows[100:]]
     assert all(sorted(one) == list(range(50)) for one in passes)
-    others = [[row for _, row in Stream(50, *key).take(0, 50)] for key in ((1, "a"), (0, "b"))]
+    others = [[row for _, row in Sampler(50, *key).take(0, 50)] for key in ((1, "a"), (0, "b"))]
     assert len({tuple(one) for one in passes + others}) == 5

@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import multihead as mh
 from multihead import backbones, heads, readers
-from multihead.training.splits import run_sets
+from multihead.training.data.splits import run_sets
 from tests.micro import dev_readers, reviews, same, saved_weights, three_tasks, weights_of, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")

@@ -12,12 +12,12 @@ from multihead.cli.inspection.layout import visible
 from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import ConfigError
 from multihead.core.records import Example
-from multihead.core.seeds import derive
+from multihead.core.seeds import derive_seed
 from multihead.inference.runtime import BATCH_SIZE, in_batches
 from multihead.model.task import Task
-from multihead.training.display import table
-from multihead.training.feeder import Feeder
-from multihead.training.plan import Plan
+from multihead.planning.plan import Plan
+from multihead.report.terminal import table
+from multihead.training.data.feeder import Feeder
 
 _VALUES = 8
 
@@ -59,7 +59,7 @@ def training_batches(feeder: Feeder, plan: Plan, tasks: Mapping[str, Task], epoc
 def scoring_batches(task: Task, name: str, examples: Sequence[Example], mode: Mode) -> Iterator[list[Shown]]:
     """A set's batches, in file order."""
     for some in in_batches(enumerate(examples), BATCH_SIZE, lambda row: row[1].inputs):
-        seeds = [derive("eval", row) if mode == "eval" else 0 for row, _ in some]
+        seeds = [derive_seed("eval", row) if mode == "eval" else 0 for row, _ in some]
         yield [Shown(task, task.collate([example for _, example in some], mode, seeds), mode, {"set": name})]
 
 

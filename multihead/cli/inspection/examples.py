@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from multihead.config.file import ConfigFile
 from multihead.core.batch import Mode
 from multihead.core.errors import ConfigError, DataError, warn
 from multihead.core.records import Example
 from multihead.core.scheduler import as_schedule
 from multihead.inference.evaluation import named_sets
 from multihead.readers.base import Reader
-from multihead.training.data import hold_out
-from multihead.training.recipe import Recipe
+from multihead.training.data.sets import hold_out
 
 
-def read_split(recipe: Recipe, task: str, split: str, epoch: int, mode: Mode | None) -> dict[str, list[Example]]:
+def read_split(recipe: ConfigFile, task: str, split: str, epoch: int, mode: Mode | None) -> dict[str, list[Example]]:
     """The split's sets, under `TASK` or `TASK/SET`. Train is the whole file, with what `dev_fraction` holds out."""
     trains = as_schedule(recipe.reader(task, "train"))
     if split == "train":
@@ -27,7 +27,7 @@ def read_split(recipe: Recipe, task: str, split: str, epoch: int, mode: Mode | N
     return {}
 
 
-def described(recipe: Recipe, task: str, split: str, epoch: int, mode: Mode | None) -> Iterator[dict[str, Any]]:
+def described(recipe: ConfigFile, task: str, split: str, epoch: int, mode: Mode | None) -> Iterator[dict[str, Any]]:
     """Each example in file order. One of a named set has that name as `set`."""
     sets = read_split(recipe, task, split, epoch, mode)
     if not sets:

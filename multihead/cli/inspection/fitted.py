@@ -11,13 +11,13 @@ from multihead.cli.inspection.batches import Shown, scoring_batches, training_ba
 from multihead.cli.inspection.examples import no_such_split, read_split
 from multihead.cli.inspection.layout import visible
 from multihead.cli.inspection.summary import show_example, show_labels, show_sizes
+from multihead.config.file import SPLITS, ConfigFile
 from multihead.core.batch import Mode
 from multihead.core.errors import ConfigError
 from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.core.registry import READERS
 from multihead.inference.evaluation import LabelledSet
-from multihead.training.recipe import SPLITS, Recipe
 from multihead.training.trainer import parts_of
 from multihead.training.validation import Validation, dev_sets
 
@@ -25,7 +25,7 @@ _USUAL_SPLITS = {"train": ("train",), "eval": ("dev", "test", "train"), "predict
 
 
 class Fitted:
-    def __init__(self, recipe: Recipe, tasks: list[str], epoch: int) -> None:
+    def __init__(self, recipe: ConfigFile, tasks: list[str], epoch: int) -> None:
         stepper, self._feeder = parts_of(recipe.trainer())
         self._recipe, self._course, self._epoch = recipe, stepper.course, epoch
         self._tasks = {name: self._course.tasks[name] for name in tasks}

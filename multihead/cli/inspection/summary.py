@@ -11,7 +11,7 @@ from multihead.cli.inspection.layout import lined_up, visible
 from multihead.cli.inspection.survey import label_counts, survey
 from multihead.core.records import Example
 from multihead.readers.base import Reader
-from multihead.training.display import table
+from multihead.report.terminal import table
 
 Sets = Mapping[str, Sequence[Example]]
 _MOST_LABELS, _MOST_VALUES, _MOST_PIECES = 200, 10, 128

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from multihead.core.errors import ConfigError
-from multihead.core.files import place, writing
+from multihead.core.files import expand_path, writing
 from multihead.inference.outputs.base import JsonLines, Writer
 from multihead.inference.outputs.conll import Conll, ConllU
 from multihead.inference.outputs.table import Table
@@ -50,7 +50,7 @@ def _files_of(source: str) -> list[os.stat_result]:
             return [os.fstat(sys.stdin.fileno())]
         except (OSError, ValueError, AttributeError):
             return []
-    path = place(source)
+    path = expand_path(source)
     files = [path, *(path / name for name in ("seq.in", "seq.out", "label"))]
     return [file.stat() for file in files if os.path.isfile(file)]  # noqa: PTH113 (Path's own raises for a long name)
 

@@ -7,8 +7,8 @@ __getattr__, __all__ = lazy_exports(
     {
         **dict.fromkeys(("Hook", "Run", "get_train_hooks"), "multihead.training.hooks.base"),
         "StepRecord": "multihead.training.record",
-        "ExamplesPerSecondHook": "multihead.training.hooks.rate",
-        "LoggingTensorHook": "multihead.training.hooks.tensors",
+        "ExamplesPerSecondHook": "multihead.training.hooks.logging",
+        "LoggingTensorHook": "multihead.training.hooks.logging",
         "ProfilerHook": "multihead.training.hooks.profiler",
         "TensorBoardHook": "multihead.training.hooks.tensorboard",
     },

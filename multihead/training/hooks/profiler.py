@@ -6,7 +6,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from multihead.core.files import write_whole, writing
+from multihead.core.files import atomic_write, writing
 from multihead.core.options import Count, Whole
 from multihead.training.hooks.base import Hook, Run
 from multihead.training.record import Span, StepRecord
@@ -64,4 +64,4 @@ class ProfilerHook(Hook):
         folder = run.folder / "profile"
         with writing(folder):
             folder.mkdir(exist_ok=True)
-        write_whole(folder / "trace.json", json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}) + "\n")
+        atomic_write(folder / "trace.json", json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}) + "\n")

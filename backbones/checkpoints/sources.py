@@ -1,0 +1,153 @@
+"""Where a pretrained model's files come from: a folder, or the Hugging Face hub through its cache."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from multihead.core.errors import CheckpointError, ConfigError, warn
+from multihead.core.files import expand_path
+
+# A hub's owner cannot have a dot in its name, so "./model" and "../model" are paths.
+_HUB_NAME = re.compile(r"([\w-]+/)?\w[\w.-]*", re.ASCII)
+_PATIENCE_SECONDS = 15
+
+
+class Source:
+    """The files of a local folder."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def has(self, file: str) -> bool:
+        return (Path(self.name) / file).is_file()
+
+    def fetch(self, file: str) -> Path:
+        """The place on disk of a file that the source has. All of a source's files lie in one folder."""
+        return Path(self.name) / file
+
+    def lacks(self, what: str) -> CheckpointError:
+        """The error for something that the source turned out not to have."""
+        return CheckpointError(f"{self.name} has no {what}")
+
+
+class Hub(Source):
+    """A model on the hub. The hub is asked only about a file that its cache knows nothing of."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        super().__init__(name)
+        self._revision = revision
+        self._folder: Path | None = None
+        self._listed: set[str] | None = None
+        self._failure: CheckpointError | None = None
+
+    def has(self, file: str) -> bool:
+        from huggingface_hub import constants, try_to_load_from_cache
+
+        with self._explained():
+            cached = try_to_load_from_cache(self.name, file, revision=self._commit)
+        if isinstance(cached, str):
+            self._folder = self._folder or Path(cached).parent
+        if cached is not None:
+            return isinstance(cached, str)
+        if self._listed is None:
+            try:
+                self._listed = self._list()
+            except CheckpointError as error:
+                if self._folder is None:
+                    raise
+                self._listed, self._failure = set(), error
+                if not constants.HF_HUB_OFFLINE:
+                    warn(f"The hub did not say whether {self.name} has {file}, so only its cached files are used.")
+        if file not in self._listed and self._failure is None:
+            self._note_absent(file)
+        return file in self._listed
+
+    def fetch(self, file: str) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        if self._folder is not None and (self._folder / file).is_file():
+            return self._folder / file
+        with self._explained():
+            path = Path(hf_hub_download(self.name, file, revision=self._commit))
+        self._folder = self._folder or path.parent
+        return path
+
+    def lacks(self, what: str) -> CheckpointError:
+        return self._failure or super().lacks(what)
+
+    @property
+    def _commit(self) -> str | None:
+        """The first file settles the commit, so that a branch which moves cannot give a mix of two."""
+        return self._revision if self._folder is None else self._folder.name
+
+    def _list(self) -> set[str]:
+        from huggingface_hub import HfApi
+
+        with self._explained():
+            info = HfApi().model_info(self.name, revision=self._commit, timeout=_PATIENCE_SECONDS)
+        return {file.rfilename for file in info.siblings or ()}
+
+    def _note_absent(self, file: str) -> None:
+        """Leaves the mark that the hub's own client leaves after a miss, which spares the next load a request."""
+        if self._folder is not None:
+            mark = self._folder.parents[1] / ".no_exist" / self._folder.name / file
+            with contextlib.suppress(OSError):  # a cache may be read-only
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the client's HTTP library, and so its errors, differ between its releases
+            raise CheckpointError(self._explain(error)) from None
+
+    def _explain(self, error: BaseException) -> str:
+        from huggingface_hub import constants, errors
+
+        if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+            error = error.__cause__
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if isinstance(error, errors.GatedRepoError):
+            return (
+                f"{self.name} is a gated model. Ask for access at {constants.ENDPOINT}/{self.name}, "
+                "then set HF_TOKEN or run `hf auth login`."
+            )
+        if isinstance(error, errors.RevisionNotFoundError):
+            return f"{self.name} has no revision {self._commit or 'main'!r}. Give one of its branches, tags or commits."
+        if isinstance(error, errors.HFValidationError) or status in (401, 403, 404):
+            at = f" at the revision {self._revision!r}" if self._revision else ""
+            return (
+                f"The backbone {self.name!r} is neither a folder nor a model that the Hugging Face hub will serve{at}. "
+                "Check the spelling. For a private model, set HF_TOKEN or run `hf auth login`."
+            )
+        if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
+            return f"{self.name} cannot be stored in {constants.HF_HUB_CACHE}: {error}. Set HF_HOME to another place."
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        return (
+            f"{self.name} is not a folder or a fully cached model, and the hub at {constants.ENDPOINT} cannot be "
+            f"reached ({'HF_HUB_OFFLINE is set' if constants.HF_HUB_OFFLINE else cause}). "
+            "Check the network connection, or copy the model's files to a folder and give that as the backbone."
+        )
+
+
+def locate(name: str | Path, revision: str | None) -> Source:
+    """A folder wins over a hub model of the same name."""
+    try:
+        path = expand_path(name)
+        is_folder, is_file = path.is_dir(), path.is_file()
+    except (OSError, RuntimeError) as error:
+        raise CheckpointError(f"The backbone {str(name)!r:.200} cannot be looked up: {error}.") from None
+    if is_folder:
+        if revision is not None:
+            raise ConfigError(f"{name} is a folder, and only a model on the hub has a revision. Leave revision out.")
+        return Source(str(path.absolute()))
+    if is_file:
+        raise CheckpointError(f"The backbone {name} is a file. Give the folder that holds it and its config.json.")
+    if isinstance(name, Path) or not _HUB_NAME.fullmatch(name):
+        raise CheckpointError(
+            f"The backbone's folder {path.absolute()} does not exist. "
+            "Give a folder, or a name on the Hugging Face hub such as google-bert/bert-base-uncased."
+        )
+    return Hub(name, revision)

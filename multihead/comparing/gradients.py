@@ -1,0 +1,100 @@
+"""How far the tasks pull the shared backbone the same way: the cosines between their gradients."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from multihead.comparing.survey import Batches, Halves
+from multihead.core.batch import Batch
+from multihead.core.seeds import derive_seed
+from multihead.engine import paddle
+from multihead.model.network import Network
+from multihead.model.task import Task
+
+# A layer's gradient is folded into this many numbers, so memory does not grow with the model. That moves a cosine
+# by about 1 / sqrt(_WIDTH), and that of a smaller layer not at all. A prime keeps a matrix's rows from lining up.
+_WIDTH = 131_071
+
+
+def start_and_end(network: Network, tasks: Mapping[str, Task], untrained: Network, halves: Halves) -> dict[str, Any]:
+    """The agreement in a trained network, and then with its backbone put back as it was before training.
+
+    Near the end of training a gradient is largely noise, while at the start it shows where each task wants to go.
+    The heads stay trained for that: new ones are random, and so are the directions in which they pull.
+    """
+    trained, first = agreement(network, tasks, halves), untrained.weights(merged=True)
+    for name, weight in network.weights().items():
+        if not name.startswith("heads."):
+            weight.set_value(first[name].detach())
+    examples = {name: sum(len(batch) for half in own for batch in half) for name, own in halves.items()}
+    return {"examples": examples, "start": agreement(network, tasks, halves), "trained": trained}
+
+
+def agreement(network: Network, tasks: Mapping[str, Task], halves: Halves) -> dict[str, Any]:
+    """`cosines[layer][a][b]` sets one half of each task's batches against the other task's other half.
+
+    So `[a][a]` is a task's agreement with itself, on the same footing as the rest. `norms[layer][a]` is the length of
+    its mean loss's gradient. Layer "all" is all those that both tasks reach, and None stands for no gradient.
+    """
+    names, heights = list(halves), sorted(set(network.backbone.levels().values()))
+    folded = np.zeros((len(heights), 2, len(names), _WIDTH), np.float32)
+    for at, name in enumerate(names):
+        for half, batches in enumerate(halves[name]):
+            count = _accumulate(network, tasks[name], batches)
+            folded[:, half, at] = _fold(network, heights) / (count or 1)
+    across = np.array([first.astype(np.float64) @ second.T.astype(np.float64) for first, second in folded])
+    squares = np.array([np.square(layer, dtype=np.float64).sum(axis=-1) for layer in folded])
+    reached = squares.min(axis=1) > 0
+    both = reached[:, :, None] & reached[:, None, :]
+    firsts, seconds = squares[:, 0, :, None] * both, squares[:, 1, None, :] * both
+    spans = {"all": slice(None)} | {str(height or "embeddings"): slice(at, at + 1) for at, height in enumerate(heights)}
+    cosines, norms = {}, {}
+    for layer, span in spans.items():
+        with np.errstate(invalid="ignore", divide="ignore"):
+            found = across[span].sum(axis=0) / np.sqrt(firsts[span].sum(axis=0) * seconds[span].sum(axis=0))
+        cosines[layer] = {name: _by_name(names, row) for name, row in zip(names, (found + found.T) / 2, strict=True)}
+        norms[layer] = _by_name(names, np.sqrt(squares[span].sum(axis=0)).mean(axis=0))
+    return {"cosines": cosines, "norms": norms}
+
+
+def _accumulate(network: Network, task: Task, batches: Batches) -> float:
+    """Leaves the gradient of the summed loss in the weights, with dropout off, and gives the loss's count."""
+    head, total = network.heads[task.name], 0.0
+    for number, examples in enumerate(batches):
+        seeds = [derive_seed("gradients", examples[0].where, number, row) for row in range(len(examples))]
+        batch = Batch.merge({task.name: task.collate(examples, "train", seeds)})
+        with paddle.enable_grad():
+            inputs = network.inputs(batch, targets=True)[task.name]
+            loss, count = head.loss(head(inputs), inputs)
+            if float(count):
+                loss.backward()
+                total += float(count)
+    return total
+
+
+def _fold(network: Network, heights: list[int]) -> np.ndarray:
+    """Takes the backbone's gradient out of the weights, as [layers, _WIDTH].
+
+    Numbers that land in one place get random signs, the same each time, which keeps inner products unbiased.
+    """
+    levels = network.backbone.levels()
+    folded, filled = np.zeros((len(heights), _WIDTH), np.float32), [0] * len(heights)
+    for name, weight in network.backbone.named_parameters():
+        at, size = heights.index(levels[name]), int(np.prod(weight.shape))
+        start, filled[at] = filled[at] % _WIDTH, filled[at] + size
+        if weight.grad is None:
+            continue
+        bits = np.unpackbits(np.frombuffer(np.random.default_rng(derive_seed(name)).bytes(-(-size // 8)), np.uint8))
+        rows = np.zeros((-(-(start + size) // _WIDTH), _WIDTH), np.float32)
+        signs = bits[:size].view(np.int8) * np.int8(2) - np.int8(1)
+        np.multiply(weight.grad.numpy().reshape(-1), signs, out=rows.reshape(-1)[start : start + size])
+        folded[at] += rows.sum(axis=0)
+    for weight in network.weights().values():
+        if not weight.stop_gradient:
+            weight.clear_gradient(False)
+    return folded
+
+
+def _by_name(names: list[str], values: np.ndarray) -> dict[str, float | None]:
+    return {name: float(value) if np.isfinite(value) else None for name, value in zip(names, values, strict=True)}

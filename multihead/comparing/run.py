@@ -1,0 +1,121 @@
+"""A comparison from its config to its report."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from multihead.comparing.gradients import start_and_end
+from multihead.comparing.page import write_page
+from multihead.comparing.serving import Serving, open_model, serving
+from multihead.comparing.shelf import GRADIENTS, SUMMARY, Shelf, read_saved, write_saved
+from multihead.comparing.stamp import digest
+from multihead.comparing.summary import Comparison, Finding, Way
+from multihead.comparing.survey import Survey
+from multihead.comparing.trials import Trial, Trials
+from multihead.config.file import ConfigFile
+from multihead.config.settings import RunSettings, TaskSettings
+from multihead.core.errors import ConfigError, listing
+from multihead.core.files import atomic_write, expand_path
+from multihead.core.jsonable import to_jsonable
+from multihead.core.machine import Launch
+from multihead.core.options import Count, checked
+from multihead.core.plugins import import_plugins
+from multihead.core.scheduler import as_schedule
+from multihead.report.terminal import console
+from multihead.runs.layout import REPORT
+
+Place = str | os.PathLike[str]
+
+
+def compare(
+    config: Place,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    seeds: int = 3,
+    output: Place | None = None,
+    plugins: Iterable[Place] = (),
+) -> dict[str, dict[str, Any]]:
+    """Does what `multihead compare` does, and gives what it prints with `--json`. `overrides` are by dotted key."""
+    import_plugins(plugins)
+    path = expand_path(checked("config", config, str | Path))
+    recipe = ConfigFile(path, checked("overrides", overrides, dict[str, Any] | None))
+    return run_comparison(recipe, seeds, checked("output", output, str | Path | None)).to_dict()
+
+
+def run_comparison(recipe: ConfigFile, count: int, output: Place | None) -> Comparison:
+    settings = RunSettings(**{key: recipe.config[key] for key in ("seed", "progress", "fused") if key in recipe.config})
+    seeds, names = range(settings.seed, settings.seed + checked("seeds", count, Count)), _compared(recipe)
+    shelf, screen = Shelf(_folder(recipe, output)), console(stderr=True, quiet=not settings.progress)
+    trials = Trials(recipe, shelf, names, seeds, lambda line: screen.print(line, soft_wrap=True))
+    found = trials.run()
+    with shelf.summing_up():
+        comparison = _sum_up(shelf, trials, found, seeds, fused=settings.fused)
+        for name, content in ((SUMMARY, comparison.to_dict()), (GRADIENTS, comparison.gradients)):
+            atomic_write(shelf.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+        write_page(shelf.path / REPORT, comparison, to_jsonable(recipe.config, "", []))
+    return comparison
+
+
+def _compared(recipe: ConfigFile) -> list[str]:
+    """The tasks that are not auxiliary. What would stop the comparison later stops it now."""
+    if Launch.found().size > 1:
+        raise ConfigError("compare takes no launcher. Start it several times over instead: they share out the runs.")
+    if len(recipe.tasks) < 2:
+        raise ConfigError(f"{recipe.path} has one task, so alone and together are the same. Add another.")
+    names = [
+        n for n, task in recipe.tasks.items() if not TaskSettings(auxiliary=task.get("auxiliary", False)).auxiliary
+    ]
+    unscored = [
+        name
+        for name in names
+        if not recipe.reader(name, "dev") and not as_schedule(recipe.reader(name, "train")).at(0).dev_fraction
+    ]
+    if unscored:
+        raise ConfigError(
+            f"{recipe.path}: these tasks have no dev data to be compared on: {listing(unscored)}. "
+            "Give each a `dev` file or a `dev_fraction`, or make it `auxiliary`."
+        )
+    return names
+
+
+def _folder(recipe: ConfigFile, output: Place | None) -> Path:
+    own = recipe.output.resolve()
+    folder = own.parent / f"{own.name}-compare" if output is None else expand_path(output).resolve()
+    if folder == own:
+        raise ConfigError(f"{folder} is the config's own output, which is kept for `train`. Choose another with -o.")
+    return folder
+
+
+def _sum_up(shelf: Shelf, trials: Trials, found: Survey, seeds: range, *, fused: bool) -> Comparison:
+    names = list(found.decoders)
+    firsts = {task: trials.finished[Trial(seeds[0], task)].folder for task in (None, *names)}
+
+    def kept(what: str, tasks: Iterable[str | None], measure: Callable[[], dict[str, Any]]) -> Any:
+        runs = [(trials.stamps[one].digest, trials.finished[one].steps) for one in (Trial(seeds[0], t) for t in tasks)]
+        file = shelf.measured(f"{what}-{digest(runs)}")
+        if (saved := read_saved(file)) is None:
+            write_saved(file, saved := {what: measure()})
+        return saved[what]
+
+    def serve(task: str | None) -> dict[str, Any]:
+        return asdict(serving(firsts[task], names if task is None else [task], found.inputs, fused=fused))
+
+    def pull() -> dict[str, Any]:
+        untrained = trials.joint(seeds[0]).course.network
+        return start_and_end(*open_model(firsts[None], fused=fused), untrained, found.halves)
+
+    gradients = kept("agreement", [None], pull)
+    # All the models are timed in one go, since the machine may have been busier when some of them were trained.
+    served = kept("serving", firsts, lambda: {task or "": serve(task) for task in firsts})
+    ways = {
+        task: Way([trials.finished[Trial(seed, task)] for seed in seeds], Serving(**served[task or ""]))
+        for task in firsts
+    }
+    findings = {
+        name: Finding.of(found.decoders[name], found.dev_sizes[name], found.budgets[name], ways[name], ways[None])
+        for name in names
+    }
+    return Comparison(shelf.path, seeds, findings, ways[None], gradients, len(found.inputs))

@@ -1,0 +1,157 @@
+"""A comparison's folder: the runs in it, who is training which, and what each came to."""
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from multihead.comparing.stamp import Stamp
+from multihead.core.errors import ConfigError
+from multihead.core.files import atomic_remove, atomic_write, writing
+from multihead.core.saved import MANIFEST, DamagedError, read_versioned
+from multihead.runs.layout import CHECKPOINTS, CONFIG, MODEL, REPORT, SCORES, STATE, checkpoints_in
+
+SUMMARY, GRADIENTS = "comparison.json", "gradients.json"
+_MARK, _RUNS, _MEASURED = ".comparison", "runs", "measured"
+_STAMP, _TIME, _RESULT = "identity.json", "time.json", "result.json"
+
+
+@dataclass(frozen=True)
+class Finished:
+    """`scores` are by dev set. `seconds` is None for a run that `train` made, which keeps no times.
+
+    `hooks` are given for a run that ended early, which one of them may have brought about.
+    """
+
+    folder: Path
+    steps: int
+    scores: Mapping[str, Mapping[str, float]]
+    seconds: float | None
+    hooks: Any = None
+
+    @property
+    def has_model(self) -> bool:
+        return (self.folder / MODEL / MANIFEST).is_file()
+
+
+class Shelf:
+    def __init__(self, path: Path) -> None:
+        """Refuses a folder in which the comparison would replace files that are not its own."""
+        self.path = path
+        if path.is_file():
+            raise ConfigError(f"The output {path} is a file. Give a folder.")
+        found = [name for name in (CONFIG, REPORT, SUMMARY, GRADIENTS, _MEASURED) if (path / name).exists()]
+        if found and not (path / _MARK).exists():
+            raise ConfigError(f"{path} has a {found[0]} that no comparison wrote there. Choose another folder with -o.")
+
+    def slot(self, label: str, stamp: Stamp) -> "Slot":
+        """The folder that an equal run has, by preference a finished one, or else a new one."""
+        with writing(self.path):
+            (self.path / _RUNS).mkdir(parents=True, exist_ok=True)
+            (self.path / _MARK).touch()
+        name = re.sub(r"[^\w-]", "_", label)[-60:]
+        equal = [
+            Slot(file.parent, stamp)
+            for file in sorted((self.path / _RUNS).glob(f"{name}-*/{_STAMP}"))
+            if (saved := read_saved(file)) and stamp.matches(Stamp(saved["identity"], saved["defaults"]))
+        ]
+        new = Slot(self.path / _RUNS / f"{name}-{stamp.digest}", stamp)
+        return max([*equal, new], key=lambda slot: slot.finished() is not None)
+
+    def measured(self, name: str) -> Path:
+        """Where a measurement is kept, so that it is made once."""
+        with writing(self.path):
+            (self.path / _MEASURED).mkdir(exist_ok=True)
+        return self.path / _MEASURED / f"{name}.json"
+
+    def summing_up(self) -> FileLock:
+        return FileLock(self.path / ".summing.lock")
+
+
+class Slot:
+    """One run's folder."""
+
+    def __init__(self, path: Path, stamp: Stamp) -> None:
+        self.path = path
+        self._stamp = stamp
+
+    def finished(self) -> Finished | None:
+        saved = read_saved(self.path / _RESULT)
+        return (
+            Finished(self.path, saved["steps"], saved["dev"], saved["seconds"], saved.get("hooks")) if saved else None
+        )
+
+    @contextmanager
+    def claimed(self, *, wait: bool) -> Iterator[bool]:
+        """Gives False if another process has the run. The system frees the claim when its process ends."""
+        lock = FileLock(self.path / ".claim.lock")
+        with writing(self.path):
+            self.path.mkdir(exist_ok=True)
+            with suppress(Timeout):
+                lock.acquire(timeout=-1 if wait else 0, poll_interval=0.5)
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
+    @contextmanager
+    def attempt(self) -> Iterator[bool]:
+        """Times one go at training, and gives whether there is a checkpoint to resume from."""
+        write_saved(self.path / _STAMP, asdict(self._stamp))
+        (self.path / _RESULT).unlink(missing_ok=True)
+        saved = checkpoints_in(self.path)
+        before = self._seconds() if saved else 0.0
+        write_saved(self.path / _TIME, {"seconds": before, "running_since": time.time()})
+        began = time.monotonic()
+        try:
+            yield bool(saved)
+        finally:
+            write_saved(self.path / _TIME, {"seconds": before + time.monotonic() - began, "running_since": None})
+
+    def close(self, steps: int, scores: Mapping[str, Mapping[str, float]], hooks: Any) -> None:
+        write_saved(self.path / _RESULT, {"steps": steps, "dev": scores, "seconds": self._seconds(), "hooks": hooks})
+        self.tidy()
+
+    def tidy(self) -> None:
+        """A finished run needs no checkpoints, each of which is three times the size of its model."""
+        if (self.path / CHECKPOINTS).exists():
+            with writing(self.path):
+                atomic_remove(self.path / CHECKPOINTS)
+
+    def _seconds(self) -> float:
+        """An attempt that was killed counts as far as its last checkpoint, which is as much of it as was kept."""
+        saved = read_saved(self.path / _TIME) or {"seconds": 0.0, "running_since": None}
+        if (since := saved["running_since"]) is None:
+            return float(saved["seconds"])
+        reached = max([since, *(folder.stat().st_mtime for folder in checkpoints_in(self.path).values())])
+        return float(saved["seconds"] + reached - since)
+
+
+def trained_elsewhere(run: Path, stamp: Stamp, total_steps: int, patience: int | None) -> Finished | None:
+    """What `train` left in a folder, if it is this very run and has come to its end."""
+    try:
+        saved, summary = checkpoints_in(run), json.loads((run / SCORES).read_bytes())
+        state = read_versioned(saved[summary["steps"]] / STATE)
+    except (OSError, ValueError, KeyError, DamagedError):
+        return None
+    over = state["step"] == total_steps or (patience and state["parts"]["validation"]["stale"] >= patience)
+    found = Finished(run, summary["steps"], summary["dev"], None)
+    return found if over and found.has_model and stamp.matches(Stamp(state["identity"], stamp.defaults)) else None
+
+
+def read_saved(path: Path) -> dict[str, Any] | None:
+    """None for a file that is missing or damaged, which is then made anew."""
+    try:
+        return read_versioned(path)
+    except DamagedError:
+        return None
+
+
+def write_saved(path: Path, content: Mapping[str, Any]) -> None:
+    atomic_write(path, json.dumps({"format_version": 1, **content}, indent=1) + "\n")

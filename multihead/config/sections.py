@@ -1,0 +1,159 @@
+"""The parts of a run's settings that have options of their own."""
+
+import math
+from collections.abc import Hashable, Mapping
+from decimal import Context, Decimal
+from fractions import Fraction
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field
+
+from multihead.core.errors import ConfigError
+from multihead.core.options import Configurable, Count, NonNegative, Positive, Rate, Share
+
+# A slanted triangle's lowest rate, as a share of its peak (Howard and Ruder, 2018).
+_SLANTED_FLOOR = 1 / 32
+
+
+class AdamW(Configurable):
+    """AdamW with a clipped gradient norm, and no weight decay on biases and norms.
+
+    `warmup` is the share of the steps over which the rate rises to `lr`; it then follows `schedule`. Heads learn
+    `head_lr_scale` times as fast as the top layer, and each layer `layer_decay` times as fast as the one above it.
+    `ema` is the decay of a moving average of the weights, which is then what gets scored and saved.
+    """
+
+    def __init__(
+        self,
+        lr: NonNegative = 1e-4,
+        *,
+        weight_decay: NonNegative = 0.01,
+        warmup: Share = 0.1,
+        schedule: Literal["linear", "cosine", "constant", "slanted_triangular"] = "linear",
+        betas: tuple[Rate, Rate] = (0.9, 0.999),
+        eps: Positive = 1e-8,
+        clip: Positive | None = 1.0,
+        head_lr_scale: NonNegative = 10.0,
+        layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0,
+        ema: Rate | None = None,
+    ) -> None:
+        self.lr = lr
+        self.weight_decay = weight_decay
+        self.warmup = warmup
+        self.schedule = schedule
+        self.betas = betas
+        self.eps = eps
+        self.clip = clip
+        self.head_lr_scale = head_lr_scale
+        self.layer_decay = layer_decay
+        self.ema = ema
+
+    def rate(self, step: int, total: int) -> float:
+        """The top layer's rate at a step that counts from 0. Neither the first nor the last step is wasted on 0."""
+        warm = round(self.warmup * total)
+        share = (step + 1) / warm if step < warm else (total - step) / (total - warm)
+        if self.schedule == "slanted_triangular":
+            share = _SLANTED_FLOOR + (1 - _SLANTED_FLOOR) * share
+        elif step >= warm and self.schedule == "cosine":
+            share = (1 - math.cos(math.pi * share)) / 2
+        elif step >= warm and self.schedule == "constant":
+            share = 1.0
+        return self.lr * share
+
+
+class LoRA(Configurable):
+    """Each adapter adds `alpha / rank` times a product of that `rank` to a frozen matrix.
+
+    `targets` names the dense layers of an encoder layer that get one; by default all do. Adapters learn `lr_scale`
+    times as fast as their layer would.
+    """
+
+    def __init__(
+        self,
+        *,
+        rank: Annotated[Count, Field(le=4096)] = 8,
+        alpha: Positive = 32.0,
+        targets: Annotated[list[str], Field(min_length=1)] | None = None,
+        lr_scale: Positive = 10.0,
+    ) -> None:
+        self.rank = rank
+        self.alpha = alpha
+        self.targets = targets
+        self.lr_scale = lr_scale
+
+
+Key = TypeVar("Key", bound=Hashable)
+
+# Annealing ends where that of Stickland and Murray (2019) does, at an exponent of 0.2.
+_TEMPERATURES = {"proportional": 1.0, "temperature": 2.0, "annealed": 5.0}
+_COLDEST = 0.1
+# Decimal powers are the same on every machine, which those of floats are not. Rounding them makes whole roots whole.
+_FINE, _ROUNDED = Context(prec=40), Context(prec=20)
+
+
+class Mixing(Configurable):
+    """A task's share goes as its size to the power of `1 / temperature`.
+
+    `annealed` moves that power evenly, epoch by epoch, from 1 in the first to `1 / temperature` in the last.
+    """
+
+    def __init__(
+        self,
+        type: Literal["proportional", "temperature", "annealed"] = "temperature",
+        *,
+        temperature: Positive | None = None,
+    ) -> None:
+        if type == "proportional" and temperature not in (None, 1):
+            raise ConfigError("Proportional mixing has no temperature. Leave it out, or set the type to temperature.")
+        self.type = type
+        self.temperature = temperature or _TEMPERATURES[type]
+        if self.temperature < _COLDEST:
+            raise ConfigError(
+                f"mixing.temperature is {temperature:g}, which leaves all to the largest task. "
+                "1 is proportional to size, and higher values are more even."
+            )
+
+    def get_config(self) -> dict[str, Any]:
+        return {"type": self.type, "temperature": self.temperature}
+
+    def power(self, epoch: int, epochs: int) -> Fraction:
+        last = 1 / Fraction(str(self.temperature))
+        return 1 + (last - 1) * Fraction(epoch, max(1, epochs - 1)) if self.type == "annealed" else last
+
+    def shared_out(self, sizes: Mapping[Key, int], epoch: int, epochs: int) -> dict[Key, Fraction]:
+        """Divides the sum of the sizes anew."""
+        power = self.power(epoch, epochs)
+        exponent = _FINE.divide(power.numerator, power.denominator)
+        weights = {key: Fraction(_ROUNDED.plus(_FINE.power(Decimal(size), exponent))) for key, size in sizes.items()}
+        unit = sum(sizes.values()) / sum(weights.values(), Fraction(0))
+        return {key: weight * unit for key, weight in weights.items()}
+
+
+class Checkpointing(Configurable):
+    """A checkpoint is written `every` so many steps, at each best dev score and at the end. The last `keep` stay."""
+
+    def __init__(self, *, every: Count | None = 500, keep: Count = 2) -> None:
+        self.every = every
+        self.keep = keep
+
+
+class Evaluating(Configurable):
+    """Dev sets are scored `every` so many steps, or else at each epoch, on at most `max_steps` batches each.
+
+    Training stops after `patience` scores in a row that gain no more than `min_delta`. `select` is the model to save.
+    """
+
+    def __init__(
+        self,
+        *,
+        every: Count | None = None,
+        max_steps: Count | None = None,
+        patience: Count | None = None,
+        min_delta: NonNegative = 0.0,
+        select: Literal["best", "last"] = "best",
+    ) -> None:
+        self.every = every
+        self.max_steps = max_steps
+        self.patience = patience
+        self.min_delta = min_delta
+        self.select = select

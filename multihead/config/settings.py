@@ -1,0 +1,178 @@
+"""The options of a task and of a run. They stand apart from the trainers so that a config is checked without Paddle."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from multihead.config.sections import AdamW, Checkpointing, Evaluating, LoRA, Mixing
+from multihead.core.errors import ConfigError
+from multihead.core.options import Configurable, Count, NonNegative, Whole
+from multihead.core.scheduler import Scheduler, checked_schedule
+from multihead.training.hooks.base import get_train_hooks
+
+Section = TypeVar("Section")
+
+
+class TaskSettings(Configurable):
+    """`mix_ratio`, `batch_size` and `loss_weight` each take a value or a `Scheduler`.
+
+    `private_layers` is how many of the backbone's top layers the task has its own copy of. Left out, it has those of
+    the head that it reuses or goes on from, and otherwise none.
+    """
+
+    def __init__(
+        self,
+        *,
+        mix_ratio: Any = None,
+        auxiliary: bool = False,
+        batch_size: Any = None,
+        loss_weight: Any = 1.0,
+        metric_weight: NonNegative = 1.0,
+        reuse_head_with: str | None = None,
+        private_layers: Whole | None = None,
+    ) -> None:
+        self.mix_ratio = checked_schedule("mix_ratio", 1 if mix_ratio is None else mix_ratio, NonNegative)
+        self.auxiliary = auxiliary
+        self.batch_size = None if batch_size is None else checked_schedule("batch_size", batch_size, Count)
+        self.loss_weight = checked_schedule("loss_weight", loss_weight, NonNegative)
+        self.metric_weight = metric_weight
+        self.reuse_head_with = reuse_head_with
+        self.private_layers = private_layers
+
+
+class RunSettings(Configurable):
+    """`batch_size` and `frozen_layers` take a value or a `Scheduler`.
+
+    `optimizer`, `checkpoint` and `evaluation` take a dict of their own options, and `mixing` that or its type.
+    `lora` takes a dict too, or a rank, or True.
+
+    `start_from` is a finished run, whose backbone the tasks must have. `old_tasks` says what becomes of those of its
+    tasks that this run does not train: "keep" them as they are, which freezes the trunk, "drop" them, or let them
+    "drift" on a trunk that trains. Nothing else is frozen unless `frozen_layers` says so.
+    """
+
+    # These leave the result as it is, rounding and dropout masks aside, and so may change when a run is resumed.
+    INCIDENTAL = (
+        *("checkpoint", "hooks", "num_workers", "progress", "fused", "devices", "precision"),
+        *("micro_batch_size", "micro_batch_tokens", "gradient_checkpointing"),
+    )
+
+    def __init__(
+        self,
+        *,
+        seed: Whole = 0,
+        batch_size: Any = 32,
+        max_len: Count | None = None,
+        max_steps: Count | None = None,
+        sampling: Literal["interleave", "random"] = "interleave",
+        share_batches: bool = True,
+        mixing: Any = None,
+        balancing: Literal["none", "uncertainty", "pcgrad", "equal_norm"] | None = "none",
+        batches_per_step: Count | None = None,
+        frozen_layers: Any = None,
+        lora: Any = None,
+        start_from: str | Path | None = None,
+        old_tasks: Literal["keep", "drop", "drift"] = "keep",
+        optimizer: Any = None,
+        checkpoint: Any = None,
+        evaluation: Any = None,
+        hooks: Any = (),
+        num_workers: Whole = 0,
+        devices: Any = "auto",
+        precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto",
+        micro_batch_size: Count | None = None,
+        micro_batch_tokens: Count | None = None,
+        gradient_checkpointing: bool = False,
+        fused: bool = True,
+        progress: bool = True,
+    ) -> None:
+        self.seed = seed
+        self.batch_size = checked_schedule("batch_size", batch_size, Count)
+        self.max_len = max_len
+        self.max_steps = max_steps
+        self.sampling = sampling
+        self.share_batches = share_batches
+        self.mixing = _mixing(mixing)
+        self.balancing = balancing or "none"
+        self.batches_per_step = batches_per_step
+        frozen = 0 if frozen_layers is None else frozen_layers
+        self.frozen_layers = checked_schedule("frozen_layers", frozen, Whole | Literal["all", "gradual"])
+        self.lora = _lora(lora)
+        self.start_from = start_from
+        self.old_tasks = old_tasks
+        self.optimizer = _section("optimizer", optimizer, AdamW)
+        self.checkpoint = _section("checkpoint", checkpoint, Checkpointing)
+        self.evaluation = _section("evaluation", evaluation, Evaluating)
+        self.hooks = get_train_hooks(hooks)
+        self.num_workers = num_workers
+        self.devices = checked_devices(devices)
+        self.precision = precision
+        self.micro_batch_size = micro_batch_size
+        self.micro_batch_tokens = micro_batch_tokens
+        self.gradient_checkpointing = gradient_checkpointing
+        self.fused = fused
+        self.progress = progress
+
+    def get_config(self) -> dict[str, Any]:
+        built = {
+            name: getattr(self, name)
+            for name in ("mixing", "balancing", "lora", "optimizer", "checkpoint", "evaluation", "hooks")
+        }
+        return super().get_config() | built
+
+    def frozen_schedule(self, depth: int, epochs: int) -> Scheduler[int]:
+        """How many of the lowest layers are frozen in each epoch. The embeddings are frozen with the first."""
+
+        def count(epoch: int) -> int:
+            value = self.frozen_layers.at(epoch)
+            if value == "gradual":  # from the top layer alone in the first epoch, evenly down to all in the last
+                return (depth - 1) * (epochs - 1 - epoch) // max(1, epochs - 1)
+            if value != "all" and value > depth:
+                raise ConfigError(f'frozen_layers is {value}, but the backbone has {depth}. Set fewer, or "all".')
+            return depth if value == "all" else int(value)
+
+        return Scheduler(
+            {epoch: count(epoch) for epoch in range(epochs) if epoch == 0 or count(epoch) != count(epoch - 1)}
+        )
+
+
+def checked_devices(given: Any) -> str | list[int]:
+    """Either "auto" or "cpu", or the GPUs' numbers out of a list or a text such as "0,1"."""
+    if given is None or given in ("auto", "cpu"):
+        return given or "auto"
+    parts = given if isinstance(given, list | tuple) else str(given).split(",")
+    numbers = [int(text) for part in parts if (text := str(part).strip().removeprefix("gpu:")).isdecimal()]
+    if not numbers or len(set(numbers)) < len(parts):
+        raise ConfigError(f"devices is {given!r:.60}. Give auto, cpu, or the numbers of distinct GPUs, as in [0, 1].")
+    return numbers
+
+
+def _mixing(given: Any) -> Mixing | None:
+    if given is None:
+        return None
+    if not isinstance(given, str | Mapping | Mixing):
+        raise ConfigError(
+            f"mixing is {given!r:.60}. Give proportional, temperature or annealed, or a mapping such as "
+            "{temperature: 2}. For none, give null."
+        )
+    return _section("mixing", {"type": given} if isinstance(given, str) else given, Mixing)
+
+
+def _lora(given: Any) -> LoRA | None:
+    if given is None or given is False:
+        return None
+    if not isinstance(given, int | Mapping | LoRA):
+        raise ConfigError(f"lora is {given!r:.60}. Give true, a rank such as 8, or a mapping of its options.")
+    return _section("lora", None if given is True else {"rank": given} if isinstance(given, int) else given, LoRA)
+
+
+def _section(name: str, given: Any, cls: type[Section]) -> Section:
+    if isinstance(given, cls):
+        return given
+    if given is not None and not isinstance(given, Mapping):
+        raise ConfigError(f"{name} is {given!r:.60}. Give a mapping of its options.")
+    try:
+        return cls(**{str(key): value for key, value in (given or {}).items()})
+    except ConfigError as error:
+        lines = str(error).replace(f"{cls.__name__}'s ", f"{name}.").replace(f"{cls.__name__} option", f"{name} key")
+        raise ConfigError(lines) from None

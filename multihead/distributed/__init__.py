@@ -1,0 +1,1 @@
+"""Several processes that share one piece of work. `world` and `launcher` need no Paddle."""

@@ -1,0 +1,132 @@
+"""A world of several processes. Tensors go through `paddle.distributed`: NCCL between GPUs, and else gloo."""
+
+import os
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+
+from multihead.core.errors import MultiheadError
+from multihead.core.machine import Launch
+from multihead.distributed.links import Links
+from multihead.distributed.rendezvous import init_process_group
+from multihead.distributed.world import ALONE, BYSTANDER, Item, RankError, World
+from multihead.engine import paddle
+
+# How long a process may go on computing, or hang in NCCL, after another has vanished.
+_GRACE_SECONDS = 10
+
+
+@cache
+def join() -> World:
+    """The world that this process was launched into. Paddle allows one, on the device in use at the first call."""
+    launch = Launch.found()
+    return ALONE if launch.size == 1 else _Several(launch, init_process_group(launch))
+
+
+def align(world: World, tensors: Iterable[paddle.Tensor]) -> None:
+    """Gives every process the leader's values."""
+    with world.exchanging():
+        for tensor in tensors:
+            world.broadcast(tensor)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    """Sent in place of whatever the others are about to gather."""
+
+    error: Exception
+
+
+class _Several(World):
+    def __init__(self, launch: Launch, links: Links) -> None:
+        self.rank, self.size = launch.rank, launch.size
+        self._links = links
+        self._depth = 0
+        self._known: BaseException | None = None
+        self._ended = False
+        threading.Thread(target=self._watch, name="multihead-watch", daemon=True).start()
+
+    def gather(self, value: Item) -> list[Item]:
+        values = self._exchange(value)
+        if failure := next((one for one in values if isinstance(one, _Failure)), None):
+            self._known = failure.error
+            raise failure.error
+        return values
+
+    def all_reduce(self, tensor: paddle.Tensor) -> None:
+        paddle.distributed.all_reduce(tensor.detach())
+
+    def broadcast(self, tensor: paddle.Tensor, source: int = 0) -> None:
+        paddle.distributed.broadcast(tensor.detach(), source)
+
+    @contextmanager
+    def exchanging(self) -> Iterator[None]:
+        self.gather(None)
+        try:
+            yield
+        except BaseException as error:
+            gone = self._links.gone()
+            self._end()
+            if isinstance(error, RuntimeError) and (gone or "gloo" in str(error)):
+                raise _lost(gone) from error
+            raise
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        self._depth += 1
+        try:
+            yield
+            self.gather(None)
+        except Exception as error:
+            if not self._ended and error is not self._known:
+                self._known = error
+                self._exchange(_Failure(self._portable(error)))
+            raise
+        finally:
+            self._depth -= 1
+
+    def _exchange(self, value: object) -> list:
+        if self._ended:
+            raise RankError("The processes have lost one another. Start them again.")
+        message = pickle.dumps(value)
+        try:
+            messages = self._links.exchange(message)
+        except BaseException:
+            self._end()  # half of an exchange leaves the streams out of step
+            raise
+        if gone := [rank for rank, one in enumerate(messages) if one is None]:
+            self._end()
+            return [_Failure(_lost(gone))]
+        return [value if rank == self.rank else pickle.loads(one or b"") for rank, one in enumerate(messages)]
+
+    def _portable(self, error: Exception) -> Exception:
+        """A user's mistake as it is, and any other error as news from this rank."""
+        if isinstance(error, MultiheadError):
+            return next(kind for kind in type(error).__mro__ if kind.__module__ == MultiheadError.__module__)(
+                str(error)
+            )
+        return RankError(f"Rank {self.rank} failed with {type(error).__name__}: {error}")
+
+    def _end(self) -> None:
+        self._ended = True
+        self._links.close()
+
+    def _watch(self) -> None:
+        seconds = 0
+        while not self._ended:
+            time.sleep(1)
+            gone = self._links.gone() if self._depth else []
+            seconds = seconds + 1 if gone else 0
+            if seconds > _GRACE_SECONDS:
+                print(f"RankError: {_lost(gone)}", file=sys.stderr, flush=True)
+                os._exit(BYSTANDER)
+
+
+def _lost(ranks: list[int]) -> RankError:
+    who = f"Rank {ranks[0]}" if ranks else "Another rank"
+    return RankError(f"{who} has stopped or cannot be reached. Its own output may say why.")

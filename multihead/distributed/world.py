@@ -1,0 +1,78 @@
+"""The processes that share a piece of work. This is the world of one; `engine.collectives` joins larger ones."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, TypeVar
+
+from multihead.core.errors import ConfigError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# The exit status of a process that stops only because another one failed.
+BYSTANDER = 3
+
+
+class RankError(RuntimeError):
+    """Another process failed or vanished."""
+
+
+class World:
+    """Every process must make the same calls in the same order. Values must be picklable."""
+
+    rank = 0
+    size = 1
+
+    @property
+    def is_main(self) -> bool:
+        """Whether this is the process that writes and speaks."""
+        return self.rank == 0
+
+    def gather(self, value: Item) -> list[Item]:
+        """Each process's value, by rank. It waits for as long as they live, and raises what one of them failed with."""
+        return [value]
+
+    def all_reduce(self, tensor: Any) -> None:
+        """Replaces a tensor by its sum over all processes. Call it within `exchanging`."""
+
+    def broadcast(self, tensor: Any, source: int = 0) -> None:
+        """Replaces a tensor by that of one process. Call it within `exchanging`."""
+
+    @contextmanager
+    def exchanging(self) -> Iterator[None]:
+        """A block that moves tensors. It starts once all have come, and a failure within it ends the world."""
+        yield
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """All leave the block together, and an error in one process is raised in all."""
+        yield
+
+    def run_on_main(self, work: Callable[[], Result]) -> Result:
+        """Does the work in the leader alone, and gives everyone its result."""
+        with self.together():
+            result: Any = self.gather(work() if self.is_main else None)[0]
+        return result
+
+    def map(
+        self, work: Callable[[Item], Result], items: Iterable[Item], mark: Callable[[Item], object]
+    ) -> Iterator[tuple[Item, Result]]:
+        """Deals out the items in turn, and gives everyone each item with its result, in order.
+
+        All must have the same items, which are compared by their `mark`.
+        """
+        items = iter(items)
+        while True:
+            with self.together():
+                some = list(islice(items, self.size))
+                marks = [mark(item) for item in some] if self.size > 1 else []
+                found = self.gather((marks, [work(item) for item in some[self.rank : self.rank + 1]]))
+                if any(theirs != marks for theirs, _ in found):
+                    raise ConfigError("The processes were given different inputs. Give every one the same.")
+            if not some:
+                return
+            yield from zip(some, (result for _, own in found for result in own), strict=True)
+
+
+ALONE = World()

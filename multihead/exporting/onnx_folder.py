@@ -1,0 +1,81 @@
+"""Fills a folder with `model.onnx`, `model.json` and the tokenizer, and checks the graph against the Paddle model."""
+
+import json
+import math
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import onnx
+
+from multihead import __version__
+from multihead.core.errors import ConfigError
+from multihead.core.records import Example
+from multihead.core.registry import BACKBONES
+from multihead.core.saved import MANIFEST
+from multihead.core.spec import TOKEN_SPECS
+from multihead.exporting.converting import convert
+from multihead.exporting.editing import name_axes, tidy
+from multihead.exporting.gating import gate
+from multihead.exporting.probes import Probes
+from multihead.exporting.quantizing import quantize
+from multihead.exporting.tracing import trace
+from multihead.heads.base import Head
+from multihead.inference.onnx_graph import GRAPH, STATES, port
+from multihead.inference.onnx_runtime import OnnxRuntime
+from multihead.model.manifest import write_manifest
+from multihead.model.network import Network
+from multihead.model.task import Task
+
+_MOST_BYTES = 2**31 - 2**22
+
+
+def write_onnx(
+    folder: Path, network: Network, tasks: Mapping[str, Task], data: Callable[[Task], Sequence[Example]], *, int8: bool
+) -> tuple[OnnxRuntime, float]:
+    """Returns the written model's runtime, and the largest difference from the network before any quantizing.
+
+    `data` gives a task's own examples, which serve if its reader cannot take made-up texts.
+    """
+    backbone, depth_read = network.backbone, network.unread_layers.start - 1
+    network = Network(backbone, {name: network.heads[name] for name in tasks}, network.backend)
+    if (size := 4 * sum(math.prod(weight.shape) for weight in network.weights().values())) > _MOST_BYTES:
+        raise ConfigError(f"The model takes {size / 2**30:.1f} GiB, but an ONNX file holds 2. Use the run as it is.")
+    fields = {
+        name: [key for key, s in head.inputs_attrs.get("reader", {}).items() if not s.target and key not in TOKEN_SPECS]
+        for name, head in network.heads.items()
+    }
+    probes = Probes(network, tasks, fields, data)
+    ports = probes.ports
+    depths = {"depth": backbone.info.depth, "depth_read": depth_read}
+    described = {"int8": int8, **depths, "tasks": {name: asdict(p) for name, p in ports.items()}}
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        stem = Path(scratch) / "traced"
+        model = convert(stem, *trace(network, ports, stem))
+    model.producer_name, model.producer_version = "multihead", __version__
+    tidy(model.graph)
+    name_axes(model.graph, ports)
+
+    def saved() -> OnnxRuntime:
+        gated = onnx.ModelProto()
+        gated.CopyFrom(model)
+        groups = [*([port(task, key) for key in own.scores] for task, own in ports.items()), [STATES]]
+        gate(gated, groups, [index for index, own in enumerate(ports.values()) if not own.divisible])
+        (folder / GRAPH).write_bytes(gated.SerializeToString())
+        return OnnxRuntime(folder / GRAPH, described)
+
+    runtime = saved()
+    difference = probes.check(runtime)
+    if int8:
+        encoders = [part for part in network.parts().values() if not isinstance(part, Head)]
+        quantize(model.graph, {weight.name for part in encoders for weight in part.parameters()})
+        runtime = saved()
+        probes.check(runtime, math.inf)
+
+    backbone.tokenizer.save(folder)
+    # With no weights to rebuild, the export needs no plugin for its backbone or its heads.
+    write_manifest(folder, {"type": BACKBONES.name_of(type(backbone)), "config": backbone.config}, tasks, [])
+    manifest = json.loads((folder / MANIFEST).read_bytes()) | {"onnx": described}
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+    return runtime, difference

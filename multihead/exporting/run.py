@@ -1,0 +1,149 @@
+"""Exports a run: checks the place, writes the format that is asked for, and measures what quantizing costs."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from multihead.core import files
+from multihead.core.errors import ConfigError, MultiheadError, listing, missing_extra, warn
+from multihead.core.files import atomic_dir, writing
+from multihead.core.options import checked
+from multihead.core.records import Example
+from multihead.core.saved import MANIFEST, WEIGHTS
+from multihead.exporting.transformers_folder import CONFIG, MARK, write_transformers
+from multihead.inference.evaluation import evaluate
+from multihead.inference.loading import load
+from multihead.inference.onnx_graph import GRAPH
+from multihead.inference.predictor import answerer
+from multihead.inference.runtime import Runtime
+from multihead.model.network import Network
+from multihead.model.task import Task
+from multihead.training.data.splits import run_sets
+
+Format = Literal["onnx", "transformers"]
+Changes = dict[str, dict[str, tuple[float, float]]]
+
+_TOKENIZER = {"tokenizer.json", "tokenizer_config.json"}
+_NOTABLE_LOSS = 0.005
+
+
+@dataclass(frozen=True)
+class Export:
+    """What was written.
+
+    `difference` is the largest between the ONNX graph's scores and the Paddle model's, before any quantizing. `dev`
+    has each dev set's metrics as (before, after) quantizing.
+    """
+
+    path: Path
+    tasks: tuple[str, ...]
+    difference: float | None = None
+    dev: Changes = field(default_factory=dict)
+
+
+def export(
+    run: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    tasks: Sequence[str] | None = None,
+    int8: bool = False,
+    format: Format = "onnx",
+    checkpoint: str | int | None = None,
+    plugins: Iterable[str | os.PathLike[str]] = (),
+) -> Export:
+    """Writes a model as a folder of its own, whole or not at all. It replaces an earlier export, and nothing else.
+
+    `onnx` is one graph with all the tasks or those chosen, which `mh.load` opens without Paddle. `transformers` is
+    the encoder, alone or with one task's head.
+    """
+    format, int8 = checked("format", format, Format), checked("int8", int8, bool)
+    if int8 and format != "onnx":
+        raise ConfigError("Only ONNX can be quantized. Drop --int8, or --format.")
+    for package in ("onnx", "onnxruntime", "paddle2onnx") if format == "onnx" else ():
+        if importlib.util.find_spec(package) is None:
+            raise missing_extra("Exporting to ONNX", package, "onnx")
+    path = files.expand_path(checked("The output's path", output, str | Path))
+    target = _free(path)
+    model = answerer(load(run, checkpoint=checkpoint, plugins=plugins))
+    network = model.runtime
+    if not isinstance(network, Network):
+        raise ConfigError(f"{run} is an export already. Give the run that it came from.")
+    chosen = {task.name: task for task in model.choose(list(model.tasks) if tasks is None else tasks)}
+    if format == "transformers":
+        return _to_transformers(network, None if tasks is None else chosen, target, path)
+
+    from multihead.exporting.onnx_folder import write_onnx
+
+    place = files.expand_path(run)
+    with atomic_dir(target) as folder:
+        runtime, difference = write_onnx(folder, network, chosen, lambda task: _examples(place, task), int8=int8)
+        dev = _changes(place, chosen, network, runtime) if int8 else {}
+        del runtime  # Windows cannot move a file that is open
+    return Export(path, tuple(chosen), difference, dev)
+
+
+def _to_transformers(network: Network, chosen: Mapping[str, Task] | None, target: Path, path: Path) -> Export:
+    if chosen and len(chosen) > 1:
+        raise ConfigError(f"A transformers model has one head, but the tasks are {listing(chosen)}. Choose one.")
+    task = next(iter(chosen.values())) if chosen else None
+    if task and (ops := [op.name for op in task.reader.ops if "predict" in op.modes]):
+        warn(f"Task {task.name!r} prepares its texts with {listing(ops)}, which transformers will not do for you.")
+    if task is None and (unread := network.unread_layers):
+        warn(
+            f"No task reads the shared layers above {unread.start - 1}, so the encoder alone ends in layers that were "
+            "not trained with the tasks. To export a task's own layers, name it with --tasks."
+        )
+    with atomic_dir(target) as folder:
+        limit = task.reader.max_len if task else network.backbone.info.max_len
+        write_transformers(folder, network, task.name if task else None, limit)
+    return Export(path, tuple(chosen or ()))
+
+
+def _free(path: Path) -> Path:
+    """The folder to replace, if nothing of the user's would be lost with it."""
+    with writing(path):
+        target = path.resolve()
+        if target.exists() and not (target.is_dir() and _is_replaceable(target)):
+            raise ConfigError(f"{path} is there already, and is not just an earlier export. Choose another output.")
+        if target == Path.cwd():
+            raise ConfigError(f"The output {path} is the working folder, which cannot be replaced. Name one inside it.")
+    return target
+
+
+def _is_replaceable(folder: Path) -> bool:
+    names = {file.name for file in folder.iterdir()} - {".DS_Store"}
+    if names - _TOKENIZER == {CONFIG, WEIGHTS}:
+        try:
+            return MARK in json.loads((folder / CONFIG).read_bytes())
+        except (ValueError, TypeError):
+            return False
+    return not names or names - _TOKENIZER == {GRAPH, MANIFEST}
+
+
+def _examples(run: Path, task: Task) -> Sequence[Example]:
+    try:
+        return run_sets(run, {task.name: task}, "train")[1][0].examples
+    except MultiheadError:
+        return []
+
+
+def _changes(run: Path, tasks: Mapping[str, Task], network: Runtime, quantized: Runtime) -> Changes:
+    try:
+        _, sets = run_sets(run, tasks, "dev")
+    except MultiheadError as error:
+        cause = str(error).splitlines()[0].partition(". ")[0].removesuffix(".")
+        warn(f"What int8 costs was not measured ({cause}). Compare the run and the export with `multihead evaluate`.")
+        return {}
+    before, after = evaluate(network, sets), evaluate(quantized, sets)
+    for name, outcome in before.items():
+        merit = outcome.task.decoder.merit
+        if (loss := merit(outcome.metrics) - merit(after[name].metrics)) >= _NOTABLE_LOSS:
+            warn(f"int8 costs {name!r} {100 * loss:.1f} points on {len(outcome.judged):,} dev examples.")
+    return {
+        name: {metric: (value, after[name].metrics[metric]) for metric, value in outcome.metrics.items()}
+        for name, outcome in before.items()
+    }

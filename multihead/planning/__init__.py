@@ -1,0 +1,1 @@
+"""Works out, before the first step, which tasks train at each step."""

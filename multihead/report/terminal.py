@@ -1,0 +1,47 @@
+"""A plan and its scores as tables for the terminal."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from multihead.planning.plan import Plan, remarks, roles
+
+
+def console(*, stderr: bool = False, quiet: bool = False) -> Console:
+    """Users' text is never taken for markup, and a log file's lines are not folded at 80 columns."""
+    made = Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = max(made.width, 160)
+    return made
+
+
+def table(first: str, *others: str, justify: Any = "right") -> Table:
+    made = Table(first, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in others:
+        made.add_column(name, justify=justify)
+    return made
+
+
+def show_plan(plan: Plan) -> RenderableType:
+    rows = table("task", "examples", "labels", "steps per epoch", "expected steps", "passes")
+    for name, task in plan.tasks.items():
+        counts = (task.examples, len(task.labels) or "-", task.steps_per_epoch, task.steps, f"{task.passes:.1f}")
+        rows.add_row(name + "".join(f" ({role})" for role in roles(plan, name)), *map(str, counts))
+    lines = remarks(plan)
+    for phase in plan.phases if len(plan.phases) > 1 else ():
+        steps = ", ".join(f"{name} {count}" for name, count in phase.budgets.items())
+        changes = ", ".join(f"{name} = {value}" for name, value in phase.changes.items())
+        lines.append(f"Phase from epoch {phase.first_epoch} (step {phase.first_step}): {changes}. Steps: {steps}.")
+    lines.append(f"Overall steps: {plan.total_steps}. Epochs: {len(plan.epoch_ends)}.")
+    return Group(rows, Text("\n".join(lines)))
+
+
+def show_scores(scores: Mapping[str, Mapping[str, Any]]) -> RenderableType:
+    rows = table("task", "scores", justify="left")
+    for name, metrics in scores.items():
+        rows.add_row(name, "  ".join(f"{key} {value:.4f}" for key, value in metrics.items() if key != "per_label"))
+    return rows

@@ -1,0 +1,1 @@
+"""A run's folder: the files in it, its checkpoints' state, and the fingerprints that they hold."""

@@ -1,0 +1,1 @@
+"""From a task's reader to each step's batch."""

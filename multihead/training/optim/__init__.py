@@ -1,0 +1,1 @@
+"""From the tasks' gradients to an update of the weights."""

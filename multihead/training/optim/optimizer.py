@@ -1,0 +1,156 @@
+"""Applies AdamW to the weights that have a gradient. The others keep their values and their moments."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from multihead.backbones.adapters import adapter_rate
+from multihead.backbones.base import Backbone
+from multihead.backbones.branch import Branch
+from multihead.config.sections import AdamW
+from multihead.engine import paddle
+from multihead.model.network import Network
+
+
+@dataclass
+class _Slot:
+    """A weight and what the optimizer keeps for it. `level` is its height in the shared trunk, or else None."""
+
+    name: str
+    weight: paddle.Tensor
+    lr_scale: float
+    level: int | None
+    updates: int = 0
+    state: dict[str, paddle.Tensor] = field(default_factory=dict)
+
+
+class Optimizer:
+    def __init__(self, network: Network, settings: AdamW) -> None:
+        self._network = network
+        self._settings = settings
+        self._by_part: dict[int, list[_Slot]] = {}
+        for prefix, part in network.parts().items():
+            own = learners(part, network.backbone, settings)
+            self._by_part[id(part)] = [_Slot(f"{prefix}.{name}", w, scale, level) for name, w, scale, level in own]
+        self._slots = [slot for slots in self._by_part.values() for slot in slots]
+        self._by_name = {slot.name: slot for slot in self._slots}
+
+    @contextmanager
+    def training(self, tasks: Sequence[str], frozen_layers: int) -> Iterator[None]:
+        """Freezes the lowest layers for one step, and leaves no gradient behind."""
+        slots = self._of(tasks)
+        frozen = [slot for slot in slots if frozen_layers and slot.level is not None and slot.level <= frozen_layers]
+        for slot in frozen:
+            slot.weight.stop_gradient = True
+        try:
+            yield
+        finally:
+            for slot in frozen:
+                slot.weight.stop_gradient = False
+            for slot in slots:
+                slot.weight.clear_gradient(False)  # a gradient of zeros would let the moments move the weight
+
+    def weights(self, tasks: Sequence[str]) -> dict[str, paddle.Tensor]:
+        """The weights that may take part in a step of these tasks, by name."""
+        return {slot.name: slot.weight for slot in self._of(tasks)}
+
+    def norm(self, grads: Mapping[str, paddle.Tensor]) -> float:
+        return math.sqrt(self._network.backend.squared_norm(list(grads.values()))) if grads else 0.0
+
+    def update(self, grads: Mapping[str, paddle.Tensor], lr: float, norm: float, loss_scale: float) -> None:
+        """`grads` are `loss_scale` times too large, and `norm` is not."""
+        settings, path = self._settings, self._network.backend
+        scale = min(1.0, settings.clip / (norm + 1e-6)) if settings.clip else 1.0
+        slots = [self._by_name[name] for name, grad in grads.items() if grad is not None]
+        with path.updating():
+            for slot in slots:
+                self._start(slot)
+                slot.updates += 1
+                path.adamw(
+                    slot.weight,
+                    grads[slot.name],
+                    slot.state["mean"],
+                    slot.state["square"],
+                    lr=lr * slot.lr_scale,
+                    beta1=settings.betas[0],
+                    beta2=settings.betas[1],
+                    eps=settings.eps,
+                    weight_decay=settings.weight_decay if slot.weight.ndim > 1 else 0.0,
+                    step=slot.updates,
+                    scale=scale / loss_scale,
+                )
+        if settings.ema:
+            for slot in slots:
+                # A short memory at first keeps the starting weights from lingering in the average.
+                decay = min(settings.ema, (1 + slot.updates) / (10 + slot.updates))
+                slot.state["other"].scale_(decay).add_(slot.weight.detach().scale(1 - decay))
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Within the block the weights are their moving averages, if those are kept."""
+        self.swap_averages()
+        try:
+            yield
+        finally:
+            self.swap_averages()
+
+    def swap_averages(self) -> None:
+        """Exchanges each weight with its `other` self: the average for the trained value, or back."""
+        for slot in self._slots:
+            if "other" in slot.state:
+                other, slot.state["other"] = slot.state["other"], slot.weight.detach().clone()
+                slot.weight.set_value(other)
+
+    def adopt_averages(self) -> None:
+        """Makes the moving averages the weights for good."""
+        for slot in self._slots:
+            if "other" in slot.state:
+                slot.weight.set_value(slot.state["other"])
+
+    def restart_averages(self) -> None:
+        """Has the moving averages start again from the weights, after those were set from elsewhere."""
+        for slot in self._slots:
+            if "other" in slot.state:
+                slot.state["other"] = slot.weight.detach().clone()
+
+    def tensors(self) -> dict[str, paddle.Tensor]:
+        return {f"{key}.{slot.name}": tensor for slot in self._slots for key, tensor in slot.state.items()}
+
+    def state_dict(self) -> dict[str, int]:
+        """How many updates each weight has had."""
+        return {slot.name: slot.updates for slot in self._slots if slot.updates}
+
+    def load_state_dict(self, updates: dict[str, int]) -> None:
+        """Also makes room for the saved moments, which are then read into `tensors()`."""
+        for slot in self._slots:
+            slot.updates, slot.state = updates.get(slot.name, 0), {}
+            if slot.updates:
+                self._start(slot)
+
+    def _start(self, slot: _Slot) -> None:
+        if not slot.state:
+            slot.state = {key: self._network.backend.zeros_like(slot.weight) for key in ("mean", "square")}
+            if self._settings.ema:
+                slot.state["other"] = slot.weight.detach().clone()
+
+    def _of(self, tasks: Sequence[str]) -> list[_Slot]:
+        return [slot for part in self._network.parts(tasks).values() for slot in self._by_part[id(part)]]
+
+
+def learners(
+    part: paddle.nn.Layer, backbone: Backbone, settings: AdamW
+) -> Iterator[tuple[str, paddle.Tensor, float, int | None]]:
+    """Each weight of a part that learns: its name, itself, its share of the rate, and its height in the shared trunk.
+
+    Heads and private layers have no height there, and so `frozen_layers` never reaches them.
+    """
+    levels = part.levels() if isinstance(part, Backbone | Branch) else None
+    for name, weight in part.named_parameters():
+        if weight.stop_gradient:
+            continue
+        if levels is None:
+            yield name, weight, settings.head_lr_scale, None
+        else:
+            scale = settings.layer_decay ** max(0, backbone.info.depth - levels[name]) * adapter_rate(part)
+            yield name, weight, scale, levels[name] if part is backbone else None
