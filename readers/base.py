@@ -279,3 +279,8 @@ class Reader(Configurable):
         changed = {key: value for key, value in new.inputs.items() if value != origin.parsed.inputs.get(key)}
         target = example.target if new.target == origin.parsed.target else new.target
         return replace(example, inputs={**example.inputs, **changed}, target=target)
+
+
+def input_columns(reader: Reader) -> list[Column]:
+    """The columns that a reader predicts from: all but its targets."""
+    return [column for column in reader.columns() if not column.target]

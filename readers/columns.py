@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Literal
 
 from multihead.core.errors import DataError, listing
 from multihead.core.records import Record
 
 HEAD = 1000
+
+Kind = Literal["text", "words", "texts", "span"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,9 @@ class Column:
 
     `chosen` is the name or index that the user gave through the reader's `option`. Without one, the
     first of the usual `names` that is there is taken. A `target` is not needed to predict.
+
+    `kind` says what an input holds: a `text`, one text as its `words`, a list of `texts`, or a `span` of a text as
+    [start, end]. With no kind, `parse` gets whatever was given.
     """
 
     key: str
@@ -25,6 +30,7 @@ class Column:
     option: str = ""
     required: bool = True
     target: bool = False
+    kind: Kind | None = None
 
 
 def find(record: Record, wanted: str | int) -> Any:

@@ -50,7 +50,7 @@ class MaskLMReader(Reader):
         **options: Any,
     ) -> None:
         super().__init__(source, **options)
-        self._text = Column("text", TEXT_NAMES, text)
+        self._text = Column("text", TEXT_NAMES, text, kind="text")
         self._mask_rate = mask_rate
         self._whole_word = whole_word
 

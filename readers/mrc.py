@@ -49,8 +49,8 @@ class MRCReader(Reader):
     ) -> None:
         super().__init__(source, **options)
         self._columns = [
-            Column("question", ("question",), question),
-            Column("context", ("context",), context),
+            Column("question", ("question",), question, kind="text"),
+            Column("context", ("context",), context, kind="text"),
             Column("answers", ("answers", "answer"), answers, target=True),
         ]
         self._overlap = overlap

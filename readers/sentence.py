@@ -49,9 +49,9 @@ class SentenceReader(Reader):
 
     def columns(self) -> Sequence[Column]:
         first, second = [*self._texts, None][:2]
-        columns = [Column("text", TEXT_NAMES, first)]
+        columns = [Column("text", TEXT_NAMES, first, kind="text")]
         if first is None or second is not None:
-            columns.append(Column("text_b", ("text_b", "sentence2"), second, "text", required=False))
+            columns.append(Column("text_b", ("text_b", "sentence2"), second, "text", required=False, kind="text"))
         return [*columns, Column("label", self.label_names, self._label, target=True)]
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:

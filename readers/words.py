@@ -68,7 +68,7 @@ class WordReader(Reader):
         self, source: Any = None, *, text: str | int | None = None, overlap: Whole | None = None, **options: Any
     ) -> None:
         super().__init__(source, **options)
-        self._words = Column("words", ("words", "tokens", "text", "text_a", "sentence"), text, option="text")
+        self._words = Column("words", ("words", "tokens", "text", "text_a", "sentence"), text, "text", kind="words")
         self._overlap = overlap
         self._splitter = Splitter()
 
