@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from multihead.core.errors import DataError
-from multihead.readers.values import as_number, as_text, is_empty, is_list, unpacked
+from multihead.readers.values import as_number, as_text, is_empty, is_list, parse_literal
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,7 @@ def answers_of(value: Any, where: str) -> list[Answer] | None:
     """None for a question that is not labelled, and an empty list for one that has no answer."""
     if is_empty(value):
         return None
-    value = unpacked(value)
+    value = parse_literal(value)
     if isinstance(value, Mapping) and is_list(value.get("text")):
         starts = value.get("answer_start")
         columns = zip_longest(value["text"], starts if is_list(starts) else [starts])  # type: ignore[arg-type]

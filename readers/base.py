@@ -21,8 +21,7 @@ from multihead.readers.compact import Compactor
 from multihead.readers.formats import describe_source, read_records, split_source
 from multihead.readers.labels import with_labels_read
 from multihead.readers.ops.base import Op, as_ops
-from multihead.readers.ops.chain import check_order, run_on_input, run_once
-from multihead.readers.ops.step import Step, vary
+from multihead.readers.ops.pipeline import BoundOp, apply_static_ops, apply_to_input, augment_record, check_order
 from multihead.text.tokenizer import Tokenizer
 
 
@@ -31,7 +30,7 @@ class _Origin:
     """What it takes to parse an example anew: its record, the steps that it has yet to go through, and its keys."""
 
     record: Record
-    steps: Sequence[Step]
+    steps: Sequence[BoundOp]
     keys: Mapping[str, Any]
     parsed: Example
 
@@ -155,7 +154,7 @@ class Reader(Configurable):
     def prepare(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """An input to `predict`, after the maps that run in predict mode and find their inputs in it."""
         ops = [op for op in self.ops if "predict" in op.modes]
-        return run_on_input(ops, given, self.columns()) if ops else given
+        return apply_to_input(ops, given, self.columns()) if ops else given
 
     def text_of(self, example: Example) -> Hashable:
         """Equal for two examples that have the same text, whether as a string or as a list of words."""
@@ -207,7 +206,7 @@ class Reader(Configurable):
         parts, compactor = split_source(self.source), None if mode == "predict" else Compactor()
         for part in parts:
             records = read_records(part, notes=notes, **options)
-            records, steps = run_once(ops, records, picker, notes, lenient=mode == "predict")
+            records, steps = apply_static_ops(ops, records, picker, notes, lenient=mode == "predict")
             example = None
             for example in self._examples(records, steps, picker, notes, compactor):
                 yield example
@@ -237,7 +236,7 @@ class Reader(Configurable):
     def _examples(
         self,
         records: Iterator[Record],
-        steps: Sequence[Step],
+        steps: Sequence[BoundOp],
         picker: Picker,
         notes: Notes,
         compactor: Compactor | None,
@@ -265,7 +264,7 @@ class Reader(Configurable):
         origin = example.origin if isinstance(example, _Varying) else None
         if origin is None:
             raise DataError(f"{example.where or 'An example'} has no record to augment. Use the examples of `read`.")
-        record = vary(origin.steps, origin.record, seed)
+        record = augment_record(origin.steps, origin.record, seed)
         try:
             new = self.parse({name: value_of(record, key) for name, key in origin.keys.items()}, record.where, Notes())
         except DataError as error:

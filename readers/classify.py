@@ -10,7 +10,7 @@ from multihead.core.errors import DataError, warn
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_strangers
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.sentence import SentenceReader
 from multihead.readers.values import as_text, is_list
 
@@ -63,7 +63,7 @@ class ClassifyReader(SentenceReader):
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         super().check(examples, notes)
         labels = ((example.target, example.where) for example in examples if example.target is not None)
-        note_strangers("Labels", labels, self._label_index, notes)
+        note_unknown_labels("Labels", labels, self._label_index, notes)
 
     def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
         return {"label_ids": np.array([self._label_index.get(one.target, -1) for one in examples], np.int64)}

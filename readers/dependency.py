@@ -85,7 +85,7 @@ class DependencyReader(WordReader):
         return self.with_splitting(replace(schema, facts={**schema.facts, **uses}), examples)
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
-        self.note_strangers("Relations", ((name, e.where) for e in examples for _, name in e.target or ()), notes)
+        self.note_unknown_labels("Relations", ((name, e.where) for e in examples for _, name in e.target or ()), notes)
 
     def sentence(self, example: Example) -> Sentence:
         sentence = super().sentence(example)

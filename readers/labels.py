@@ -86,7 +86,7 @@ class LabelNames:
         return Schema(labels, tuple(counts[label] for label in labels))
 
 
-def note_strangers(what: str, labels: Iterable[tuple[str, str]], known: Container[str], notes: Notes) -> None:
+def note_unknown_labels(what: str, labels: Iterable[tuple[str, str]], known: Container[str], notes: Notes) -> None:
     """Notes those of some (label, where) that are not known."""
     if strangers := [(label, where) for label, where in labels if label not in known]:
         names = listing(dict.fromkeys(repr(label) for label, _ in strangers), 10)

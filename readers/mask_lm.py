@@ -19,8 +19,7 @@ from multihead.readers.columns import Column
 from multihead.readers.sentence import TEXT_NAMES
 from multihead.readers.values import as_text
 from multihead.text.tokenizer import Pieces, Tokenizer
-from multihead.text.truncation import room_for
-from multihead.text.windows import best_windows, windows
+from multihead.text.truncation import best_windows, room_for, windows
 
 USUAL_MASK = "[MASK]"
 # Each mask gets a score for every token of the vocabulary.

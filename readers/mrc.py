@@ -17,8 +17,7 @@ from multihead.readers.answers import Answer, answers_of, locate
 from multihead.readers.base import Reader
 from multihead.readers.columns import Column
 from multihead.readers.values import as_text
-from multihead.text.truncation import room_for
-from multihead.text.windows import windows
+from multihead.text.truncation import room_for, windows
 
 
 class MRCReader(Reader):

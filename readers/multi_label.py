@@ -15,9 +15,9 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.readers.base import Reader
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_strangers
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.sentence import SentenceReader
-from multihead.readers.values import is_list, unpacked
+from multihead.readers.values import is_list, parse_literal
 
 _SEPARATORS = re.compile("[,;|\x02]")
 _NUMBERS = re.compile(r"[0-9\s]+")
@@ -51,7 +51,7 @@ class MultiLabelReader(SentenceReader):
         return super(MultiLabelReader, reader).stream(mode, notes, like)
 
     def target_of(self, value: Any, where: str) -> list[str]:
-        value = unpacked(value)
+        value = parse_literal(value)
         parts = self._split(value) if isinstance(value, str) else value if is_list(value) else [value]
         if any(is_list(part) or isinstance(part, Mapping) for part in parts):
             raise DataError(f"{where}: the labels are {value!r:.60}. Give a list of names, or names between commas.")
@@ -75,7 +75,7 @@ class MultiLabelReader(SentenceReader):
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         super().check(examples, notes)
         labels = ((label, example.where) for example in examples for label in example.target or ())
-        note_strangers("Labels", labels, self._label_index, notes)
+        note_unknown_labels("Labels", labels, self._label_index, notes)
 
     def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
         flags = np.zeros((len(examples), len(self._label_index)), np.float32)

@@ -60,7 +60,7 @@ class SequenceLabelReader(WordReader):
         return self.with_splitting(replace(schema, facts={**schema.facts, **scheme.to_facts()}), examples)
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
-        self.note_strangers("Tags", ((tag, one.where) for one in examples for tag in one.target or ()), notes)
+        self.note_unknown_labels("Tags", ((tag, one.where) for one in examples for tag in one.target or ()), notes)
 
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
         if mode == "predict":

@@ -49,7 +49,7 @@ def as_number(value: Any) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def unpacked(value: Any) -> Any:
+def parse_literal(value: Any) -> Any:
     """The list or mapping that a table's cell spells in JSON or as Python prints it. Other values stay as they are."""
     if isinstance(value, str) and value.strip()[:1] + value.strip()[-1:] in ("[]", "{}"):
         for parse in (json.loads, ast.literal_eval):

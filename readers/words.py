@@ -16,7 +16,7 @@ from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec, Specs
 from multihead.readers.base import Reader
 from multihead.readers.columns import Column
-from multihead.readers.labels import note_strangers
+from multihead.readers.labels import note_unknown_labels
 from multihead.text.alignment import Sentence, align, word_pieces
 from multihead.text.tokenizer import Tokenizer
 from multihead.text.truncation import room_for
@@ -103,11 +103,11 @@ class WordReader(Reader):
         splitter = Splitter.learn([example.inputs["words"] for example in examples if example.target])
         return replace(schema, facts={**schema.facts, "splitting": splitter.to_json()})
 
-    def note_strangers(self, what: str, labels: Iterable[tuple[str, str]], notes: Notes) -> None:
+    def note_unknown_labels(self, what: str, labels: Iterable[tuple[str, str]], notes: Notes) -> None:
         """Notes those of some (label, where) that training never saw."""
         counts = self.schema.counts
         known = {label for at, label in enumerate(self.schema.labels) if not any(counts) or counts[at]}
-        note_strangers(what, labels, known, notes)
+        note_unknown_labels(what, labels, known, notes)
 
     def take(self, given: Mapping[str, Any]) -> Mapping[str, Any] | None:
         return {key: given[key] for key in ("words", "text") if key in given} or None

@@ -12,7 +12,7 @@ from multihead.comparing.page import write_page
 from multihead.comparing.serving import Serving, open_model, serving
 from multihead.comparing.shelf import GRADIENTS, SUMMARY, Shelf, read_saved, write_saved
 from multihead.comparing.stamp import digest
-from multihead.comparing.summary import Comparison, Finding, Way
+from multihead.comparing.summary import Arm, Comparison, TaskComparison
 from multihead.comparing.survey import Survey
 from multihead.comparing.trials import Trial, Trials
 from multihead.config.file import ConfigFile
@@ -111,11 +111,13 @@ def _sum_up(shelf: Shelf, trials: Trials, found: Survey, seeds: range, *, fused:
     # All the models are timed in one go, since the machine may have been busier when some of them were trained.
     served = kept("serving", firsts, lambda: {task or "": serve(task) for task in firsts})
     ways = {
-        task: Way([trials.finished[Trial(seed, task)] for seed in seeds], Serving(**served[task or ""]))
+        task: Arm([trials.finished[Trial(seed, task)] for seed in seeds], Serving(**served[task or ""]))
         for task in firsts
     }
     findings = {
-        name: Finding.of(found.decoders[name], found.dev_sizes[name], found.budgets[name], ways[name], ways[None])
+        name: TaskComparison.of(
+            found.decoders[name], found.dev_sizes[name], found.budgets[name], ways[name], ways[None]
+        )
         for name in names
     }
     return Comparison(shelf.path, seeds, findings, ways[None], gradients, len(found.inputs))

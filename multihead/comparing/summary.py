@@ -1,18 +1,86 @@
-"""What a comparison found, task by task."""
+"""What a comparison found: each task's scores alone and together, and whether they differ by more than chance."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from multihead.comparing.serving import Serving
 from multihead.comparing.shelf import Finished
-from multihead.comparing.verdict import Judgement, Metrics, Paired, judge, mean, spread
 from multihead.decoding.base import Decoder
+
+Metrics = Mapping[str, float]
+Verdict = Literal["helped", "hurt", "within noise", "unknown"]
+
+# The 95th percentile of Student's t by its degrees of freedom. Those between take the next value up.
+_T = {1: 6.314, 2: 2.920, 3: 2.353, 4: 2.132, 5: 2.015, 6: 1.943, 7: 1.895, 8: 1.860, 9: 1.833, 14: 1.761, 29: 1.699}
 
 
 @dataclass(frozen=True)
-class Way:
+class Paired:
+    """One metric's scores, seed by seed. A seed gives both ways the same dev split and the same first head."""
+
+    alone: Sequence[float]
+    together: Sequence[float]
+
+    @classmethod
+    def of(cls, metric: str, alone: Sequence[Metrics], together: Sequence[Metrics]) -> "Paired":
+        return cls([one[metric] for one in alone], [one[metric] for one in together])
+
+    @property
+    def difference(self) -> float:
+        return mean(self.together) - mean(self.alone)
+
+    @property
+    def margin(self) -> float | None:
+        """Half the width of the difference's 90% confidence interval."""
+        deviation, seeds = spread(np.subtract(self.together, self.alone).tolist()), len(self.alone)
+        return None if deviation is None else _T[max(n for n in _T if n < seeds)] * deviation / math.sqrt(seeds)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """`metric` is the one that the verdict rests on, and `margin` the noise in its difference."""
+
+    metric: str
+    margin: float | None
+    verdict: Verdict
+
+
+def mean(values: Sequence[float]) -> float:
+    return float(np.mean(values))
+
+
+def spread(values: Sequence[float]) -> float | None:
+    """The sample's standard deviation."""
+    return float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+
+def decide_verdict(
+    decoder: Decoder, alone: Sequence[Metrics], together: Sequence[Metrics], dev_examples: int
+) -> Judgement:
+    """Goes by the metric that chooses the task's best weights, which for nearly every decoder is the main one."""
+    sample, merit = alone[0], decoder.merit(alone[0])
+    gains = {
+        name: decoder.merit({**sample, name: value + 0.01 * (1 + abs(value))}) - merit for name, value in sample.items()
+    }
+    metric = next((name for name, gain in gains.items() if gain), next(iter(sample)))
+    lower = metric in decoder.lower_is_better or gains[metric] < 0
+    paired = Paired.of(metric, alone, together)
+    if paired.margin is None:
+        return Judgement(metric, None, "unknown")
+    # On a small dev set every seed may differ by the same one example, which looks like no noise at all.
+    margin = paired.margin if lower else max(paired.margin, 1 / dev_examples)
+    if not abs(paired.difference) > margin + 1e-9:
+        return Judgement(metric, margin, "within noise")
+    return Judgement(metric, margin, "helped" if (paired.difference < 0) == lower else "hurt")
+
+
+@dataclass(frozen=True)
+class Arm:
     """The runs of one task alone, or of all together, by seed."""
 
     runs: Sequence[Finished]
@@ -32,7 +100,7 @@ class Way:
 
 
 @dataclass(frozen=True)
-class Finding:
+class TaskComparison:
     """`metrics` has the main one first. `sets` has that one on each named dev set."""
 
     metrics: Mapping[str, Paired]
@@ -40,10 +108,12 @@ class Finding:
     lower_is_better: bool
     judgement: Judgement
     budget: int
-    alone: Way
+    alone: Arm
 
     @classmethod
-    def of(cls, decoder: Decoder, dev_sizes: Mapping[str, int], budget: int, alone: Way, together: Way) -> "Finding":
+    def of(
+        cls, decoder: Decoder, dev_sizes: Mapping[str, int], budget: int, alone: Arm, together: Arm
+    ) -> "TaskComparison":
         both = alone.scores(list(dev_sizes)), together.scores(list(dev_sizes))
         names = [key for key in both[0][0] if all(key in one for way in both for one in way)]
         sets = {
@@ -52,7 +122,7 @@ class Finding:
             if "/" in name
         }
         metrics = {name: Paired.of(name, *both) for name in names}
-        judgement = judge(decoder, *both, sum(dev_sizes.values()))
+        judgement = decide_verdict(decoder, *both, sum(dev_sizes.values()))
         return cls(metrics, sets, names[0] in decoder.lower_is_better, judgement, budget, alone)
 
     @property
@@ -66,8 +136,8 @@ class Comparison:
 
     folder: Path
     seeds: Sequence[int]
-    tasks: Mapping[str, Finding]
-    together: Way
+    tasks: Mapping[str, TaskComparison]
+    together: Arm
     gradients: Mapping[str, Any]
     inputs: int
 
@@ -84,7 +154,7 @@ class Comparison:
         """The comparison as `multihead compare --json` prints it."""
         return {name: self._entry(finding) for name, finding in self.tasks.items()}
 
-    def _entry(self, finding: Finding) -> dict[str, Any]:
+    def _entry(self, finding: TaskComparison) -> dict[str, Any]:
         main, ways = finding.metrics[finding.metric], {"alone": finding.alone, "together": self.together}
         return {
             **_means(main),

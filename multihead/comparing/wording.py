@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from multihead.comparing.summary import Comparison
-from multihead.comparing.verdict import Paired, mean, spread
+from multihead.comparing.summary import Comparison, Paired, mean, spread
 from multihead.core.errors import listing
 
 SCORE_HEAD = ("task", "metric", "alone", "together", "difference", "verdict")

@@ -14,7 +14,7 @@ from multihead.inference.evaluation import LabelledSet, check_mistakes_file, eva
 from multihead.inference.inputs import Row
 from multihead.inference.runtime import BATCH_SIZE, Runtime
 from multihead.model.task import Task
-from multihead.text.tokenizer import remembering
+from multihead.text.tokenizer import memoized
 
 CUT = "Texts longer than max_len were cut to fit"
 
@@ -43,7 +43,7 @@ class Answerer:
         """Each row's predictions by task, after its id. All the rows go through the encoder together."""
         tasks = [self.tasks[name] for name in dict.fromkeys(name for row in rows for name in row.examples)]
         if len(tasks) > 1:
-            shared = {tokenizer: remembering(tokenizer) for tokenizer in {task.reader.tokenizer for task in tasks}}
+            shared = {tokenizer: memoized(tokenizer) for tokenizer in {task.reader.tokenizer for task in tasks}}
             tasks = [task.using(shared[task.reader.tokenizer]) for task in tasks]
         parts = {
             task.name: collate(task, [row.examples[task.name] for row in rows if task.name in row.examples], notes)

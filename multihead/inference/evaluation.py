@@ -16,7 +16,7 @@ from multihead.decoding.base import Judged, Prediction
 from multihead.distributed.world import ALONE, World
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, check_name
-from multihead.text.memory import TokenMemory
+from multihead.text.cache import TokenCache
 
 _OPENING = b'{"task": '
 
@@ -70,7 +70,7 @@ def read_sets(tasks: Mapping[str, Task], given: Mapping[str, Any]) -> list[Label
     """Reads, for each task named, a reader or a path, or a dict of them by name."""
     if not isinstance(given, Mapping):
         raise ConfigError(f"Give the data by task, as in {{{next(iter(tasks))!r}: reader}}.")
-    sets, memory = [], TokenMemory()
+    sets, memory = [], TokenCache()
     for name, value in given.items():
         if name not in tasks:
             raise ConfigError(unknown("task", name, tasks))
@@ -80,13 +80,13 @@ def read_sets(tasks: Mapping[str, Task], given: Mapping[str, Any]) -> list[Label
     return sets
 
 
-def checked_set(name: str, task: Task, examples: Sequence[Example], memory: TokenMemory | None = None) -> LabelledSet:
+def checked_set(name: str, task: Task, examples: Sequence[Example], memory: TokenCache | None = None) -> LabelledSet:
     """Sets that are given one `memory` tokenize the texts that they share only once."""
     if all(example.target is None for example in examples):
         raise DataError(f"None of the {len(examples)} examples for {name!r} has a label, so it cannot be scored.")
     notes = Notes()
     task.reader.check(examples, notes)
-    task, _ = task.survey(examples, "eval", notes, memory or TokenMemory())
+    task, _ = task.survey(examples, "eval", notes, memory or TokenCache())
     notes.report()
     return LabelledSet(name, task, examples)
 

@@ -13,10 +13,10 @@ from typing import Any
 from multihead.core.notes import Notes
 from multihead.core.records import Record
 from multihead.readers.formats import describe_source
-from multihead.readers.formats.json_text import is_json, parse_values
-from multihead.readers.formats.lines import Bytes, Lines
+from multihead.readers.formats.json_files import is_json, parse_values
+from multihead.readers.formats.lines import LineReader, PeekableStream
 from multihead.readers.formats.memory import to_record
-from multihead.readers.formats.request import EMPTY_ROWS
+from multihead.readers.formats.options import EMPTY_ROWS
 
 _PAUSE_SECONDS = 0.2
 
@@ -50,10 +50,10 @@ class LiveInput:
         return self._taken >= self._received and (self._stream.isatty() or not _has_more(self._stream, 0))
 
     def records(self, notes: Notes) -> Iterator[Record]:
-        stream, kind = Bytes(self), self._options.get("format")
+        stream, kind = PeekableStream(self), self._options.get("format")
         if not stream.head:
             return
-        lines = Lines(stream, describe_source("-"), self._options.get("encoding"))
+        lines = LineReader(stream, describe_source("-"), self._options.get("encoding"))
         for line in lines:
             self._taken = lines.number
             kind = kind or ("jsonl" if line.lstrip().startswith("{") and is_json(line) else "lines")

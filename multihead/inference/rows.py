@@ -10,8 +10,7 @@ from multihead.core.records import Example, Record
 from multihead.inference.inputs import Row
 from multihead.model.task import Task
 from multihead.readers.columns import Column, Picker, find, hints_from, value_of
-from multihead.readers.ops.chain import plan
-from multihead.readers.ops.step import Step
+from multihead.readers.ops.pipeline import BoundOp, bind_ops
 
 Key = str | int
 FILE_OPTIONS = ("format", "encoding", "header", "delimiter", "quoting")
@@ -21,7 +20,7 @@ FILE_OPTIONS = ("format", "encoding", "header", "delimiter", "quoting")
 class _Route:
     """How a task reads the records that have certain columns: its ops, and then the keys of its values."""
 
-    steps: Sequence[Step]
+    steps: Sequence[BoundOp]
     keys: Mapping[str, Any]
 
 
@@ -69,7 +68,7 @@ class RowReader:
 
     def _route(self, task: Task, record: Record) -> _Route | None:
         picker = self._pickers[task.name]
-        steps = plan(self._ops[task.name], record, picker, lenient=True)
+        steps = bind_ops(self._ops[task.name], record, picker, lenient=True)
         keys = picker.locate(_after(steps, record))
         inputs = [column for column in picker.columns if not column.target]
         if any(column.required and column.key not in keys for column in inputs):
@@ -108,7 +107,7 @@ def _picker(columns: Sequence[Column], chosen: Mapping[str, Key]) -> Picker:
     return Picker(own, hints_from(columns, own), targets=False)
 
 
-def _after(steps: Sequence[Step], record: Record) -> Record:
+def _after(steps: Sequence[BoundOp], record: Record) -> Record:
     for step in steps:
         record = step.write(record, step.call(record), record.where)
     return record

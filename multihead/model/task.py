@@ -13,7 +13,7 @@ from multihead.core.records import Example, digest
 from multihead.core.spec import check_arrays
 from multihead.decoding.base import Decoder
 from multihead.readers.base import Reader
-from multihead.text.memory import TokenMemory
+from multihead.text.cache import TokenCache
 from multihead.text.tokenizer import Tokenizer
 
 _SURVEY_ROWS = 512
@@ -44,14 +44,14 @@ class Task:
         return replace(self, reader=reader)
 
     def survey(
-        self, examples: Sequence[Example], mode: Mode, notes: Notes, memory: TokenMemory, texts: str | None = None
+        self, examples: Sequence[Example], mode: Mode, notes: Notes, memory: TokenCache, texts: str | None = None
     ) -> tuple["Task", np.ndarray]:
         """Batches every example once, so that what would stop a run stops it now.
 
         Gives a task that has their pieces at hand, and the tokens of each. `texts` is their digest, if it is known.
         """
         sizes, texts = [], texts or digest(map(self.reader.text_of, examples))
-        with memory.learning(self.reader.tokenizer, texts, len(examples)) as tokenizer:
+        with memory.recording(self.reader.tokenizer, texts, len(examples)) as tokenizer:
             task = self.using(tokenizer)
             for start in range(0, len(examples), _SURVEY_ROWS):
                 some = examples[start : start + _SURVEY_ROWS]

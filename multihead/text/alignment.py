@@ -8,8 +8,7 @@ import numpy as np
 
 from multihead.core.batch import Tokens, flat, offsets_of, ranges
 from multihead.text.tokenizer import Tokenizer, frame_all
-from multihead.text.truncation import room_for
-from multihead.text.windows import best_windows, windows
+from multihead.text.truncation import best_windows, room_for, windows
 from multihead.text.words import Place
 
 

@@ -7,13 +7,13 @@ from typing import Any
 from multihead.core.errors import ConfigError
 from multihead.core.seeds import derive_seed, permutation
 from multihead.inference.evaluation import EvalResult, LabelledSet, checked_set, evaluate, read_sets
-from multihead.text.memory import TokenMemory
+from multihead.text.cache import TokenCache
 from multihead.training.setup.stages import Course
 
 
 def dev_sets(course: Course, given: Mapping[str, Any]) -> list[LabelledSet]:
     """The sets given, and the held-out part of each task that was given none, in the tasks' order."""
-    sets, memory = read_sets(course.tasks, given), TokenMemory()
+    sets, memory = read_sets(course.tasks, given), TokenCache()
     for name, task in course.tasks.items():
         if held_out := course.data[name].at(0).held_out:
             if name in given:

@@ -7,8 +7,8 @@ from typing import Any
 from multihead.core.errors import DataError
 from multihead.core.records import Record
 from multihead.readers.formats.delimited import Row, usual_width
-from multihead.readers.formats.lines import Lines
-from multihead.readers.formats.request import MAX_BYTES, Request, too_large
+from multihead.readers.formats.lines import LineReader
+from multihead.readers.formats.options import MAX_BYTES, ReadOptions, too_large
 
 FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _COMMENT = re.compile(r"# *([\w.:-]+(?: [\w.:-]+)?) += (.*)")
@@ -47,7 +47,7 @@ def is_comment(line: str) -> bool:
     return line.startswith("#") and "\t" not in line.rstrip() and _COMMENT.match(line) is not None
 
 
-def _sentences(lines: Lines) -> Iterator[list[tuple[int, str]]]:
+def _sentences(lines: LineReader) -> Iterator[list[tuple[int, str]]]:
     sentence: list[tuple[int, str]] = []
     size = 0
     for line in lines:
@@ -71,7 +71,7 @@ def _columns(rows: list[Row], width: int, name: str, remedy: str) -> list[list[s
     return [list(column) for column in zip(*(cells for _, cells in rows), strict=True)]
 
 
-def read_conll(lines: Lines, request: Request) -> Iterator[Record]:
+def read_conll(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
     """Columns go by index, and by name if the first line is a header. The first is also `words`, the last `tags`."""
     sample = [line for line in lines.peek() if line.strip() and not line.startswith(("-DOCSTART-", "#"))]
     width, _ = usual_width([cells_of(line) for line in sample])
@@ -82,7 +82,7 @@ def read_conll(lines: Lines, request: Request) -> Iterator[Record]:
             sentence.pop(0)
         rows = [(number, cells_of(line)) for number, line in sentence]
         if rows and names is None:
-            names = rows.pop(0)[1] if request.header or (request.header is None and is_heading(rows[0][1])) else []
+            names = rows.pop(0)[1] if options.header or (options.header is None and is_heading(rows[0][1])) else []
         if not rows:
             continue
         width = width or len(rows[0][1])
@@ -94,7 +94,7 @@ def read_conll(lines: Lines, request: Request) -> Iterator[Record]:
         yield Record(values, tuple(range(width)), f"{lines.name}, line {rows[0][0]}")
 
 
-def read_conllu(lines: Lines, request: Request) -> Iterator[Record]:
+def read_conllu(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
     """Syntactic words only: ranges (2-3) and empty nodes (8.1) are not part of the tree."""
     for sentence in _sentences(lines):
         comments: dict[str, str] = {}

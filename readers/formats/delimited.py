@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 from multihead.core.errors import DataError
-from multihead.readers.formats.lines import Lines
-from multihead.readers.formats.request import MAX_BYTES, Request, too_large
+from multihead.readers.formats.lines import LineReader
+from multihead.readers.formats.options import MAX_BYTES, ReadOptions, too_large
 
 Row = tuple[int, list[str]]
 DELIMITERS = "\t;,|"
@@ -103,9 +103,9 @@ def _needs_quotes(cell: str) -> bool:
     return any(mark in cell.strip(" ")[1:-1] for mark in '"\t\r\n')
 
 
-def read_rows(lines: Lines, delimiter: str, request: Request) -> Iterator[Row]:
+def read_rows(lines: LineReader, delimiter: str, options: ReadOptions) -> Iterator[Row]:
     """Each row's first line number and its cells. A TSV's kind of quoting is settled at its first quotation mark."""
-    quoting = True if request.quoting is None and delimiter != "\t" else request.quoting
+    quoting = True if options.quoting is None and delimiter != "\t" else options.quoting
     guessed, settled = quoting is None, quoting is not None
     for line in lines:
         number = lines.number
@@ -114,17 +114,17 @@ def read_rows(lines: Lines, delimiter: str, request: Request) -> Iterator[Row]:
         if '"' not in line or quoting is False:
             yield number, line.rstrip("\r\n").split(delimiter)
             continue
-        cells = _tentative(line, lines, request, sure=bool(quoting)) if guessed else _strict(line, lines, delimiter)
+        cells = _tentative(line, lines, options, sure=bool(quoting)) if guessed else _strict(line, lines, delimiter)
         if quoting:
             yield number, [unquote(cell) if '"' in cell else cell for cell in cells]
             continue
         cells = [unquote(cell) if _needs_quotes(cell) else cell for cell in cells]
         if any(map(_QUOTED.fullmatch, cells)):
-            request.notes.add(_KEPT, f"{lines.name}, line {number}")
+            options.notes.add(_KEPT, f"{lines.name}, line {number}")
         yield number, cells
 
 
-def _strict(line: str, lines: Lines, delimiter: str) -> list[str]:
+def _strict(line: str, lines: LineReader, delimiter: str) -> list[str]:
     first = lines.number
     found = split(line, delimiter, lambda: next(lines, ""))
     if found is None:
@@ -137,7 +137,7 @@ def _strict(line: str, lines: Lines, delimiter: str) -> list[str]:
     return found[0]
 
 
-def _tentative(line: str, lines: Lines, request: Request, *, sure: bool) -> list[str]:
+def _tentative(line: str, lines: LineReader, options: ReadOptions, *, sure: bool) -> list[str]:
     """A TSV row, whose quotation marks are plain characters wherever they do not work as quoting."""
     spanned = [line]
 
@@ -149,7 +149,7 @@ def _tentative(line: str, lines: Lines, request: Request, *, sure: bool) -> list
 
     found = split(line, "\t", chain(ahead(), [""]).__next__)
     if found is not None and not sure and _swallows_rows(spanned, found[0], "\t"):
-        request.notes.add(_KEPT, lines.where)
+        options.notes.add(_KEPT, lines.where)
         found = None
     if found is None:
         return line.rstrip("\r\n").split("\t")

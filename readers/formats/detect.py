@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from multihead.readers.formats.conll import FIELDS, cells_of, is_comment, is_heading
 from multihead.readers.formats.delimited import DELIMITERS, sample_rows, unquote, usual_width
-from multihead.readers.formats.header import TITLE_ROWS
-from multihead.readers.formats.json_text import is_json
-from multihead.readers.formats.request import Request
+from multihead.readers.formats.json_files import is_json
+from multihead.readers.formats.options import ReadOptions
+from multihead.readers.formats.table import TITLE_ROWS
 
 _CONLL = (".conll", ".iob", ".iob2", ".bio", ".bmes")
 _SPAN_TAG = re.compile(r"[OBI]|[BIESLUM][-_][^\s\x02]+")
@@ -15,23 +15,23 @@ _PLAIN_TAG = re.compile(r"[^\sa-z\x02\x80-\U0010ffff]+")
 _JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"(?:[^"\\]|\\.)*"\s*:|\s*\[(\s*\[)*\s*"[^"]*"\s*,\s*["\d]|\[{20}')
 
 
-def detect_format(sample: Sequence[str], suffix: str, request: Request) -> str:
+def detect_format(sample: Sequence[str], suffix: str, options: ReadOptions) -> str:
     full = [line for line in sample if line.strip()]
-    if suffix == ".csv" or request.delimiter:
+    if suffix == ".csv" or options.delimiter:
         return "csv"
     if suffix in (".json", ".jsonl", ".ndjson") or (suffix != ".tsv" and _JSON_START.match("".join(full[:5]))):
         return json_layout(full, suffix)
     if suffix == ".conllu" or _is_conllu(full):
         return "conllu"
-    if suffix in _CONLL or _is_conll(sample, request):
+    if suffix in _CONLL or _is_conll(sample, options):
         return "conll"
-    if suffix in (".tsv", ".tab") or any(_names(sample, mark, request, least=2) for mark in DELIMITERS):
+    if suffix in (".tsv", ".tab") or any(_names(sample, mark, options, least=2) for mark in DELIMITERS):
         return "tsv"
     width, share = usual_width(sample_rows(sample, "\t"))
-    if width > 1 and share > (0.9 if request.keep_blank else 0.5):
+    if width > 1 and share > (0.9 if options.keep_blank else 0.5):
         return "tsv"
     # Sentences have commas too, so only a user who counts columns in labelled data makes this a table.
-    counted = request.by_index and not request.keep_blank
+    counted = options.by_index and not options.keep_blank
     return "csv" if counted and any(_fit(sample, mark) > 0.9 for mark in ";,") else "lines"
 
 
@@ -44,15 +44,15 @@ def json_layout(full: Sequence[str], suffix: str) -> str:
     return "jsonl" if suffix in (".jsonl", ".ndjson") and not whole else "json"
 
 
-def detect_delimiter(sample: Sequence[str], usual: str, request: Request) -> str:
+def detect_delimiter(sample: Sequence[str], usual: str, options: ReadOptions) -> str:
     """The mark that sets the usual names apart, or failing that, the one that gives the most even rows."""
     marks = usual + DELIMITERS.replace(usual, "")
-    named = max(marks, key=lambda mark: _names(sample, mark, request, least=2))
-    if _names(sample, named, request, least=2):
+    named = max(marks, key=lambda mark: _names(sample, mark, options, least=2))
+    if _names(sample, named, options, least=2):
         return named
     first = next((line for line in sample if line.strip()), "")
-    mislabelled = request.by_index and not request.keep_blank and not any("\t" in line for line in sample)
-    if (usual == "\t" and not mislabelled) or request.knows(unquote(first.strip())):
+    mislabelled = options.by_index and not options.keep_blank and not any("\t" in line for line in sample)
+    if (usual == "\t" and not mislabelled) or options.knows(unquote(first.strip())):
         return usual
     # Semicolons come before commas, since a file that has them in every row has its commas in texts and numbers.
     best = max(DELIMITERS, key=lambda mark: _fit(sample, mark))
@@ -66,12 +66,12 @@ def _fit(sample: Sequence[str], mark: str) -> float:
     return share if width > 1 and not cuts_quotes else 0
 
 
-def _names(sample: Sequence[str], mark: str, request: Request, least: int) -> int:
+def _names(sample: Sequence[str], mark: str, options: ReadOptions, least: int) -> int:
     """How many usual names the best header has that this mark gives, in a table of at least so many columns."""
     rows = sample_rows(sample[: 3 * TITLE_ROWS], mark)
     best = 0
     for index, row in enumerate(rows[:TITLE_ROWS]):
-        known = sum(request.knows(unquote(cell)) for cell in row) if len(row) >= least else 0
+        known = sum(options.knows(unquote(cell)) for cell in row) if len(row) >= least else 0
         width, share = usual_width(rows[index:])
         if known > 1 or (width == len(row) and (index == 0 or (share == 1 and 2 * index < len(rows)))):
             best = max(best, known)
@@ -87,7 +87,7 @@ def _is_conllu(full: Sequence[str]) -> bool:
     )
 
 
-def _is_conll(sample: Sequence[str], request: Request) -> bool:
+def _is_conll(sample: Sequence[str], options: ReadOptions) -> bool:
     if any(line.startswith("-DOCSTART-") for line in sample):
         return True
     rows = [cells_of(line) for line in sample if line.strip() and not is_comment(line)]
@@ -97,10 +97,10 @@ def _is_conll(sample: Sequence[str], request: Request) -> bool:
     if width < 2 or share < 0.75 or sum(" " in "".join(row) or "\x02" in row[0] for row in rows) > len(rows) / 5:
         return False
     tags = [row[-1] for row in rows]
-    tagging = "tags" in request.names
+    tagging = "tags" in options.names
     if all(map(_SPAN_TAG.fullmatch, tags)) and (tagging or any(len(tag) > 1 for tag in tags)):
         return True
     has_breaks = "\n\n" in "".join("x" if line.strip() else "\n\n" for line in sample).strip()
     if not tagging or not has_breaks:
         return False
-    return not request.keep_blank or all(map(_PLAIN_TAG.fullmatch, tags))
+    return not options.keep_blank or all(map(_PLAIN_TAG.fullmatch, tags))

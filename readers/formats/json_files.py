@@ -1,40 +1,47 @@
-"""JSON with a record on each line, and JSON that is one document."""
+"""JSON with a record on each line, JSON that is one document, and SQuAD's layout of it."""
 
+import json
+import re
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from typing import Any
 
 from multihead.core.errors import DataError, listing
+from multihead.core.notes import Notes
 from multihead.core.records import Record
-from multihead.readers.formats.json_text import parse_values
-from multihead.readers.formats.lines import Lines
+from multihead.readers.formats.lines import LineReader
 from multihead.readers.formats.memory import read_objects, rows_of_columns, to_record
-from multihead.readers.formats.request import EMPTY_ROWS, Request
-from multihead.readers.formats.squad import is_squad, read_questions
+from multihead.readers.formats.options import EMPTY_ROWS, MAX_DEPTH, ReadOptions
+
+_NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++')
+_SPACE = re.compile(r"[\s\ufeff]*")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ESCAPE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f]\w\w)|.)", re.IGNORECASE)
 
 
-def read_jsonl(lines: Lines, request: Request) -> Iterator[Record]:
+def read_jsonl(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
     for line in lines:
         if line.isspace():
-            request.notes.add(EMPTY_ROWS, lines.where)
-        for value in parse_values(line, lines.name, lines.number, request.notes):
+            options.notes.add(EMPTY_ROWS, lines.where)
+        for value in parse_values(line, lines.name, lines.number, options.notes):
             if is_squad(value):
                 yield from read_questions(value, lines.where)
             else:
                 yield to_record(value, lines.where)
 
 
-def read_json(lines: Lines, request: Request) -> Iterator[Record]:
+def read_json(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
     """An array of records, an object that wraps one, an object of columns, or SQuAD."""
-    values = list(parse_values(lines.rest(), lines.name, 1, request.notes))
-    items = _items(values[0], lines.name, request) if len(values) == 1 else values
-    if request.format == "squad" or any(map(is_squad, items)):
+    values = list(parse_values(lines.rest(), lines.name, 1, options.notes))
+    items = _items(values[0], lines.name, options) if len(values) == 1 else values
+    if options.format == "squad" or any(map(is_squad, items)):
         for number, item in enumerate(items, 1):
             yield from read_questions(item, f"{lines.name}, article {number}")
     else:
-        yield from read_objects(items, lines.name, request)
+        yield from read_objects(items, lines.name, options)
 
 
-def _items(document: Any, name: str, request: Request) -> list[Any]:
+def _items(document: Any, name: str, options: ReadOptions) -> list[Any]:
     if isinstance(document, list):
         return document
     if not isinstance(document, dict) or is_squad(document):
@@ -43,18 +50,18 @@ def _items(document: Any, name: str, request: Request) -> list[Any]:
     names, rows = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(rows, list) and all(_is_row(row, len(names)) for row in rows):
         return [dict(zip(map(str, names), row, strict=True)) for row in rows]
-    if any(map(request.knows, document)):
+    if any(map(options.knows, document)):
         if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
             return [{key: column[index] for key, column in document.items()} for index in parts[0]]
         # A lone sentence is an object of lists too, but its words are not whole texts.
         if all(isinstance(part, list) for part in parts) and not _is_sentence(document):
             return list(rows_of_columns(document, name))
     arrays = [key for key, part in document.items() if isinstance(part, list) and part and isinstance(part[0], dict)]
-    if any(request.knows(key) and key != "id" and key not in arrays for key in document):
+    if any(options.knows(key) and key != "id" and key not in arrays for key in document):
         return [document]
     if len(arrays) > 1:
         raise DataError(f"{name} holds several lists of records ({listing(arrays)}). Give each a file of its own.")
-    if not arrays and parts and all(isinstance(part, dict) and any(map(request.knows, part)) for part in parts):
+    if not arrays and parts and all(isinstance(part, dict) and any(map(options.knows, part)) for part in parts):
         return [{"id": key, **part} for key, part in document.items()]
     return document[arrays[0]] if arrays else [document]
 
@@ -66,3 +73,93 @@ def _is_row(row: Any, width: int) -> bool:
 def _is_sentence(document: dict[str, list[Any]]) -> bool:
     words = document.get("words") or document.get("tokens")
     return bool(words) and all(isinstance(word, str) and len(word.split()) <= 1 for word in words or ())
+
+
+def is_squad(item: Any) -> bool:
+    """Whether this is an article or a paragraph."""
+    return isinstance(item, dict) and ("qas" in item or (isinstance(item.get("paragraphs"), list) and _has_qas(item)))
+
+
+def _has_qas(article: dict[str, Any]) -> bool:
+    return all(isinstance(one, dict) and ("qas" in one or "context" in one) for one in article["paragraphs"])
+
+
+def read_questions(item: Any, where: str) -> Iterator[Record]:
+    """`answers` is empty for a question that has no answer, and absent for one that is not labelled."""
+    if isinstance(item, dict) and "qas" in item:
+        yield from _questions(item, where)
+        return
+    for number, paragraph in enumerate(_field(item, "paragraphs", list, where), 1):
+        yield from _questions(paragraph, f"{where}, paragraph {number}")
+
+
+def _questions(paragraph: Any, where: str) -> Iterator[Record]:
+    context = _field(paragraph, "context", str, where)
+    for number, entry in enumerate(_field(paragraph, "qas", list, where), 1):
+        place = f"{where}, question {number}"
+        question = _field(entry, "question", str, place)
+        values = {"id": entry.get("id", entry.get("qid")), "question": question, "context": context}
+        if entry.get("is_impossible") is True:
+            values["answers"] = []
+        elif "answers" in entry:
+            values["answers"] = entry["answers"]
+        yield to_record(values, place)
+
+
+def _field(holder: Any, key: str, kind: type, where: str) -> Any:
+    if not isinstance(holder, dict) or not isinstance(holder.get(key), kind):
+        raise DataError(
+            f"{where}: SQuAD's layout needs {'a list' if kind is list else 'a string'} {key!r} here. Add it."
+        )
+    return holder[key]
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        keys = sorted(key for key, _ in pairs)
+        twice = next(key for key, following in pairwise(keys) if key == following)
+        raise ValueError(f"an object has the key {twice!r} twice")
+    return values
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique, strict=False)
+
+
+def is_json(line: str) -> bool:
+    """Whether the line is one whole object or array."""
+    try:
+        return line.lstrip()[:1] in ("{", "[") and not _too_deep(line) and json.loads(line, strict=False) is not None
+    except ValueError:
+        return False
+
+
+def _too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") <= MAX_DEPTH:
+        return False
+    return any(depth > MAX_DEPTH for depth in accumulate(1 if c in "[{" else -1 for c in _NOT_BRACKETS.sub("", text)))
+
+
+def parse_values(text: str, name: str, line: int, notes: Notes) -> Iterator[Any]:
+    """The values that follow one another in a text, which starts on the given line of its file."""
+    if len(text) > MAX_DEPTH and _too_deep(text):
+        raise DataError(f"{name}, line {line}: the JSON is nested past the limit of {MAX_DEPTH} levels. Flatten it.")
+    if _SURROGATE.search(text):
+        # Half of an emoji, as cutting a string in JavaScript leaves it, is not text that a tokenizer takes.
+        whole = _ESCAPE.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text)
+        notes.add("Halves of characters were replaced by U+FFFD", f"{name}, line {line}", int(whole != text))
+        text = whole
+    at = 0
+    while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            value, at = _DECODER.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            at = min(error.pos, len(text.rstrip()))
+            raise DataError(
+                f"{name}, line {line + text.count(chr(10), 0, at)}: this is not valid JSON "
+                f"({error.msg.removesuffix(' at')}, near {text[max(0, at - 20) : at + 20].strip()!r}). "
+                "Mend it, or set `format` if the file is of another kind."
+            ) from None
+        except ValueError as error:
+            raise DataError(f"{name}, line {line} or later: {error}. Mend the JSON.") from None
+        yield value

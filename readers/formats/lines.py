@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Self
 
 from multihead.core.errors import ConfigError, DataError
-from multihead.readers.formats.request import MAX_BYTES, is_too_large, too_large
+from multihead.readers.formats.options import MAX_BYTES, is_too_large, too_large
 
 SAMPLE = 200
 _MARKS = {
@@ -21,7 +21,7 @@ _MARKS = {
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
-class Bytes(io.RawIOBase):
+class PeekableStream(io.RawIOBase):
     """A stream whose `head` can be looked at before it is read. Closing it leaves the original open."""
 
     def __init__(self, stream: Any) -> None:
@@ -36,10 +36,10 @@ class Bytes(io.RawIOBase):
         return self._unread.readinto(buffer) or self._stream.readinto(buffer)
 
 
-class Lines:
+class LineReader:
     """Lines with their endings. `number` is that of the last one taken."""
 
-    def __init__(self, stream: Bytes, name: str, encoding: str | None) -> None:
+    def __init__(self, stream: PeekableStream, name: str, encoding: str | None) -> None:
         self.name = name
         self.number = 0
         self._ahead: deque[str] = deque()

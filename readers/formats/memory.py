@@ -5,7 +5,7 @@ from typing import Any
 
 from multihead.core.errors import DataError, listing
 from multihead.core.records import Record
-from multihead.readers.formats.request import Request, is_too_large, too_large
+from multihead.readers.formats.options import ReadOptions, is_too_large, too_large
 
 _PLAIN = {int, bool, type(None)}
 
@@ -48,13 +48,13 @@ def to_record(row: Any, where: str) -> Record:
     return Record(row, tuple(row), where)
 
 
-def read_objects(rows: Iterable[Any], name: str, request: Request) -> Iterator[Record]:
+def read_objects(rows: Iterable[Any], name: str, options: ReadOptions) -> Iterator[Record]:
     """Rows that are lists may start with a header."""
     keys: tuple[Any, ...] | None = None
     for number, row in enumerate(rows, 1):
         record = to_record(row, f"{name}, record {number}")
         cells = list(record.values.values())
-        if number == 1 and record.columns[:1] == (0,) and _is_header(cells, request):
+        if number == 1 and record.columns[:1] == (0,) and _is_header(cells, options):
             keys = tuple(cells)
         elif keys is None or record.columns[:1] != (0,):
             yield record
@@ -67,11 +67,11 @@ def read_objects(rows: Iterable[Any], name: str, request: Request) -> Iterator[R
             )
 
 
-def _is_header(cells: list[Any], request: Request) -> bool:
-    if request.header is False or not all(isinstance(cell, str) for cell in cells):
+def _is_header(cells: list[Any], options: ReadOptions) -> bool:
+    if options.header is False or not all(isinstance(cell, str) for cell in cells):
         return False
-    return bool(request.header and not request.borrowed) or (all if request.by_index else any)(
-        map(request.knows, cells)
+    return bool(options.header and not options.borrowed) or (all if options.by_index else any)(
+        map(options.knows, cells)
     )
 
 
@@ -114,7 +114,7 @@ def with_class_names(records: Iterator[Record], features: Mapping[str, Any]) -> 
         yield Record({**record.values, **changed}, record.columns, record.where) if changed else record
 
 
-def read_memory(source: Any, name: str, request: Request) -> Iterator[Record]:
+def read_memory(source: Any, name: str, options: ReadOptions) -> Iterator[Record]:
     """Tables are known by their methods, so that none of their libraries is imported."""
     if hasattr(source, "itertuples"):
         rows: Iterable[Any] = (dict(zip(source.columns, row, strict=True)) for row in source.itertuples(False, None))
@@ -131,4 +131,4 @@ def read_memory(source: Any, name: str, request: Request) -> Iterator[Record]:
     else:
         raise DataError(f"Cannot read data from {source!r:.60}. Give a path, a list of paths, or records in memory.")
     features = getattr(source, "features", None)
-    return with_class_names(read_objects(rows, name, request), features if isinstance(features, Mapping) else {})
+    return with_class_names(read_objects(rows, name, options), features if isinstance(features, Mapping) else {})

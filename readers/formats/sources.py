@@ -1,22 +1,39 @@
-"""Tells the kinds of source apart: paths, standard input, and records in memory."""
+"""Opens a source (files, folders, standard input, records in memory) and hands it to the code for its format."""
 
 import difflib
+import gzip
 import io
 import os
 import re
 import sys
+import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any
+from contextlib import ExitStack
+from itertools import zip_longest
+from pathlib import Path, PurePath
+from typing import IO, Any
 
 from multihead.core.errors import ConfigError, DataError, listing, unknown
 from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.records import Record
-from multihead.readers.formats.files import FORMATS, read_file
-from multihead.readers.formats.folder import read_folder
+from multihead.readers.formats.binary import read_parquet, read_workbook
+from multihead.readers.formats.conll import read_conll, read_conllu
+from multihead.readers.formats.delimited import read_rows
+from multihead.readers.formats.detect import detect_delimiter, detect_format, json_layout
+from multihead.readers.formats.json_files import read_json, read_jsonl
+from multihead.readers.formats.lines import LineReader, PeekableStream
 from multihead.readers.formats.memory import read_memory
-from multihead.readers.formats.request import Request
+from multihead.readers.formats.options import EMPTY_ROWS, ReadOptions, loosen
+from multihead.readers.formats.table import read_table
+
+FORMATS = ("tsv", "csv", "jsonl", "json", "parquet", "xlsx", "lines", "conll", "conllu", "squad")
+_BINARY = {"parquet": (b"PAR1\x15", read_parquet), "xlsx": (b"PK\x03\x04", read_workbook)}
+_FOREIGN = {
+    b"\xd0\xcf\x11\xe0": "an xls or a locked workbook",
+    b"\xfd7zXZ": "an xz archive",
+    b"BZh91AY": "a bzip2 archive",
+}
 
 
 def read_records(
@@ -47,12 +64,12 @@ def read_records(
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ConfigError(f"delimiter is {delimiter!r}, but should be one character, such as ',' or ';'.")
     known = frozenset(name.strip().lower() for name in names)
-    request = Request(known, by_index, notes, format, encoding, header, delimiter, quoting, keep_blank, borrowed)
+    options = ReadOptions(known, by_index, notes, format, encoding, header, delimiter, quoting, keep_blank, borrowed)
     for part in split_source(source):
         if _is_path(part):
-            yield from _read_path(part, request)
+            yield from _read_path(part, options)
         else:
-            yield from read_memory(part, describe_source(part), request)
+            yield from read_memory(part, describe_source(part), options)
 
 
 def split_source(source: Any) -> list[Any]:
@@ -72,18 +89,18 @@ def _is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _read_path(source: Any, request: Request) -> Iterator[Record]:
+def _read_path(source: Any, options: ReadOptions) -> Iterator[Record]:
     name = describe_source(source)
     if source == "-":
-        yield from read_file(getattr(sys.stdin, "buffer", None) or io.BytesIO(sys.stdin.read().encode()), name, request)
+        yield from read_file(getattr(sys.stdin, "buffer", None) or io.BytesIO(sys.stdin.read().encode()), name, options)
         return
     path = expand_path(source)
     try:
         if path.is_dir():
-            yield from read_folder(path, request)
+            yield from read_folder(path, options)
             return
         with path.open("rb") as file:
-            yield from read_file(file, name, request)
+            yield from read_file(file, name, options)
     except FileNotFoundError:
         raise DataError(f"There is no file {name!r:.200}. {_advice(name, path)}") from None
     except OSError as error:
@@ -97,3 +114,85 @@ def _advice(name: str, path: Path) -> str:
         return 'A string is taken for a path; give texts in memory as records: [{"text": ...}].'
     near = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*")], n=1)
     return f"Did you mean {near[0]!r}?" if near else "Check the path."
+
+
+def read_file(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[Record]:
+    suffix = PurePath(name.lower().removesuffix(".gz")).suffix
+    try:
+        stream = PeekableStream(file)
+        packed = stream.head.startswith(b"\x1f\x8b")
+        if packed:
+            stream = PeekableStream(gzip.GzipFile(fileobj=stream))
+        if options.borrowed:
+            options = loosen(options, suffix, stream.head)
+        for kind, (magic, read) in _BINARY.items():
+            if options.format == kind or (not options.format and (stream.head.startswith(magic) or suffix[1:] == kind)):
+                yield from read(file if file.seekable() and not packed else io.BytesIO(stream.readall()), name, options)
+                return
+        for magic, kind in _FOREIGN.items():
+            if stream.head.startswith(magic):
+                raise DataError(f"{name} is {kind}, which cannot be read. Save its data as xlsx, CSV or JSONL.")
+        yield from _read_text(LineReader(stream, name, options.encoding), suffix, options)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{name} is a damaged gzip file ({error}). Fetch or pack it again.") from None
+
+
+def _read_text(lines: LineReader, suffix: str, options: ReadOptions) -> Iterator[Record]:
+    sample = lines.peek()
+    kind = options.format or detect_format(sample, suffix, options)
+    if options.format == "json":
+        kind = json_layout([line for line in sample if line.strip()], "")
+    if kind not in ("tsv", "csv"):
+        readers = {"jsonl": read_jsonl, "lines": _read_lines, "conll": read_conll, "conllu": read_conllu}
+        return readers.get(kind, read_json)(lines, options)
+    delimiter = options.delimiter or ("\t" if options.format == "tsv" else None)
+    if sample and (declared := re.match(r'"?sep=(.)"?[\s,;]*$', sample[0])):
+        next(lines)
+        delimiter = delimiter or declared[1]
+    delimiter = delimiter or detect_delimiter(sample, "\t" if kind == "tsv" else ",", options)
+    return read_table(read_rows(lines, delimiter, options), lines.name, options, delimiter)
+
+
+def _read_lines(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
+    first = "".join(lines.peek(1))
+    if options.header or (options.header is None and not options.keep_blank and options.knows(first)):
+        next(lines, None)
+        options.notes.add("A first line that names the column was skipped", lines.where, int(not options.header))
+    columns: tuple[Any, ...] = ("text",)
+    for line in lines:
+        if options.keep_blank or not line.isspace():
+            yield Record({"text": line.rstrip("\r\n")}, columns, lines.where)
+        else:
+            options.notes.add(EMPTY_ROWS, lines.where)
+
+
+def read_folder(folder: Path, options: ReadOptions) -> Iterator[Record]:
+    if not (folder / "seq.in").is_file():
+        raise DataError(
+            f"{folder} is a folder with no seq.in. Name a file, a list of files, or a folder that has one. "
+            f"It holds: {listing(sorted(path.name for path in folder.iterdir()))}."
+        )
+    names = [name for name in ("seq.in", "seq.out", "label") if (folder / name).is_file()]
+    paths = [folder / name for name in names]
+    with ExitStack() as stack:
+        files = [
+            LineReader(PeekableStream(stack.enter_context(path.open("rb"))), str(path), options.encoding)
+            for path in paths
+        ]
+        for number, row in enumerate(zip_longest(*files), 1):
+            where = f"{files[0].name}, line {number}"
+            if not any(line and line.strip() for line in row) and not (options.keep_blank and row[0]):
+                options.notes.add(EMPTY_ROWS, where)
+                continue
+            if None in row:
+                longer = next((path for path, line in zip(paths, row, strict=True) if line is not None), None)
+                raise DataError(
+                    f"{paths[row.index(None)]} has no line {number}, but {longer} does. Give each a line per example."
+                )
+            given = {name: line.rstrip("\r\n") for name, line in zip(names, row, strict=True)}
+            values: dict[str, Any] = {"text": given["seq.in"], "words": given["seq.in"].split()}
+            if "seq.out" in given:
+                values["tags"] = given["seq.out"].split()
+            if "label" in given:
+                values["label"] = given["label"]
+            yield Record(values, tuple(values), where)

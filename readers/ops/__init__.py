@@ -1,9 +1,18 @@
 """Ops change a reader's records before they are parsed and tokenized."""
 
 from multihead.readers.ops.base import Augment, Expand, Filter, Map, Op
-from multihead.readers.ops.cleaning import Join, Lowercase, MapLabels, Normalize, Replace
-from multihead.readers.ops.noise import Typos, WordDropout
-from multihead.readers.ops.selecting import DropLabels, LengthFilter, SplitSentences
+from multihead.readers.ops.builtin import (
+    DropLabels,
+    Join,
+    LengthFilter,
+    Lowercase,
+    MapLabels,
+    Normalize,
+    Replace,
+    SplitSentences,
+    Typos,
+    WordDropout,
+)
 
 __all__ = [
     "Augment",

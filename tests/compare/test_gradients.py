@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from multihead.cli.app import app
 from multihead.comparing.gradients import agreement
-from multihead.comparing.heat import layer_map
+from multihead.comparing.page import layer_map
 from multihead.comparing.serving import open_model
 from multihead.comparing.survey import survey
 from multihead.config.file import ConfigFile

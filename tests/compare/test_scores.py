@@ -12,7 +12,7 @@ from scipy import stats
 
 import multihead as mh
 from multihead.comparing.alone import alone
-from multihead.comparing.verdict import judge
+from multihead.comparing.summary import decide_verdict
 from multihead.config.file import ConfigFile
 from multihead.core.records import Schema
 from multihead.core.registry import DECODERS
@@ -179,7 +179,7 @@ def test_a_mistake_is_refused_before_any_training(overrides, options, message, m
 
 
 def verdict(kind, alone, together, *, examples=10**9, facts=None):
-    return judge(DECODERS.get(kind)(Schema(("a", "b"), facts=facts or {}), {}), alone, together, examples)
+    return decide_verdict(DECODERS.get(kind)(Schema(("a", "b"), facts=facts or {}), {}), alone, together, examples)
 
 
 def test_the_verdict_is_that_of_a_paired_t_test():

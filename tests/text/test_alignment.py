@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from multihead.text.alignment import Sentence, align, word_pieces
-from multihead.text.truncation import fit
-from multihead.text.windows import best_windows, windows
+from multihead.text.truncation import best_windows, fit, windows
 from tests.text.samples import FAMILIES, WORDS, tokenizer_of
 
 AWKWARD = ["", " ", "\u200b", "\x07", "New York", "\ud800", "[SEP]", "x-" * 20]

@@ -12,8 +12,8 @@ from filelock import FileLock
 
 import multihead as mh
 from multihead.core.cache import Cache
-from multihead.text import memory
-from multihead.text.memory import TokenMemory
+from multihead.text import cache as token_cache
+from multihead.text.cache import TokenCache
 from multihead.text.tokenizer import Tokenizer
 from multihead.text.truncation import fit
 from tests.micro import WORDS, dev_readers, requests, reviews, run_command, three_tasks, write_config, write_rows
@@ -69,7 +69,7 @@ def alone(backbone, reader, head=None, **options):
 
 def without_tables(monkeypatch, work):
     with monkeypatch.context() as patch:
-        patch.setattr(memory, "through", lambda tokenizer, source: tokenizer)
+        patch.setattr(token_cache, "through", lambda tokenizer, source: tokenizer)
         return work()
 
 
@@ -190,7 +190,7 @@ def test_tasks_that_predict_on_one_text_tokenize_it_once(micro, tokenized):
 
 
 def learn(tokenizer, texts, name="texts"):
-    with TokenMemory().learning(tokenizer, name, len(texts)) as learning:
+    with TokenCache().recording(tokenizer, name, len(texts)) as learning:
         return [one.ids.tolist() for one in fit(learning, texts, None, 64)[0]]
 
 
@@ -204,7 +204,7 @@ def test_a_table_gives_the_tokenizers_own_pieces_for_known_and_new_texts_in_any_
         draw = random.Random(seed)
         calls = [["".join(draw.choices(parts, k=2)) for _ in range(draw.randint(0, 9))] for _ in range(8)]
         calls[0] += ["a" + " " * 70_000 + "b"] * (seed == 6)
-        with TokenMemory().learning(tokenizer, str(seed % 3), 1) as table:
+        with TokenCache().recording(tokenizer, str(seed % 3), 1) as table:
             during = [spelled(table.pieces(texts)) for texts in calls[:5]]
         expected = [spelled(tokenizer.pieces(texts)) for texts in calls]
         assert during == expected[:5]
@@ -229,7 +229,7 @@ def test_a_cache_that_cannot_be_written_or_is_held_by_another_only_costs_time(ca
     assert learn(tokenizer, texts) == expected
     (entry,) = cache.glob("*.bin")
     entry.unlink()
-    monkeypatch.setattr(memory, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(token_cache, "_PATIENCE_SECONDS", 0)
     with FileLock(entry.with_suffix(".lock")):
         assert learn(tokenizer, texts) == expected
     assert Counter(tokenized) == Counter(4 * texts)
@@ -256,4 +256,4 @@ def test_the_cache_is_in_the_users_folder_by_default_and_a_bad_size_is_refused(t
     assert entry.stat().st_mode & 0o077 == 0
     monkeypatch.setenv("MULTIHEAD_CACHE_MB", "2 GB")
     with pytest.raises(mh.ConfigError, match="MULTIHEAD_CACHE_MB is '2 GB'"):
-        TokenMemory()
+        TokenCache()

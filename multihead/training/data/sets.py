@@ -17,7 +17,7 @@ from multihead.core.seeds import derive_seed, permutation
 from multihead.model.task import Task
 from multihead.planning.budgets import Supply, exact
 from multihead.readers.base import Reader
-from multihead.text.memory import TokenMemory
+from multihead.text.cache import TokenCache
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def surveyed(
     tasks: Mapping[str, Task], data: Mapping[str, Scheduler[TrainingSet]]
 ) -> tuple[dict[str, Scheduler[TrainingSet]], dict[str, Scheduler[np.ndarray]]]:
     """The data with readers that have its pieces at hand, and each example's tokens. The readers must be bound."""
-    memory, notes = TokenMemory(), Notes()
+    memory, notes = TokenCache(), Notes()
 
     def survey(task: Task, one: TrainingSet) -> tuple[TrainingSet, np.ndarray]:
         task, sizes = replace(task, reader=one.reader).survey(one.examples, "train", notes, memory, one.supply.texts)

@@ -1,6 +1,7 @@
-"""An xlsx workbook's sheet of data, with each cell as the text that it shows."""
+"""Parquet files and xlsx workbooks, which both need the `tables` extra."""
 
 import datetime
+import json
 import re
 from collections.abc import Iterator
 from contextlib import closing
@@ -10,14 +11,28 @@ from typing import IO, Any
 from multihead.core.errors import DataError, MultiheadError, missing_extra
 from multihead.core.records import Record
 from multihead.readers.formats.delimited import Row
-from multihead.readers.formats.header import TITLE_ROWS, filled
-from multihead.readers.formats.request import Request
-from multihead.readers.formats.table import read_table
+from multihead.readers.formats.memory import read_objects, with_class_names
+from multihead.readers.formats.options import ReadOptions
+from multihead.readers.formats.table import TITLE_ROWS, filled, read_table
 
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
 
-def read_workbook(file: IO[bytes], name: str, request: Request) -> Iterator[Record]:
+def read_parquet(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[Record]:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise missing_extra("Reading Parquet", "pyarrow", "tables") from None
+    try:
+        table = pyarrow.parquet.ParquetFile(file)
+        about = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        rows = (row for batch in table.iter_batches(4096, use_threads=False) for row in batch.to_pylist())
+        yield from with_class_names(read_objects(rows, name, options), about.get("info", {}).get("features") or {})
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise DataError(f"{name} cannot be read as Parquet ({error}). Save it again, or set `format`.") from None
+
+
+def read_workbook(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[Record]:
     """Reads the visible sheet that has most of the usual column names; of equals, the first."""
     try:
         import openpyxl
@@ -27,13 +42,13 @@ def read_workbook(file: IO[bytes], name: str, request: Request) -> Iterator[Reco
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             heads = {sheet: [cells for _, cells in islice(_rows(sheet), TITLE_ROWS)] for sheet in visible}
-            known = {sheet: max(sum(map(request.knows, row)) for row in rows) for sheet, rows in heads.items() if rows}
+            known = {sheet: max(sum(map(options.knows, row)) for row in rows) for sheet, rows in heads.items() if rows}
             if not known:
                 return
             sheet = max(known, key=known.__getitem__)
             if len(known) > 1:
-                request.notes.add(f"Only the sheet {sheet.title!r} was read, of {len(known)} with data", name)
-            yield from read_table(_rows(sheet), name, request)
+                options.notes.add(f"Only the sheet {sheet.title!r} was read, of {len(known)} with data", name)
+            yield from read_table(_rows(sheet), name, options)
     except MultiheadError:
         raise
     except Exception as error:  # a damaged workbook fails in the zip, the XML or openpyxl, each in its own way

@@ -1,16 +1,83 @@
-"""Checks a list of ops against a source's columns, and runs it."""
+"""Checks a list of ops against a source's columns, and runs it on records."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
+from random import Random
 from typing import Any
 
-from multihead.core.errors import ConfigError, listing
+from multihead.core.errors import ConfigError, DataError, listing
 from multihead.core.notes import Notes
 from multihead.core.records import Record
-from multihead.readers.columns import HEAD, Column, Picker, find, union
-from multihead.readers.ops.base import Key, Op
-from multihead.readers.ops.step import Step, aliases
+from multihead.core.seeds import derive_seed
+from multihead.readers.columns import HEAD, Column, Picker, find, union, value_of
+from multihead.readers.ops.base import Expand, Filter, Key, Op
+
+
+@dataclass(frozen=True)
+class BoundOp:
+    """An op with the keys that it reads and writes in one file's records."""
+
+    op: Op
+    inputs: tuple[Any, ...]
+    outputs: tuple[Any, ...]
+
+    def call(self, record: Record, **extras: Any) -> Any:
+        # Lists are copied, so that an op which changes one in place cannot spoil the later passes.
+        values = [list(one) if isinstance(one := value_of(record, key), list) else one for key in self.inputs]
+        try:
+            given = self.op.apply(*values, **extras)
+            if isinstance(self.op, Filter):
+                return bool(given)
+            return list(given) if isinstance(self.op, Expand) and not isinstance(given, str) else given
+        except Exception as error:
+            raise DataError(
+                f"{record.where}: the op {self.op.name} failed ({type(error).__name__}: {error}). "
+                f"It was given {listing(f'{value!r:.60}' for value in values)}. Mend the op or the record."
+            ) from error
+
+    def write(self, record: Record, given: Any, where: str) -> Record:
+        if len(self.outputs) == 1:
+            given = (given,)
+        elif not isinstance(given, tuple | list) or len(given) != len(self.outputs):
+            raise DataError(
+                f"{record.where}: the op {self.op.name} gave {given!r:.60} for the outputs {listing(self.outputs)}. "
+                "Return a tuple with a value for each, or set `outputs`."
+            )
+        values = dict(record.values)
+        for key, value in zip(self.outputs, given, strict=True):
+            values |= dict.fromkeys(aliases(record, key), value)
+        added = tuple(key for key in self.outputs if key not in record.values)
+        return Record(values, record.columns + added, where)
+
+    def run(self, records: Iterable[Record], notes: Notes) -> Iterator[Record]:
+        for record in records:
+            given = self.call(record)
+            if not self.op.changes_count:
+                yield self.write(record, given, record.where)
+            elif isinstance(given, str):
+                raise DataError(f"{record.where}: the op {self.op.name} gave a string. Return a list of results.")
+            elif not given:
+                notes.add(f"The op {self.op.name} dropped records", record.where)
+            elif isinstance(self.op, Filter):
+                yield record
+            else:
+                yield from (self.write(record, one, f"{record.where}, part {n}") for n, one in enumerate(given, 1))
+
+
+def aliases(record: Record, key: Any) -> list[Any]:
+    """All the keys of one column: in CoNLL, `words` is the very list that column 0 is."""
+    value = record.values.get(key)
+    same = [other for other, one in record.values.items() if one is value] if isinstance(value, list) else []
+    return same if any(other not in record.columns for other in same) and key in same else [key]
+
+
+def augment_record(steps: Sequence[BoundOp], record: Record, seed: int) -> Record:
+    """The record after the steps that follow on from a chain's first every-pass op."""
+    for number, step in enumerate(steps):
+        extras = {"rng": Random(derive_seed(seed, "op", number))} if step.op.every_pass else {}
+        record = step.write(record, step.call(record, **extras), record.where)
+    return record
 
 
 def check_order(ops: Sequence[Op]) -> None:
@@ -24,7 +91,7 @@ def check_order(ops: Sequence[Op]) -> None:
         varying = varying or (op if op.every_pass else None)
 
 
-def plan(ops: Sequence[Op], shape: Record, picker: Picker, *, lenient: bool) -> list[Step]:
+def bind_ops(ops: Sequence[Op], shape: Record, picker: Picker, *, lenient: bool) -> list[BoundOp]:
     """The steps for records that have the columns of `shape`. If `lenient`, an op that lacks an input is left out."""
     steps = []
     first_text = next((column.key for column in picker.columns if not column.target), "text")
@@ -46,13 +113,13 @@ def plan(ops: Sequence[Op], shape: Record, picker: Picker, *, lenient: bool) -> 
                 f"The op {op.name} runs on every pass, so it can only change a column that is there, and "
                 f"{new[0]!r} is not. Set its `outputs` to one of: {listing(shape.values)}."
             )
-        step = Step(op, inputs, tuple(places.get(key, key) for key in op.outputs) or inputs)
+        step = BoundOp(op, inputs, tuple(places.get(key, key) for key in op.outputs) or inputs)
         steps.append(step)
         shape = _widened(shape, step)
     return steps
 
 
-def _widened(shape: Record, step: Step) -> Record:
+def _widened(shape: Record, step: BoundOp) -> Record:
     added = dict.fromkeys(key for key in step.outputs if key not in shape.values)
     return Record({**shape.values, **added}, (*shape.columns, *added), shape.where)
 
@@ -67,12 +134,12 @@ def _locate(key: Key, shape: Record, own: Mapping[str, Any], picker: Picker, nam
     return place if (found := find(shape, key)) is None else found
 
 
-def run_once(
+def apply_static_ops(
     ops: Sequence[Op], records: Iterator[Record], picker: Picker, notes: Notes, *, lenient: bool
-) -> tuple[Iterator[Record], list[Step]]:
+) -> tuple[Iterator[Record], list[BoundOp]]:
     """One file's records after the ops ahead of the first every-pass one, and the steps that are left."""
     head = list(islice(records, HEAD)) if ops else []
-    steps = plan(ops, union(head), picker, lenient=lenient) if head else []
+    steps = bind_ops(ops, union(head), picker, lenient=lenient) if head else []
     records = chain(head, records)
     if steps and not lenient:
         _note_unread(steps, union(head), picker, notes)
@@ -81,7 +148,7 @@ def run_once(
     return records, steps
 
 
-def _note_unread(steps: Sequence[Step], shape: Record, picker: Picker, notes: Notes) -> None:
+def _note_unread(steps: Sequence[BoundOp], shape: Record, picker: Picker, notes: Notes) -> None:
     for step in steps:
         shape = _widened(shape, step)
     own = list(picker.locate(shape).values())
@@ -93,7 +160,7 @@ def _note_unread(steps: Sequence[Step], shape: Record, picker: Picker, notes: No
             notes.add(f"The op {step.op.name} has no effect: {reason}", shape.where)
 
 
-def run_on_input(ops: Sequence[Op], given: Mapping[str, Any], columns: Sequence[Column]) -> Mapping[str, Any]:
+def apply_to_input(ops: Sequence[Op], given: Mapping[str, Any], columns: Sequence[Column]) -> Mapping[str, Any]:
     """Runs maps on an input to `predict`, whose keys are the tasks' own and not the training file's."""
     record = Record(given, tuple(given), "An input to predict")
     columns = [column for column in columns if not column.target]
@@ -103,7 +170,7 @@ def run_on_input(ops: Sequence[Op], given: Mapping[str, Any], columns: Sequence[
     picker = Picker(columns, hints, targets=False)
     before = Picker([replace(column, chosen=None) for column in columns], {}, targets=False).locate(record)
     # With no columns to count, an index can only stand for the reader's own choice of it.
-    steps = plan(ops, replace(record, columns=()), picker, lenient=True)
+    steps = bind_ops(ops, replace(record, columns=()), picker, lenient=True)
     for step in steps:
         record = step.write(record, step.call(record), record.where)
     written = {key for step in steps for key in step.outputs}
