@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from multihead.core.errors import ConfigError, unknown
 from multihead.core.seeds import derive_seed
 from multihead.engine import paddle
-from multihead.engine.adapted import Adapted
+from multihead.engine.layer import LoraLinear
 
 if TYPE_CHECKING:
     from multihead.backbones.base import Backbone
@@ -42,7 +42,7 @@ def adapt(
         weight.stop_gradient = True
     for place, parent, name in found:
         if targets is None or name in targets:
-            setattr(parent, name, Adapted(getattr(parent, name), rank, alpha / rank, derive_seed(seed, place)))
+            setattr(parent, name, LoraLinear(getattr(parent, name), rank, alpha / rank, derive_seed(seed, place)))
     backbone.__dict__.update(lora_form=form, lora_rate=lr_scale, frozen_for_lora=frozen)
 
 
@@ -58,12 +58,12 @@ def adapter_rate(part: paddle.nn.Layer) -> float:
 
 def has_learned(part: paddle.nn.Layer) -> bool:
     """Whether any adapter changes its matrix. The second factor starts as zeros."""
-    return any(getattr(parent, name).lora_b.numpy().any() for _, parent, name in _places(part, Adapted))
+    return any(getattr(parent, name).lora_b.numpy().any() for _, parent, name in _places(part, LoraLinear))
 
 
 def merge(part: paddle.nn.Layer) -> None:
     """Adds each adapter to its matrix for good, and thaws what `adapt` froze."""
-    for _, parent, name in list(_places(part, Adapted)):
+    for _, parent, name in list(_places(part, LoraLinear)):
         adapted = getattr(parent, name)
         with paddle.no_grad():
             adapted.dense.weight.set_value(adapted.weight)
@@ -80,12 +80,12 @@ def merged_weights(part: paddle.nn.Layer) -> dict[str, paddle.Tensor]:
     factors = factor_names(part)
     weights = {name: tensor for name, tensor in part.state_dict().items() if name not in factors}
     with paddle.no_grad():
-        return weights | {f"{place}.weight": getattr(up, name).weight for place, up, name in _places(part, Adapted)}
+        return weights | {f"{place}.weight": getattr(up, name).weight for place, up, name in _places(part, LoraLinear)}
 
 
 def factor_names(part: paddle.nn.Layer) -> set[str]:
     """The names of the adapters' parameters. A user's layer may have some of its own that end alike."""
-    return {f"{place}.{factor}" for place, _, _ in _places(part, Adapted) for factor in ("lora_a", "lora_b")}
+    return {f"{place}.{factor}" for place, _, _ in _places(part, LoraLinear) for factor in ("lora_a", "lora_b")}
 
 
 def _places(part: paddle.nn.Layer, kind: type) -> Iterator[tuple[str, paddle.nn.Layer, str]]:

@@ -11,8 +11,8 @@ from multihead.core.seeds import derive_seed
 from multihead.core.spec import EMBEDDING_TABLE, FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, Specs
 from multihead.engine import paddle
 from multihead.engine.backend import Backend
+from multihead.engine.layer import recomputed
 from multihead.engine.layout import Layout
-from multihead.engine.recompute import recomputed
 from multihead.text.tokenizer import Tokenizer
 
 
@@ -47,7 +47,7 @@ class Backbone(paddle.nn.Layer):
 
     def load_pretrained(self, checkpoint: Checkpoint) -> None:
         """Sets every parameter, and `own_head`. Without `names`, the checkpoint's names are the parameters' own."""
-        self.own_head = read_weights(self, checkpoint)
+        self.own_head = read_weights(checkpoint, self.state_dict(), self.names, self.config, self.info)
 
     @property
     def embedding_table(self) -> paddle.Tensor:

@@ -14,12 +14,11 @@ from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, NonNegative, Positive, Rate
 from multihead.engine import paddle
-from multihead.engine.activations import activation
 from multihead.engine.arrays import tensor_of
-from multihead.engine.backend import Backend
-from multihead.engine.layer import dense, dropout_seeds
+from multihead.engine.backend import Backend, dropout_seeds
+from multihead.engine.layer import dense
 from multihead.engine.layout import Layout
-from multihead.engine.reference import layer_norm
+from multihead.engine.reference import activation, layer_norm
 from multihead.text.tokenizer import Tokenizer
 
 

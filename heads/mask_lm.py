@@ -10,7 +10,7 @@ from multihead.core.options import Rate
 from multihead.core.records import Schema
 from multihead.core.spec import EMBEDDING_TABLE, TOKEN_STATES, Spec
 from multihead.engine import paddle
-from multihead.engine.activations import activation
+from multihead.engine.reference import activation
 from multihead.heads.base import Head, Tensors, adopt, linear
 from multihead.heads.portable import Form, Norm, require_last_layer, weights_of
 

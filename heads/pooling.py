@@ -7,7 +7,7 @@ import numpy as np
 from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.spec import FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, Specs
 from multihead.engine import paddle
-from multihead.engine.activations import activation
+from multihead.engine.reference import activation
 from multihead.heads.base import Tensors, adopt, linear
 from multihead.heads.portable import Form, Norm, weights_of
 

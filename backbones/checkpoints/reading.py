@@ -1,24 +1,26 @@
 """Moves a checkpoint's weights into a backbone's parameters."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from multihead.backbones.checkpoints.names import PADDLENLP, Names
 from multihead.backbones.checkpoints.own_head import read_own_head
 from multihead.backbones.checkpoints.weights import Checkpoint
-from multihead.core.encoder import OwnHead
+from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import listing, warn
 from multihead.engine import paddle
 
-if TYPE_CHECKING:
-    from multihead.backbones.base import Backbone
 
-
-def read_weights(backbone: "Backbone", checkpoint: Checkpoint) -> OwnHead:
+def read_weights(
+    checkpoint: Checkpoint,
+    parameters: Mapping[str, paddle.Tensor],
+    names: Names | None,
+    config: Mapping[str, Any],
+    info: EncoderInfo,
+) -> OwnHead:
     """Sets every parameter, and returns the checkpoint's own head. Names and shapes are checked before any is read."""
-    parameters = backbone.state_dict()
-    names = backbone.names
     if names is None:
         checkpoint.require({name: tuple(parameter.shape) for name, parameter in parameters.items()})
         for name, parameter in parameters.items():
@@ -28,7 +30,7 @@ def read_weights(backbone: "Backbone", checkpoint: Checkpoint) -> OwnHead:
     if names.post_norm and any(name.endswith(PADDLENLP.of("layers.0.up.weight")) for name in checkpoint.names()):
         names = PADDLENLP
     prefix = _prefix(checkpoint, names)
-    theirs = {name: [prefix + part for part in names.of(name, backbone.config)] for name in parameters}
+    theirs = {name: [prefix + part for part in names.of(name, config)] for name in parameters}
     shapes: dict[str, tuple[int, ...]] = {}
     for name, parameter in parameters.items():
         shape = (*parameter.shape[:-1], parameter.shape[-1] // len(theirs[name]))
@@ -39,7 +41,7 @@ def read_weights(backbone: "Backbone", checkpoint: Checkpoint) -> OwnHead:
         warn(f"{checkpoint.place} has encoder weights that its config has no place for: {listing(spare, 3)}.")
     for name, parameter in parameters.items():
         _fill(parameter, checkpoint, theirs[name], turned=names.turns(name))
-    return read_own_head(checkpoint, names, prefix, backbone.config, backbone.info)
+    return read_own_head(checkpoint, names, prefix, config, info)
 
 
 def _prefix(checkpoint: Checkpoint, names: Names) -> str:

@@ -14,15 +14,15 @@ _PACKAGES = ("numpy", "numba", "tokenizers", "huggingface_hub")
 
 def doctor(as_json: AsJson = False) -> None:
     """Show the device, the threads, the fast path in use, and its agreement with the reference."""
-    from multihead.engine import check, devices, flash, paddle, setup
+    from multihead.engine import devices, flash, paddle, selection, setup
     from multihead.engine.precision import Precision
 
-    precision = Precision.here()
+    precision = Precision.resolve()
     path, problems = precision.backend(), devices.installation_problems()
     if isinstance(path, flash.FlashBackend):
         gaps, tolerance = path.agreement() if path.trusts(64) else None, flash.TOLERANCE
     else:
-        gaps, tolerance = None if path.name == "reference" else check.agreement(path), check.TOLERANCE
+        gaps, tolerance = None if path.name == "reference" else selection.agreement(path), selection.TOLERANCE
     if gaps and not all(gap <= tolerance for gap in gaps.values()):
         problems.append(f"The {path.name} path disagrees with the reference. Set MULTIHEAD_FUSED=0.")
     versions = {"multihead": __version__, "python": platform.python_version(), "paddle": paddle.__version__}

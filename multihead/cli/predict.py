@@ -62,7 +62,7 @@ def predict(
         if typed := (file == "-" and sys.stdin.isatty()):
             print("Type one input a line, and end with Ctrl-D.", file=sys.stderr)
         with _Progress(on=not typed and (output is not None or not sys.stdout.isatty())) as progress:
-            answer = partial(answer_batch, model, top_k=top_k, same_words=world.gather(writer.same_words)[0])
+            answer = partial(answer_batch, model, top_k=top_k, same_words=world.all_gather(writer.same_words)[0])
             batches = read_batches(file, reader, options, batch_size or PREDICT_BATCH_SIZE, notes)
             for rows, answers in answer_in_turn(world, answer, batches, notes):
                 if world.is_main:

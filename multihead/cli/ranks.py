@@ -10,8 +10,8 @@ import typer
 
 from multihead.core.errors import ConfigError
 from multihead.core.machine import Launch
-from multihead.distributed.launcher import LAUNCHED, follow_launcher, launch
-from multihead.distributed.world import ALONE, BYSTANDER, RankError, World
+from multihead.distributed.launcher import LAUNCHED, exit_with_launcher, launch
+from multihead.distributed.world import PEER_FAILED_STATUS, SINGLE_PROCESS, RankError, World
 
 Nproc = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Share the work among N processes: one for each GPU, if any.")
@@ -24,7 +24,7 @@ def ranks(nproc: int | None, wanted: str | Sequence[int] = "auto", *, share_inpu
 
     `wanted` is the config's `devices`.
     """
-    found = Launch.found()
+    found = Launch.from_environ()
     count = nproc or (1 if isinstance(wanted, str) else len(wanted))
     if found.size == 1 and count > 1:
         if sys.platform != "linux":
@@ -33,18 +33,18 @@ def ranks(nproc: int | None, wanted: str | Sequence[int] = "auto", *, share_inpu
     if nproc and LAUNCHED not in os.environ and found.size > 1:
         raise ConfigError(f"A launcher has started {found.size} processes already. Leave out --nproc.")
     if found.size == 1 and wanted == "auto":
-        yield ALONE
+        yield SINGLE_PROCESS
         return
-    follow_launcher()
+    exit_with_launcher()
 
-    from multihead.distributed.collectives import join
+    from multihead.distributed.collectives import get_world
     from multihead.engine import devices
 
     in_turn = wanted == "auto" and LAUNCHED in os.environ and devices.gpu_count()
     devices.select(range(found.local_size) if in_turn else wanted)
     try:
-        with (world := join()).together():
+        with (world := get_world()).synchronized():
             yield world
     except RankError as error:
         print(f"RankError: {error}", file=sys.stderr)
-        raise typer.Exit(BYSTANDER) from None
+        raise typer.Exit(PEER_FAILED_STATUS) from None

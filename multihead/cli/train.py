@@ -51,7 +51,7 @@ def train(
 def run_recipe(recipe: "ConfigFile", *, resume: bool = False, overwrite: bool = False) -> "Result":
     from multihead.runs.folder import RunFolder
 
-    if Launch.found().rank == 0:
+    if Launch.from_environ().rank == 0:
         RunFolder(recipe.output).check_early(resume=resume, overwrite=overwrite)
     splits = {split: recipe.readers(split) for split in ("dev", "test")}
     return recipe.trainer().train(recipe.output, **splits, resume=resume, overwrite=overwrite)

@@ -61,7 +61,7 @@ def run_comparison(recipe: ConfigFile, count: int, output: Place | None) -> Comp
 
 def _compared(recipe: ConfigFile) -> list[str]:
     """The tasks that are not auxiliary. What would stop the comparison later stops it now."""
-    if Launch.found().size > 1:
+    if Launch.from_environ().size > 1:
         raise ConfigError("compare takes no launcher. Start it several times over instead: they share out the runs.")
     if len(recipe.tasks) < 2:
         raise ConfigError(f"{recipe.path} has one task, so alone and together are the same. Add another.")

@@ -70,7 +70,7 @@ class Cache:
             Path(partial).replace(self.folder / f"{key}.bin")
 
     @contextmanager
-    def turn(self, key: str, patience: float) -> Iterator[None]:
+    def lock(self, key: str, patience: float) -> Iterator[None]:
         """Waits while another process works on an entry: for `patience` seconds at most, as it may be suspended."""
         from filelock import FileLock
 

@@ -1,7 +1,9 @@
 """What the machine offers this process, and what the environment switches off."""
 
+import contextlib
 import math
 import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +54,22 @@ class Launch:
     local_size: int = 1
 
     @classmethod
-    def found(cls) -> "Launch":
+    def from_environ(cls) -> "Launch":
         names = ("TRAINER_ID", "TRAINERS_NUM", "LOCAL_RANK", "LOCAL_SIZE")
         values = [os.environ.get(f"PADDLE_{name}", "") for name in names]
         return cls(*(int(v) if v.isdecimal() else usual for v, usual in zip(values, vars(cls()).values(), strict=True)))
+
+
+@contextlib.contextmanager
+def temporary_environ(values: Mapping[str, str]) -> Iterator[None]:
+    """Sets variables for a library that reads them as it starts, so that child processes do not inherit them."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

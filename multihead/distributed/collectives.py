@@ -5,7 +5,7 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -14,7 +14,7 @@ from multihead.core.errors import MultiheadError
 from multihead.core.machine import Launch
 from multihead.distributed.links import Links
 from multihead.distributed.rendezvous import init_process_group
-from multihead.distributed.world import ALONE, BYSTANDER, Item, RankError, World
+from multihead.distributed.world import PEER_FAILED_STATUS, SINGLE_PROCESS, Item, RankError, World
 from multihead.engine import paddle
 
 # How long a process may go on computing, or hang in NCCL, after another has vanished.
@@ -22,17 +22,10 @@ _GRACE_SECONDS = 10
 
 
 @cache
-def join() -> World:
+def get_world() -> World:
     """The world that this process was launched into. Paddle allows one, on the device in use at the first call."""
-    launch = Launch.found()
-    return ALONE if launch.size == 1 else _Several(launch, init_process_group(launch))
-
-
-def align(world: World, tensors: Iterable[paddle.Tensor]) -> None:
-    """Gives every process the leader's values."""
-    with world.exchanging():
-        for tensor in tensors:
-            world.broadcast(tensor)
+    launch = Launch.from_environ()
+    return SINGLE_PROCESS if launch.size == 1 else _Several(launch, init_process_group(launch))
 
 
 @dataclass(frozen=True)
@@ -51,7 +44,7 @@ class _Several(World):
         self._ended = False
         threading.Thread(target=self._watch, name="multihead-watch", daemon=True).start()
 
-    def gather(self, value: Item) -> list[Item]:
+    def all_gather(self, value: Item) -> list[Item]:
         values = self._exchange(value)
         if failure := next((one for one in values if isinstance(one, _Failure)), None):
             self._known = failure.error
@@ -65,8 +58,8 @@ class _Several(World):
         paddle.distributed.broadcast(tensor.detach(), source)
 
     @contextmanager
-    def exchanging(self) -> Iterator[None]:
-        self.gather(None)
+    def collective(self) -> Iterator[None]:
+        self.all_gather(None)
         try:
             yield
         except BaseException as error:
@@ -77,11 +70,11 @@ class _Several(World):
             raise
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def synchronized(self) -> Iterator[None]:
         self._depth += 1
         try:
             yield
-            self.gather(None)
+            self.all_gather(None)
         except Exception as error:
             if not self._ended and error is not self._known:
                 self._known = error
@@ -124,7 +117,7 @@ class _Several(World):
             seconds = seconds + 1 if gone else 0
             if seconds > _GRACE_SECONDS:
                 print(f"RankError: {_lost(gone)}", file=sys.stderr, flush=True)
-                os._exit(BYSTANDER)
+                os._exit(PEER_FAILED_STATUS)
 
 
 def _lost(ranks: list[int]) -> RankError:

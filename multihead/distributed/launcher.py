@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from types import FrameType
 
-from multihead.distributed.world import BYSTANDER
+from multihead.distributed.world import PEER_FAILED_STATUS
 
 # Set for the ranks, which would otherwise each start more.
 LAUNCHED = "MULTIHEAD_LAUNCHED"
@@ -45,15 +45,17 @@ def launch(count: int, *, share_input: bool = False) -> int:
                 stdin=inputs[rank],
                 stdout=subprocess.DEVNULL if rank else None,
                 stderr=logs[rank] if rank else None,
-                preexec_fn=partial(die_with, os.getpid()),
+                preexec_fn=partial(exit_with_parent, os.getpid()),
             )
             ranks.append(process)
         caught, statuses = _watch(ranks)
         if caught:
             return 128 + caught
-        culprit = next((rank for rank, status in enumerate(statuses) if status not in (None, 0, BYSTANDER)), None)
+        culprit = next(
+            (rank for rank, status in enumerate(statuses) if status not in (None, 0, PEER_FAILED_STATUS)), None
+        )
         if culprit is None:
-            return BYSTANDER if any(statuses) else 0
+            return PEER_FAILED_STATUS if any(statuses) else 0
         logs[culprit].seek(0)
         return _report(culprit, statuses[culprit] or 0, logs[culprit].read())
 
@@ -114,14 +116,14 @@ def _kill(ranks: Sequence[subprocess.Popen[bytes]]) -> None:
 _PR_SET_PDEATHSIG = 1
 
 
-def die_with(parent: int) -> None:
+def exit_with_parent(parent: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
         if os.getppid() != parent:
             os._exit(1)
 
 
-def follow_launcher() -> None:
+def exit_with_launcher() -> None:
     """Only `paddle.distributed.launch` sets this variable. A process that was started by hand may outlive its shell."""
     if "PADDLE_LOG_DIR" in os.environ:
-        die_with(os.getppid())
+        exit_with_parent(os.getppid())

@@ -1,10 +1,10 @@
 """Adds up the processes' gradients, for the weights that have one in any of them."""
 
 from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 import numpy as np
 
-from multihead.backbones.base import Backbone
 from multihead.distributed.world import World
 from multihead.engine import paddle
 from multihead.engine.arrays import tensor_of
@@ -16,7 +16,12 @@ Tensors = dict[str, paddle.Tensor]
 _BUCKET = 1 << 18
 
 
-def total_gradients(world: World, weights: Mapping[str, paddle.Tensor], backbone: Backbone) -> Tensors:
+class HasEmbeddingTable(Protocol):
+    @property
+    def embedding_table(self) -> paddle.Tensor: ...
+
+
+def all_reduce_gradients(world: World, weights: Mapping[str, paddle.Tensor], backbone: HasEmbeddingTable) -> Tensors:
     """By name, and the same in every process. Of the embeddings' gradient, CPUs send only the rows that are not 0."""
     own = {name: grad.detach() for name, weight in weights.items() if (grad := weight.grad) is not None}
     if world.size == 1:
@@ -24,11 +29,11 @@ def total_gradients(world: World, weights: Mapping[str, paddle.Tensor], backbone
     table = backbone.embedding_table
     sparse = next((name for name, w in weights.items() if w is table and w.place.is_cpu_place()), None)
     touched = np.flatnonzero(np.from_dlpack(own[sparse]).any(axis=1)) if sparse in own else np.zeros(0, np.int64)
-    found = world.gather(([name in own for name in weights], touched))
+    found = world.all_gather(([name in own for name in weights], touched))
     taking_part = [name for name, *had in zip(weights, *(flags for flags, _ in found), strict=True) if any(had)]
     grads = {name: own[name] if name in own else paddle.zeros_like(weights[name]) for name in taking_part}
     rows = np.unique(np.concatenate([theirs for _, theirs in found]))
-    with world.exchanging(), paddle.no_grad():
+    with world.collective(), paddle.no_grad():
         if sparse in grads and 0 < len(rows) < table.shape[0] // 2:
             _add_rows(world, grads[sparse], rows)
         else:

@@ -12,24 +12,24 @@ from multiprocessing.connection import Listener
 import numpy as np
 
 from multihead.core.errors import ConfigError, warn
-from multihead.core.machine import Launch
-from multihead.distributed.launcher import follow_launcher
+from multihead.core.machine import Launch, temporary_environ
+from multihead.distributed.launcher import exit_with_launcher
 from multihead.distributed.links import LOOPBACK, Links, confine
-from multihead.engine import devices, host, paddle
+from multihead.engine import devices, paddle
 
 _WAIT_SECONDS = 900
 _SECRET_BYTES = 32
 
 
 def init_process_group(launch: Launch) -> Links:
-    follow_launcher()
+    exit_with_launcher()
     address, port = _master()
     gpu, one_machine = devices.gpu_in_use(), launch.local_size == launch.size
     settings = {"PADDLE_DISTRI_BACKEND": "gloo" if gpu is None else "nccl", "FLAGS_selected_gpus": str(gpu or 0)}
     if one_machine:
         address = LOOPBACK
         settings |= {name: os.environ.get(name, "lo") for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}
-    with host.environment(settings | {"PADDLE_MASTER": f"{address}:{port}"}):
+    with temporary_environ(settings | {"PADDLE_MASTER": f"{address}:{port}"}):
         if launch.rank:
             _await(address, port)
         elif one_machine:
@@ -58,7 +58,7 @@ def _master() -> tuple[str, int]:
 
 def _open_confined(port: int) -> None:
     """Paddle's store listens on every interface. Told of no other process, it opens without waiting for them."""
-    with host.environment({"PADDLE_TRAINERS_NUM": "1"}), _hushed():
+    with temporary_environ({"PADDLE_TRAINERS_NUM": "1"}), _hushed():
         paddle.base.core.create_or_get_global_tcp_store()
     if not confine(port):
         warn(f"Paddle's rendezvous on port {port} is open to the network, with no password. Keep it behind a firewall.")

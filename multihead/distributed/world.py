@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # The exit status of a process that stops only because another one failed.
-BYSTANDER = 3
+PEER_FAILED_STATUS = 3
 
 
 class RankError(RuntimeError):
@@ -29,30 +29,36 @@ class World:
         """Whether this is the process that writes and speaks."""
         return self.rank == 0
 
-    def gather(self, value: Item) -> list[Item]:
+    def all_gather(self, value: Item) -> list[Item]:
         """Each process's value, by rank. It waits for as long as they live, and raises what one of them failed with."""
         return [value]
 
     def all_reduce(self, tensor: Any) -> None:
-        """Replaces a tensor by its sum over all processes. Call it within `exchanging`."""
+        """Replaces a tensor by its sum over all processes. Call it within `collective`."""
 
     def broadcast(self, tensor: Any, source: int = 0) -> None:
-        """Replaces a tensor by that of one process. Call it within `exchanging`."""
+        """Replaces a tensor by that of one process. Call it within `collective`."""
 
     @contextmanager
-    def exchanging(self) -> Iterator[None]:
+    def collective(self) -> Iterator[None]:
         """A block that moves tensors. It starts once all have come, and a failure within it ends the world."""
         yield
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def synchronized(self) -> Iterator[None]:
         """All leave the block together, and an error in one process is raised in all."""
         yield
 
+    def broadcast_from_main(self, tensors: Iterable[Any]) -> None:
+        """Gives every process the main one's values, in place."""
+        with self.collective():
+            for tensor in tensors:
+                self.broadcast(tensor)
+
     def run_on_main(self, work: Callable[[], Result]) -> Result:
         """Does the work in the leader alone, and gives everyone its result."""
-        with self.together():
-            result: Any = self.gather(work() if self.is_main else None)[0]
+        with self.synchronized():
+            result: Any = self.all_gather(work() if self.is_main else None)[0]
         return result
 
     def map(
@@ -64,10 +70,10 @@ class World:
         """
         items = iter(items)
         while True:
-            with self.together():
+            with self.synchronized():
                 some = list(islice(items, self.size))
                 marks = [mark(item) for item in some] if self.size > 1 else []
-                found = self.gather((marks, [work(item) for item in some[self.rank : self.rank + 1]]))
+                found = self.all_gather((marks, [work(item) for item in some[self.rank : self.rank + 1]]))
                 if any(theirs != marks for theirs, _ in found):
                     raise ConfigError("The processes were given different inputs. Give every one the same.")
             if not some:
@@ -75,4 +81,4 @@ class World:
             yield from zip(some, (result for _, own in found for result in own), strict=True)
 
 
-ALONE = World()
+SINGLE_PROCESS = World()

@@ -3,14 +3,50 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from multihead.core.errors import warn
-from multihead.core.machine import switched_off
+from multihead.core.seeds import derive_seed
 from multihead.engine import paddle
-from multihead.engine.adapted import Factors
-from multihead.engine.layer import LayerSettings, LayerWeights
 from multihead.engine.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class LayerWeights:
+    """Matrices are [inputs, outputs]. The columns of `qkv` are the queries, the keys and the values, in that order."""
+
+    qkv: paddle.Tensor
+    qkv_bias: paddle.Tensor
+    out: paddle.Tensor
+    out_bias: paddle.Tensor
+    attention_gain: paddle.Tensor
+    attention_shift: paddle.Tensor
+    up: paddle.Tensor
+    up_bias: paddle.Tensor
+    down: paddle.Tensor
+    down_bias: paddle.Tensor
+    output_gain: paddle.Tensor
+    output_shift: paddle.Tensor
+
+
+@dataclass(frozen=True)
+class LayerSettings:
+    """Dropout falls on the attention weights, after `out` (`output_dropout`) and after `down` (`hidden_dropout`)."""
+
+    heads: int
+    activation: str
+    norm_eps: float
+    hidden_dropout: float
+    attention_dropout: float
+    output_dropout: float
+
+
+def dropout_seeds(seed: int | None) -> tuple[int | None, ...]:
+    """The seeds of a layer's three dropouts, in the order in which they run."""
+    return tuple(None if seed is None else derive_seed(seed, place) for place in ("attention", "output", "hidden"))
+
+
+# The thin matrices [inputs, rank] and [rank, outputs] whose product is added to a dense layer's.
+Factors = tuple[paddle.Tensor, paddle.Tensor]
 
 
 class Backend(ABC):
@@ -118,27 +154,6 @@ class Backend(ABC):
         `step` counts this weight's updates, from 1.
         """
 
-    def updating(self) -> AbstractContextManager[None]:
+    def batched_updates(self) -> AbstractContextManager[None]:
         """A block for calls of `adamw` on distinct weights, which a path may put off until the block ends."""
         return nullcontext()
-
-
-def choose_backend(fused: bool = True) -> Backend:
-    """The fused CPU path if it can run, and otherwise the reference."""
-    from multihead.engine.reference import ReferenceBackend
-
-    if not fused:
-        return ReferenceBackend("the fused path was not asked for")
-    if switched_off("MULTIHEAD_FUSED"):
-        return ReferenceBackend("MULTIHEAD_FUSED switches the fused path off")
-    if (device := paddle.get_device()) != "cpu":
-        return ReferenceBackend(f"the fused path is for the CPU, and the device is {device}")
-    try:
-        from multihead.engine.fused.backend import FusedBackend
-
-        return FusedBackend()
-    except Exception as error:  # A missing, mismatched or disabled compiler fails in ways of its own.
-        cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        reason = f"numba could not provide the CPU kernels ({cause})"
-    warn(f"Using the slower reference path, because {reason}. Reinstall numba, or set MULTIHEAD_FUSED=0.")
-    return ReferenceBackend(reason)

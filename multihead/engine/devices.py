@@ -29,10 +29,12 @@ def gpu_in_use() -> int | None:
 def select(wanted: str | Sequence[int]) -> None:
     """Makes "cpu", or this process's own among some GPUs, Paddle's device. "auto" keeps the one that Paddle found."""
     if wanted != "auto":
-        paddle.set_device(wanted if isinstance(wanted, str) else f"gpu:{own_gpu(wanted, Launch.found(), gpu_count())}")
+        paddle.set_device(
+            wanted if isinstance(wanted, str) else f"gpu:{gpu_for_rank(wanted, Launch.from_environ(), gpu_count())}"
+        )
 
 
-def own_gpu(wanted: Sequence[int], launch: Launch, count: int) -> int:
+def gpu_for_rank(wanted: Sequence[int], launch: Launch, count: int) -> int:
     if missing := [number for number in wanted if number >= count]:
         remedy = "Choose among those, or start fewer processes." if count else "Run `multihead doctor` to see why."
         raise ConfigError(
@@ -45,7 +47,7 @@ def own_gpu(wanted: Sequence[int], launch: Launch, count: int) -> int:
     return wanted[launch.local_rank]
 
 
-def bring(layers: Iterable[paddle.nn.Layer]) -> None:
+def move_to_device(layers: Iterable[paddle.nn.Layer]) -> None:
     """Moves layers that were built before the device was chosen."""
     for layer in layers:
         places = (weight.place for weight in layer.parameters())
@@ -53,7 +55,7 @@ def bring(layers: Iterable[paddle.nn.Layer]) -> None:
             layer.to(device=paddle.get_device())
 
 
-def read(values: Sequence[paddle.Tensor | float]) -> list[float]:
+def to_floats(values: Sequence[paddle.Tensor | float]) -> list[float]:
     """The numbers in some scalars, for one wait on the device."""
     tensors = [one.detach().astype("float32").reshape([]) for one in values if isinstance(one, paddle.Tensor)]
     numbers = iter(paddle.stack(tensors).tolist() if tensors else ())
@@ -70,7 +72,7 @@ def peak_gpu_memory_mb() -> float | None:
 
 
 @contextmanager
-def explaining_memory(remedy: str) -> Iterator[None]:
+def explain_out_of_memory(remedy: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError, OSError, SystemError) as error:

@@ -1,51 +1,13 @@
 """The post-norm transformer layer of BERT and its kin. It holds the weights; a path does the arithmetic."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
+
+import numpy as np
 
 from multihead.core.errors import ConfigError
-from multihead.core.seeds import derive_seed
-from multihead.engine import activations, paddle
-from multihead.engine.adapted import Adapted
+from multihead.engine import paddle, reference
+from multihead.engine.backend import Backend, Factors, LayerSettings, LayerWeights
 from multihead.engine.layout import Layout
-
-if TYPE_CHECKING:
-    from multihead.engine.backend import Backend
-
-
-@dataclass(frozen=True, eq=False)
-class LayerWeights:
-    """Matrices are [inputs, outputs]. The columns of `qkv` are the queries, the keys and the values, in that order."""
-
-    qkv: paddle.Tensor
-    qkv_bias: paddle.Tensor
-    out: paddle.Tensor
-    out_bias: paddle.Tensor
-    attention_gain: paddle.Tensor
-    attention_shift: paddle.Tensor
-    up: paddle.Tensor
-    up_bias: paddle.Tensor
-    down: paddle.Tensor
-    down_bias: paddle.Tensor
-    output_gain: paddle.Tensor
-    output_shift: paddle.Tensor
-
-
-@dataclass(frozen=True)
-class LayerSettings:
-    """Dropout falls on the attention weights, after `out` (`output_dropout`) and after `down` (`hidden_dropout`)."""
-
-    heads: int
-    activation: str
-    norm_eps: float
-    hidden_dropout: float
-    attention_dropout: float
-    output_dropout: float
-
-
-def dropout_seeds(seed: int | None) -> tuple[int | None, ...]:
-    """The seeds of a layer's three dropouts, in the order in which they run."""
-    return tuple(None if seed is None else derive_seed(seed, place) for place in ("attention", "output", "hidden"))
 
 
 def dense(inputs: int, outputs: int, bias: bool = True) -> paddle.nn.Linear:
@@ -70,7 +32,7 @@ class EncoderLayer(paddle.nn.Layer):
         super().__init__()
         if heads < 1 or width % heads:
             raise ConfigError(f"A width of {width} cannot be split among {heads} attention heads. Choose a divisor.")
-        activations.activation(activation)
+        reference.activation(activation)
         self.settings = LayerSettings(heads, activation, norm_eps, hidden_dropout, attention_dropout, output_dropout)
         self.qkv = dense(width, 3 * width)
         self.out = dense(width, width)
@@ -82,15 +44,60 @@ class EncoderLayer(paddle.nn.Layer):
     def weights(self) -> LayerWeights:
         """The tensors that a pass computes with, adapters aside. An override may derive them from other parameters."""
         parts = (self.qkv, self.out, self.attention_norm, self.up, self.down, self.output_norm)
-        plain = (part.dense if isinstance(part, Adapted) else part for part in parts)
+        plain = (part.dense if isinstance(part, LoraLinear) else part for part in parts)
         return LayerWeights(*(tensor for part in plain for tensor in (part.weight, part.bias)))
 
     def forward(
-        self, states: paddle.Tensor, layout: Layout, path: "Backend", seed: int | None, first_only: bool = False
+        self, states: paddle.Tensor, layout: Layout, path: Backend, seed: int | None, first_only: bool = False
     ) -> paddle.Tensor:
         """From states [tokens, width] to the same, or with `first_only` to [batch, width]."""
         weights, settings = self.weights(), self.settings
         parts = {name: self._sub_layers[name] for name in ("qkv", "out", "up", "down")}
-        if factors := {name: part.factors() for name, part in parts.items() if isinstance(part, Adapted)}:
+        if factors := {name: part.factors() for name, part in parts.items() if isinstance(part, LoraLinear)}:
             return path.adapted_layer(states, layout, weights, factors, settings, seed, first_only=first_only)
         return path.encoder_layer(states, layout, weights, settings, seed, first_only=first_only)
+
+
+class LoraLinear(paddle.nn.Layer):
+    """Stands in for a dense layer, whose matrix is then `base + scale * lora_a @ lora_b`.
+
+    The base keeps the name `weight` among the parameters, while the attribute of that name is the whole sum.
+    """
+
+    def __init__(self, dense: paddle.nn.Linear, rank: int, scale: float, seed: int) -> None:
+        super().__init__()
+        inputs, outputs = dense.weight.shape
+        self.__dict__["dense"] = dense  # not as a sublayer, which would give its parameters other names
+        self._parameters.update(weight=dense.weight, bias=dense.bias)
+        self.scale = scale
+        zeros = paddle.nn.initializer.Constant(0.0)
+        self.lora_a = self.create_parameter([inputs, rank], default_initializer=zeros)
+        self.lora_b = self.create_parameter([rank, outputs], default_initializer=zeros)
+        drawn = np.random.default_rng(seed).uniform(-1, 1, (inputs, rank)) / np.sqrt(inputs)
+        self.lora_a.set_value(drawn.astype(np.float32))
+
+    def factors(self) -> Factors:
+        return self.lora_a * self.scale, self.lora_b
+
+    @property
+    def weight(self) -> paddle.Tensor:
+        return self.dense.weight + paddle.matmul(*self.factors())
+
+    def forward(self, states: paddle.Tensor) -> paddle.Tensor:
+        left, right = self.factors()
+        return self.dense(states) + paddle.matmul(paddle.matmul(states, left), right)
+
+
+def recomputed(layer: paddle.nn.Layer, states: paddle.Tensor, *others: Any, **options: Any) -> paddle.Tensor:
+    """Calls a layer, which must take its randomness from seeds among its arguments."""
+
+    def run(given: paddle.Tensor) -> paddle.Tensor:
+        return layer(given, *others, **options)
+
+    if not paddle.is_grad_enabled() or all(tensor.stop_gradient for tensor in (states, *layer.parameters())):
+        return run(states)
+    if states.stop_gradient:
+        # Paddle goes back into a layer only for an input that needs a gradient, which frozen layers do not give.
+        states = states.detach()
+        states.stop_gradient = False
+    return paddle.distributed.fleet.utils.recompute(run, states, preserve_rng_state=False)

@@ -1,15 +1,14 @@
 """The encoder's arithmetic in plain Paddle ops. It runs on any device, and can be traced with sizes unknown."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from multihead.core.errors import ConfigError, unknown
 from multihead.engine import paddle
-from multihead.engine.activations import activation
 from multihead.engine.arrays import tensor_of
-from multihead.engine.backend import Backend
-from multihead.engine.layer import LayerSettings, LayerWeights, dropout_seeds
+from multihead.engine.backend import Backend, LayerSettings, LayerWeights, dropout_seeds
 from multihead.engine.layout import Layout
 from multihead.engine.randomness import kept, seeded
 
@@ -152,3 +151,27 @@ def _dropout(x: paddle.Tensor, rate: float, seed: int | None, rows: paddle.Tenso
     numbers = np.arange(math.prod(leading)).reshape(leading or 1) if rows is None else rows.numpy()
     mask = kept(seed, numbers, columns, rate) * np.float32(1 / (1 - rate) if rate < 1 else 0)
     return x * tensor_of(mask.reshape(x.shape), place=x.place).astype(x.dtype)
+
+
+Activation = Callable[[paddle.Tensor], paddle.Tensor]
+
+
+def _gelu_tanh(x: paddle.Tensor) -> paddle.Tensor:
+    # Written out, because the ONNX converter turns either form of Paddle's own op into the exact GELU.
+    return 0.5 * x * (1.0 + paddle.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
+
+
+_FUNCTIONS: dict[str, Activation] = {
+    "gelu": paddle.nn.functional.gelu,
+    "gelu_new": _gelu_tanh,
+    "gelu_pytorch_tanh": _gelu_tanh,
+    "relu": paddle.nn.functional.relu,
+    "silu": paddle.nn.functional.silu,
+    "swish": paddle.nn.functional.silu,
+}
+
+
+def activation(name: str) -> Activation:
+    if name not in _FUNCTIONS:
+        raise ConfigError(unknown("activation", name, _FUNCTIONS))
+    return _FUNCTIONS[name]

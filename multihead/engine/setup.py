@@ -3,16 +3,66 @@
 Whatever the user has set stands. `MULTIHEAD_CPU_SETUP=0` leaves all of it as Paddle has it.
 """
 
+import contextlib
 import ctypes
 import importlib
+import io
+import logging
 import os
 import platform
+import random
+import signal
 import sys
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
 from multihead.core import machine
 from multihead.core.machine import Launch
-from multihead.engine import host
+
+_CRASH_SIGNALS = ("SIGTERM", "SIGSEGV", "SIGILL", "SIGFPE", "SIGABRT", "SIGBUS")
+
+
+@contextlib.contextmanager
+def _process_state_kept() -> Iterator[None]:
+    """Puts back the root logger, the warning filters and the signal handlers, and drops Paddle's start-up notes."""
+    root, printed = logging.getLogger(), io.StringIO()
+    level, handlers = root.level, list(root.handlers)
+    drawn = random.getstate()  # Paddle brings in rich, which draws from Python's generator
+    try:
+        with _signals_kept(), warnings.catch_warnings(), contextlib.redirect_stderr(printed):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        random.setstate(drawn)
+        root.setLevel(level)
+        root.handlers[:] = handlers
+        # Loggers that were made meanwhile would otherwise write into the buffer for ever.
+        for logger in list(root.manager.loggerDict.values()):
+            for handler in getattr(logger, "handlers", ()):
+                if isinstance(handler, logging.StreamHandler) and handler.stream is printed:
+                    handler.setStream(sys.stderr)
+        for line in printed.getvalue().splitlines():
+            if "OMP_NUM_THREADS" not in line:
+                print(line, file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _signals_kept() -> Iterator[None]:
+    """Goes through C, because Python neither sees handlers that C installs nor sets any outside the main thread."""
+    if os.name != "posix":
+        yield
+        return
+    sigaction = ctypes.CDLL(None).sigaction
+    actions = {int(getattr(signal, name)): ctypes.create_string_buffer(512) for name in _CRASH_SIGNALS}
+    for number, action in actions.items():
+        sigaction(number, None, action)
+    try:
+        yield
+    finally:
+        for number, action in actions.items():
+            sigaction(number, action, None)
+
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -72,12 +122,12 @@ def _start() -> tuple[Any, dict[str, Any]]:
     tune = not machine.switched_off("MULTIHEAD_CPU_SETUP")
     if tune and _paddle_wrote_threads():
         del os.environ["OMP_NUM_THREADS"]
-    share = max(1, machine.cores() // Launch.found().local_size)
+    share = max(1, machine.cores() // Launch.from_environ().local_size)
     count, source = _asked_threads() or ((share, "cores available") if tune else (1, "Paddle's default"))
     settings = _library_settings() if tune else {}
     imported_before = "paddle" in sys.modules
-    with host.environment({**settings, "OMP_NUM_THREADS": str(count)}):
-        with host.undisturbed():
+    with machine.temporary_environ({**settings, "OMP_NUM_THREADS": str(count)}):
+        with _process_state_kept():
             module = importlib.import_module("paddle")
         if tune:
             module.base.core.set_num_threads(count)

@@ -13,7 +13,7 @@ from multihead.core.notes import Notes
 from multihead.core.records import INPUT_KEYS, Example
 from multihead.core.seeds import derive_seed
 from multihead.decoding.base import Judged, Prediction
-from multihead.distributed.world import ALONE, World
+from multihead.distributed.world import SINGLE_PROCESS, World
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, check_name
 from multihead.text.cache import TokenCache
@@ -97,7 +97,7 @@ def evaluate(
     *,
     batch_size: int = BATCH_SIZE,
     tune: bool = False,
-    world: World = ALONE,
+    world: World = SINGLE_PROCESS,
 ) -> dict[str, EvalResult]:
     """Scores each set. With `tune`, a task's decoder is fitted to the first of its sets before the others are run.
 
@@ -120,8 +120,8 @@ def _observe(runtime: Runtime, sets: Sequence[LabelledSet], batch_size: int, wor
         return {s.name: s.task.decoder.observe(scores[s.task.name], parts[s.task.name]) for s in together}
 
     passes = list(_passes(sets, batch_size))
-    with world.together():
-        found = world.gather([observe(*one) for one in passes[world.rank :: world.size]])
+    with world.synchronized():
+        found = world.all_gather([observe(*one) for one in passes[world.rank :: world.size]])
     seen: dict[str, list[Prediction]] = {one.name: [] for one in sets}
     for index in range(len(passes)):
         for name, predictions in found[index % world.size][index // world.size].items():

@@ -13,7 +13,7 @@ from multihead.core.machine import Launch
 from multihead.core.notes import Notes
 from multihead.core.options import Count, checked
 from multihead.decoding.base import Prediction
-from multihead.distributed.world import ALONE
+from multihead.distributed.world import SINGLE_PROCESS
 from multihead.inference.answering import CUT, Answerer, collate
 from multihead.inference.evaluation import read_sets
 from multihead.inference.inputs import Row, as_input, as_row
@@ -33,7 +33,7 @@ class Predictor:
     def __init__(self, runtime: Runtime, tasks: Mapping[str, Task]) -> None:
         self._runtime = runtime
         self._tasks = dict(tasks)
-        self._world = ALONE
+        self._world = SINGLE_PROCESS
 
     def __repr__(self) -> str:
         return f"Predictor({', '.join(f'{name}: {task.head_type}' for name, task in self._tasks.items())})"
@@ -51,12 +51,12 @@ class Predictor:
 
         Every process must call this, and then make the same calls on the same inputs. Each gets all the results.
         """
-        if Launch.found().size == 1:
+        if Launch.from_environ().size == 1:
             return self
-        from multihead.distributed.collectives import join
+        from multihead.distributed.collectives import get_world
         from multihead.inference.sharded import ShardedPredictor
 
-        return ShardedPredictor(self._runtime, self._tasks, join())
+        return ShardedPredictor(self._runtime, self._tasks, get_world())
 
     def predict(
         self,

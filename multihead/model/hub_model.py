@@ -8,8 +8,8 @@ from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import CheckpointError, ConfigError
 from multihead.core.records import Schema
 from multihead.core.registry import HEADS, READERS
-from multihead.engine.backend import choose_backend
 from multihead.engine.randomness import seeded
+from multihead.engine.selection import choose_backend
 from multihead.heads.base import Head
 from multihead.heads.pooling import pooling_of
 from multihead.heads.portable import Form

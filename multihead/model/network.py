@@ -94,7 +94,7 @@ class Network:
     def compute_in(self, precision: str, *, fused: bool) -> None:
         """Changes the precision, and with it the path."""
         if precision != self.precision.name:
-            self.precision = Precision.here(precision)
+            self.precision = Precision.resolve(precision)
             self.backend = self.precision.backend(fused)
 
     def parts(self, tasks: Iterable[str] | None = None) -> dict[str, paddle.nn.Layer]:
@@ -187,7 +187,7 @@ class Network:
         return inputs
 
     def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
-        with paddle.no_grad(), devices.explaining_memory(_LESS_MEMORY):
+        with paddle.no_grad(), devices.explain_out_of_memory(_LESS_MEMORY):
             return {
                 name: {key: tensor.numpy() for key, tensor in self.heads[name](inputs).items()}
                 for name, inputs in self.inputs(batch, targets=False).items()
@@ -198,7 +198,7 @@ class Network:
         if not -depth - 1 <= layer <= depth:
             raise ConfigError(f"There is no layer {layer}. Choose from 0, the embeddings, to {depth}, or -1.")
         number = layer % (depth + 1)
-        with paddle.no_grad(), devices.explaining_memory(_LESS_MEMORY):
+        with paddle.no_grad(), devices.explain_out_of_memory(_LESS_MEMORY):
             return self._climb(None, Layout.of(tokens), {number: True}, None).layers[number].numpy()
 
     def _climb(
@@ -207,7 +207,7 @@ class Network:
         """Runs the trunk, or a branch on the states below it. `layers` says of each whether all its rows are read."""
         top = max(layers)
         arguments, options = (layout, self.backend, set(layers), seed), {"first_only": not layers[top], **self._options}
-        with self.precision.casting():
+        with self.precision.autocast():
             if below is None:
                 states = self.backbone(*arguments, **options)
             else:

@@ -13,8 +13,8 @@ from multihead.core.errors import listing
 from multihead.core.registry import BACKBONES, HEADS
 from multihead.core.saved import WEIGHTS, DamagedError
 from multihead.engine import paddle
-from multihead.engine.backend import choose_backend
 from multihead.engine.randomness import seeded
+from multihead.engine.selection import choose_backend
 from multihead.model.manifest import rebuilding, write_manifest
 from multihead.model.network import Network
 from multihead.model.private import give_private_layers, private_count

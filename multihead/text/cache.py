@@ -150,7 +150,7 @@ class _Entry:
     def _wait_for(self, keys: np.ndarray) -> None:
         """Another process may be at work on what is lacking. If none was, this one keeps the turn until it is done."""
         if self._cache and (self._table.find(keys) < 0).any():
-            self._turn.enter_context(self._cache.turn(self._key, self._patience))
+            self._turn.enter_context(self._cache.lock(self._key, self._patience))
             if (stored := self._stored()) and len(stored.keys) > len(self._table.keys):
                 self._table = stored
             if (self._table.find(keys) >= 0).all():

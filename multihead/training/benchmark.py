@@ -69,7 +69,7 @@ def benchmark(stepper: Stepper, feeder: Feeder, steps: int) -> Benchmark:
                 start = time.perf_counter()
         feeding = time.perf_counter() - start
     own = seconds, waited, feeding, peak_memory_mb(), devices.peak_gpu_memory_mb() or 0.0
-    seconds, waited, feeding, memory, gpu_memory = map(max, zip(*course.world.gather(own), strict=True))
+    seconds, waited, feeding, memory, gpu_memory = map(max, zip(*course.world.all_gather(own), strict=True))
     return Benchmark(
         examples_per_second=examples / seconds,
         pipeline_examples_per_second=examples / feeding,

@@ -8,7 +8,6 @@ from typing import Any
 from multihead.core.errors import CheckpointError, ConfigError, warn
 from multihead.core.files import atomic_dir, atomic_remove, writing
 from multihead.core.saved import MANIFEST, WEIGHTS, DamagedError, checksum, read_versioned
-from multihead.distributed.collectives import align
 from multihead.model.store import read_tensors, write_model, write_tensors
 from multihead.runs.layout import CHECKPOINTS, MODEL, STATE, checkpoints_in
 from multihead.training.step import Stepper
@@ -96,7 +95,7 @@ class Checkpoints:
         stepper, course = self._stepper, self._stepper.course
         decoders = {name: task.decoder.state for name, task in course.tasks.items()}
         states = stepper.optimizer.state_dict(), stepper.loss_scale.state_dict(), stepper.balancer.state_dict()
-        decoders, done, updates, loss_scale, balancer = course.world.gather((decoders, stepper.done, *states))[0]
+        decoders, done, updates, loss_scale, balancer = course.world.all_gather((decoders, stepper.done, *states))[0]
         if not course.world.is_main:
             for name, state in decoders.items():
                 course.tasks[name].decoder.state = state
@@ -106,7 +105,7 @@ class Checkpoints:
                 stepper.loss_scale.load_state_dict(loss_scale)
                 stepper.balancer.load_state_dict(balancer)
         moments = stepper.optimizer.tensors() if optimizer else {}
-        align(course.world, [*course.network.weights().values(), *moments.values()])
+        course.world.broadcast_from_main([*course.network.weights().values(), *moments.values()])
 
     def _restore(self, folder: Path, state: Mapping[str, Any]) -> None:
         optimizer = self._stepper.optimizer

@@ -69,12 +69,12 @@ class Loop:
         self._outcomes: tuple[int, dict[str, EvalResult]] = (-1, {})
 
     def run(self, *, resume: bool, overwrite: bool) -> Result:
-        with self._world.together(), ExitStack() as held:
+        with self._world.synchronized(), ExitStack() as held:
             self._begin(self._world.run_on_main(lambda: self._open(held, resume, overwrite)))
             run = Run(self._folder.path if self._kept else None, self._course.plan, self._stepper.done)
             with self._interrupts.deferred(), self._hooks.running(run), self._display.running(self._stepper.done):
                 self._train(run)
-                caught = next(filter(None, self._world.gather(self._interrupts.caught)), None)
+                caught = next(filter(None, self._world.all_gather(self._interrupts.caught)), None)
             if caught is None:
                 return self._finish()
         self._say_interrupted()
@@ -101,7 +101,7 @@ class Loop:
 
     def _over(self, run: Run) -> bool:
         finished = self._stepper.done == self._course.plan.total_steps or self._validation.out_of_patience
-        return any(self._world.gather(finished or run.stopping or self._interrupts.caught is not None))
+        return any(self._world.all_gather(finished or run.stopping or self._interrupts.caught is not None))
 
     @property
     def _best_step(self) -> int | None:

@@ -11,9 +11,9 @@ import numpy as np
 from multihead.core.batch import Batch
 from multihead.core.errors import DataError, SpecError, listing
 from multihead.core.seeds import derive_seed
-from multihead.distributed.reduction import total_gradients
+from multihead.distributed.reduction import all_reduce_gradients
 from multihead.engine import devices, paddle
-from multihead.engine.precision import LossScale
+from multihead.engine.precision import LossScaler
 from multihead.engine.randomness import seeded
 from multihead.model.network import Tensors
 from multihead.training.data.feeder import Piece, StepBatch
@@ -34,7 +34,7 @@ class Stepper:
     def __init__(self, course: Course) -> None:
         self.course = course
         self.optimizer = Optimizer(course.network, course.settings.optimizer)
-        self.loss_scale = LossScale(on=course.settings.precision == "fp16")
+        self.loss_scale = LossScaler(enabled=course.settings.precision == "fp16")
         self.balancer = BALANCERS[course.settings.balancing]()
         self.done = 0
 
@@ -46,21 +46,21 @@ class Stepper:
         while True:
             with (
                 self.optimizer.training(tasks, course.frozen_layers.at(epoch)),
-                devices.explaining_memory(_LESS_MEMORY),
+                devices.explain_out_of_memory(_LESS_MEMORY),
             ):
                 losses, grads = gradients(given, tasks, clock)
                 with clock("update"):
                     norm = self.optimizer.norm(grads) / self.loss_scale.value
-                    if self.loss_scale.retry(norm):
+                    if self.loss_scale.back_off(norm):
                         continue
                     if not math.isfinite(norm):
                         raise self._not_finite("gradient", list(losses), given.pieces)
                     self.optimizer.update(grads, lr, norm, self.loss_scale.value)
             weights = {name: self.balancer.weight(name) for name in losses} if self.balancer.learns else {}
             self.balancer.learn(losses)
-            self.loss_scale.passed()
+            self.loss_scale.record_success()
             self.done += 1
-            tokens = sum(course.world.gather(sum(len(piece.batch.tokens.token_ids) for piece in given.pieces)))
+            tokens = sum(course.world.all_gather(sum(len(piece.batch.tokens.token_ids) for piece in given.pieces)))
             return StepRecord(
                 self.done, epoch, tasks, losses, lr, norm, given.step.size, tokens, tuple(clock.spans), weights
             )
@@ -94,7 +94,7 @@ class Stepper:
         if faulty := [name for name, loss in losses.items() if not math.isfinite(loss)]:
             raise self._not_finite("loss", faulty, given.pieces)
         with clock("reduce") if course.world.size > 1 else nullcontext():
-            return losses, total_gradients(course.world, self.optimizer.weights(tasks), course.network.backbone)
+            return losses, all_reduce_gradients(course.world, self.optimizer.weights(tasks), course.network.backbone)
 
     def _weight(self, task: str, epoch: int) -> float:
         return float(self.course.trainers[task].loss_weight.at(epoch) * self.balancer.weight(task))
@@ -111,9 +111,9 @@ class Stepper:
                 blanks = [self._losses(course.network.blank_inputs(piece.placed))[1] for piece in pieces[1:]]
             nothing: list = [0.0] * len(tasks)
             terms, first_counts = self._forward(pieces[0], 0) if pieces else (nothing, nothing)
-            numbers = devices.read([*terms, *first_counts, *(count for own in blanks for count in own)])
+            numbers = devices.to_floats([*terms, *first_counts, *(count for own in blanks for count in own)])
             sums, *counts = np.reshape(numbers, (-1, len(tasks)))
-        totals = np.sum(course.world.gather(np.sum(counts, axis=0)), axis=0)
+        totals = np.sum(course.world.all_gather(np.sum(counts, axis=0)), axis=0)
         factors, later = np.array(list(weights.values())) * self.loss_scale.value / np.where(totals, totals, 1), []
         for number, piece in enumerate(pieces):
             if number:
@@ -124,8 +124,8 @@ class Stepper:
                 parts = zip(terms, factors.tolist(), counts[number], strict=True)
                 if scaled := [term * factor for term, factor, count in parts if factor and count]:
                     sum(scaled[1:], scaled[0]).backward()
-        sums = np.where(counts, np.reshape([*sums, *devices.read(later)], (-1, len(tasks))), 0).sum(axis=0)
-        sums = np.sum(course.world.gather(sums), axis=0)
+        sums = np.where(counts, np.reshape([*sums, *devices.to_floats(later)], (-1, len(tasks))), 0).sum(axis=0)
+        sums = np.sum(course.world.all_gather(sums), axis=0)
         return {name: float(own / n) for name, own, n in zip(tasks, sums, totals, strict=True) if n}
 
     def _forward(self, piece: Piece, number: int) -> tuple[list, list]:
@@ -170,7 +170,7 @@ class Stepper:
                 with paddle.no_grad():
                     (total,), (count,) = self._losses(course.network.inputs(alone, targets=True))
                 own.append((f"[{example.where}]", bool(float(count)) and not math.isfinite(float(total))))
-            rows = [row for theirs in course.world.gather(own) for row in theirs]
+            rows = [row for theirs in course.world.all_gather(own) for row in theirs]
             named = [where for where, faulty in rows if faulty] or [where for where, _ in rows]
             found.append(f"\nTask {name!r}, rows: {listing(named, 64)}")
         return DataError(

@@ -16,7 +16,7 @@ from multihead.core.files import atomic_dir, expand_path
 from multihead.core.options import Positive, checked
 from multihead.core.saved import MANIFEST
 from multihead.core.scheduler import Scheduler
-from multihead.distributed.collectives import align, join
+from multihead.distributed.collectives import get_world
 from multihead.engine import devices
 from multihead.heads.base import Head
 from multihead.inference.evaluation import read_sets
@@ -100,10 +100,10 @@ class MultiHeadTrainer(RunSettings):
             raise ConfigError(f"These tasks have no reader: {listing(missing)}. Give one for each.")
         epochs = checked("num_epochs", self.num_epochs if num_epochs is None else num_epochs, Positive)
         devices.select(self.devices)
-        with (world := join()).together():
+        with (world := get_world()).synchronized():
             course = make_course(self, self.trainers, readers, reference, epochs, world)
             check_alike(course)
-            align(world, course.network.weights().values())
+            world.broadcast_from_main(course.network.weights().values())
         self._fitted, self._fetched = (Stepper(course), Feeder(course)), 0
         return course.plan
 
@@ -133,7 +133,7 @@ class MultiHeadTrainer(RunSettings):
             raise ConfigError("There is nothing to resume without an output folder. Give the run's.")
         if path is not None:
             check_apart(path, saved_in(course.network.backbone))
-        with course.world.together():
+        with course.world.synchronized():
             validation = Validation(course, dev_sets(course, splits["dev"]))
             read_sets(course.tasks, splits["test"])
             check_alike(course, validation.sets)
@@ -151,7 +151,7 @@ class MultiHeadTrainer(RunSettings):
         stepper, feeder = self._parts
         index = self._within_plan(max(self._fetched, stepper.done))
         self._fetched = index + 1
-        with stepper.course.world.together():
+        with stepper.course.world.synchronized():
             return feeder.batch(index)
 
     def train_one_step(self, batch: StepBatch) -> StepRecord:
@@ -160,7 +160,7 @@ class MultiHeadTrainer(RunSettings):
         if not isinstance(batch, StepBatch):
             raise ConfigError(f"train_one_step takes a batch from get_one_batch, not a {type(batch).__name__}.")
         self._within_plan(stepper.done)
-        with stepper.course.world.together():
+        with stepper.course.world.synchronized():
             return stepper.step(batch)
 
     def predictor(self) -> Predictor:

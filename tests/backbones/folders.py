@@ -7,8 +7,8 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from multihead.core.batch import Framed, Tokens
-from multihead.engine.backend import choose_backend
 from multihead.engine.layout import Layout
+from multihead.engine.selection import choose_backend
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrstuvwxyz"]
 CONFIG = {

@@ -18,8 +18,8 @@ from multihead.core.encoder import OwnHead
 from multihead.core.errors import CheckpointError, ConfigError
 from multihead.core.registry import BACKBONES
 from multihead.engine import paddle
-from multihead.engine.backend import choose_backend
 from multihead.engine.layout import Layout
+from multihead.engine.selection import choose_backend
 from tests.backbones.folders import WORDS, last_states, layout_of, write_vocabulary
 
 COMMON = {"vocab_size": len(WORDS), "max_position_embeddings": 24, "pad_token_id": 0}

@@ -14,7 +14,7 @@ from multihead.core.machine import Launch
 from multihead.engine import devices, paddle
 from multihead.engine.flash import FlashBackend
 from multihead.engine.layout import Layout
-from multihead.engine.precision import LossScale, Precision
+from multihead.engine.precision import LossScaler, Precision
 from multihead.engine.reference import ReferenceBackend
 from multihead.training.data.sampling import micro_batches, shard
 from tests.distributed.mix import alike, largest_gap
@@ -76,11 +76,11 @@ def test_running_out_of_memory_names_the_remedies(micro):
 
 
 def test_the_default_is_bf16_where_the_gpu_has_it_and_a_missing_precision_warns():
-    assert [Precision.within("auto", capability).name for capability in (0, 7, 8)] == ["fp32", "fp32", "bf16"]
-    assert [Precision.within(name, 8).backend().name for name in ("fp16", "fp32")] == ["flash", "fused"]
+    assert [Precision.for_capability("auto", capability).name for capability in (0, 7, 8)] == ["fp32", "fp32", "bf16"]
+    assert [Precision.for_capability(name, 8).backend().name for name in ("fp16", "fp32")] == ["flash", "fused"]
     assert Precision("bf16").backend(fused=False).name == "reference"
     with pytest.warns(mh.MultiheadWarning, match="bf16 needs a GPU of compute capability 8"):
-        assert Precision.within("bf16", 7).name == "fp32"
+        assert Precision.for_capability("bf16", 7).name == "fp32"
 
 
 def test_a_model_loaded_in_half_precision_on_a_cpu_warns_and_answers_as_usual(mix):
@@ -90,11 +90,11 @@ def test_a_model_loaded_in_half_precision_on_a_cpu_warns_and_answers_as_usual(mi
 
 
 def test_the_loss_scale_halves_on_overflow_down_to_one_and_doubles_after_calm():
-    scale = LossScale(on=True)
-    assert not scale.retry(3.0) and sum(scale.retry(float("inf")) for _ in range(30)) == 16 and scale.value == 1
+    scale = LossScaler(enabled=True)
+    assert not scale.back_off(3.0) and sum(scale.back_off(float("inf")) for _ in range(30)) == 16 and scale.value == 1
     for _ in range(2000):
-        scale.passed()
-    assert scale.value == 2 and not LossScale(on=False).retry(float("nan"))
+        scale.record_success()
+    assert scale.value == 2 and not LossScaler(enabled=False).back_off(float("nan"))
 
 
 class Narrow(mh.heads.Classify):
@@ -179,9 +179,9 @@ def test_each_process_takes_its_own_gpu_and_a_wrong_choice_is_explained(micro):
     for given in ("gpu", [], [0, 0], [-1], True):
         with pytest.raises(mh.ConfigError, match="devices is"):
             RunSettings(devices=given)
-    assert devices.own_gpu([2, 3], Launch(3, 4, 1, 2), 4) == 3
+    assert devices.gpu_for_rank([2, 3], Launch(3, 4, 1, 2), 4) == 3
     with pytest.raises(mh.ConfigError, match="3 processes need a GPU each"):
-        devices.own_gpu([2, 3], Launch(0, 3, 0, 3), 4)
+        devices.gpu_for_rank([2, 3], Launch(0, 3, 0, 3), 4)
     with pytest.raises(mh.ConfigError, match=r"no GPU 0.*multihead doctor"):
         three_tasks(micro, devices=[0])
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from multihead.engine.adapted import Adapted
 from multihead.engine.fused.backend import FusedBackend
 from multihead.engine.fused.ops import Ops
+from multihead.engine.layer import LoraLinear
 from tests.engine.parts import assert_agree, layout_of, normal, random_layer, results
 
 DENSE = ["qkv", "out", "up", "down"]
@@ -17,7 +17,7 @@ def adapted_layer(width, inner, names, rank):
     for weight in layer.parameters():
         weight.stop_gradient = True
     for seed, name in enumerate(names):
-        part = Adapted(getattr(layer, name), rank, 0.7, seed)
+        part = LoraLinear(getattr(layer, name), rank, 0.7, seed)
         part.lora_b.set_value(normal(*part.lora_b.shape, seed=seed) * 0.3)
         setattr(layer, name, part)
     return layer

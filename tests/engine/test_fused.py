@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from multihead.engine import check, paddle
+from multihead.engine import paddle, selection
 from multihead.engine.fused.backend import FusedBackend
 from multihead.engine.fused.ops import Ops
 from multihead.engine.layout import Layout
@@ -193,7 +193,7 @@ def test_what_the_kernels_cannot_take_goes_to_the_reference(fused, reference):
 
 
 def test_the_agreement_check_passes_a_sound_path_and_catches_a_faulty_one(fused, monkeypatch):
-    assert 0 < max(check.agreement(fused).values()) < check.TOLERANCE
+    assert 0 < max(selection.agreement(fused).values()) < selection.TOLERANCE
     real = Ops.attend_backward
 
     def faulty(ops, *arguments):
@@ -202,5 +202,5 @@ def test_the_agreement_check_passes_a_sound_path_and_catches_a_faulty_one(fused,
         return grad * 1.01
 
     monkeypatch.setattr(Ops, "attend_backward", faulty)
-    found = check.agreement(fused)
-    assert found["output"] < check.TOLERANCE < found["gradient"]
+    found = selection.agreement(fused)
+    assert found["output"] < selection.TOLERANCE < found["gradient"]

@@ -7,10 +7,10 @@ import pytest
 
 from multihead.core.errors import ConfigError
 from multihead.engine import paddle
-from multihead.engine.activations import activation
 from multihead.engine.layer import EncoderLayer
 from multihead.engine.layout import Layout
 from multihead.engine.randomness import seeded
+from multihead.engine.reference import activation
 from tests.engine.parts import assert_agree, layout_of, normal, random_layer, results
 
 ADAMW = {"lr": 0.01, "beta1": 0.8, "beta2": 0.95, "eps": 1e-3, "weight_decay": 0.1, "scale": 0.5}

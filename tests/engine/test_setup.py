@@ -12,9 +12,9 @@ import pytest
 
 from multihead.core import machine
 from multihead.core.errors import MultiheadWarning
-from multihead.engine.backend import choose_backend
 from multihead.engine.fused import build
 from multihead.engine.fused.kernels import rows
+from multihead.engine.selection import choose_backend
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc, and the Linux wheel's libraries.")
 PROBE = """

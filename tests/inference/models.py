@@ -9,7 +9,7 @@ import pytest
 
 from multihead import heads, readers
 from multihead.core.registry import BACKBONES
-from multihead.engine.backend import choose_backend
+from multihead.engine.selection import choose_backend
 from multihead.model.manifest import new_task
 from multihead.model.network import Network
 from multihead.model.store import write_model

@@ -11,7 +11,7 @@ import multihead as mh
 from multihead import backbones, heads
 from multihead.backbones.writing import transformers_config, transformers_weights
 from multihead.core.batch import Batch
-from multihead.engine.backend import choose_backend
+from multihead.engine.selection import choose_backend
 from multihead.model.hub_model import read_hub_model
 from multihead.model.network import Network
 from tests.backbones.test_against_transformers import AUTO, written

@@ -9,14 +9,13 @@ from itertools import chain
 import numpy as np
 
 from multihead.engine import paddle, setup
-from multihead.engine.adapted import Factors
+from multihead.engine.backend import Factors, LayerSettings, LayerWeights
 from multihead.engine.fused import build, layer, pages
 from multihead.engine.fused.autograd import Backward, Gradients, differentiable
 from multihead.engine.fused.kernels.rows import ACTIVATIONS
 from multihead.engine.fused.ops import Attention, Dropout, Ops, Tensor
 from multihead.engine.fused.paired_ops import PairedOps
 from multihead.engine.fused.team import Team
-from multihead.engine.layer import LayerSettings, LayerWeights
 from multihead.engine.layout import Layout
 from multihead.engine.reference import ReferenceBackend
 
@@ -174,7 +173,7 @@ class FusedBackend(ReferenceBackend):
             return pages.zeros(weight.shape)
         return super().zeros_like(weight)
 
-    def updating(self) -> AbstractContextManager[None]:
+    def batched_updates(self) -> AbstractContextManager[None]:
         return self._ops.team.in_one_go()
 
     def adamw(

@@ -5,9 +5,9 @@ from dataclasses import fields, replace
 
 import numpy as np
 
+from multihead.engine.backend import LayerSettings, LayerWeights, dropout_seeds
 from multihead.engine.fused.autograd import Backward, Gradients
 from multihead.engine.fused.ops import Attention, Dropout, Normed, Ops, Tensor
-from multihead.engine.layer import LayerSettings, LayerWeights, dropout_seeds
 
 INPUTS = ("states", *(field.name for field in fields(LayerWeights)))
 

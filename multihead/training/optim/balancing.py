@@ -150,7 +150,7 @@ def _inner_products(by_task: Sequence[Gradients]) -> np.ndarray:
         for name in flat[one]
         if name in flat[other]
     ]
-    values = devices.read([paddle.matmul(flat[one][name], flat[other][name]) for one, other, name in pairs])
+    values = devices.to_floats([paddle.matmul(flat[one][name], flat[other][name]) for one, other, name in pairs])
     products = np.zeros((len(flat), len(flat)))
     for (one, other, _), value in zip(pairs, values, strict=True):
         products[one, other] += value

@@ -63,7 +63,7 @@ class Optimizer:
         settings, path = self._settings, self._network.backend
         scale = min(1.0, settings.clip / (norm + 1e-6)) if settings.clip else 1.0
         slots = [self._by_name[name] for name, grad in grads.items() if grad is not None]
-        with path.updating():
+        with path.batched_updates():
             for slot in slots:
                 self._start(slot)
                 slot.updates += 1

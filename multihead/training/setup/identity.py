@@ -128,7 +128,7 @@ def check_alike(course: Course, dev: Sequence[LabelledSet] = ()) -> None:
     if course.world.size == 1:
         return
     own = identity(course, run_config(course, None, {}, []), dev) | {"precision": course.settings.precision}
-    first, *others = course.world.gather(own)
+    first, *others = course.world.all_gather(own)
     for rank, other in enumerate(others, 1):
         if keys := [key for key in first | other if first.get(key) != other.get(key)]:
             raise ConfigError(

@@ -127,7 +127,7 @@ def make_course(
     data, sizes = surveyed(tasks, data)
     lineage = build_parts(settings, trainers, owners, heads, schemas, earlier)
     heads = start.all_heads(heads)
-    precision = Precision.here(settings.precision)
+    precision = Precision.resolve(settings.precision)
     network = Network(
         backbone,
         heads,
@@ -135,7 +135,7 @@ def make_course(
         precision=precision,
         recompute=settings.gradient_checkpointing,
     )
-    devices.bring(network.parts().values())
+    devices.move_to_device(network.parts().values())
     every = start.all_tasks(tasks, heads)
     return Course(settings, trainers, tasks, data, network, plan, epochs, frozen, sizes, world, start, every, *lineage)
 

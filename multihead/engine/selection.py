@@ -1,13 +1,35 @@
-"""Holds a path to the reference on this very machine."""
+"""Chooses the backend for this machine, and checks it against the reference."""
 
 import numpy as np
 
 from multihead.core.batch import Tokens, offsets_of
+from multihead.core.errors import warn
+from multihead.core.machine import switched_off
 from multihead.engine import paddle
 from multihead.engine.backend import Backend
 from multihead.engine.layer import EncoderLayer
 from multihead.engine.layout import Layout
 from multihead.engine.reference import ReferenceBackend
+
+
+def choose_backend(fused: bool = True) -> Backend:
+    """The fused CPU path if it can run, and otherwise the reference."""
+    if not fused:
+        return ReferenceBackend("the fused path was not asked for")
+    if switched_off("MULTIHEAD_FUSED"):
+        return ReferenceBackend("MULTIHEAD_FUSED switches the fused path off")
+    if (device := paddle.get_device()) != "cpu":
+        return ReferenceBackend(f"the fused path is for the CPU, and the device is {device}")
+    try:
+        from multihead.engine.fused.backend import FusedBackend
+
+        return FusedBackend()
+    except Exception as error:  # A missing, mismatched or disabled compiler fails in ways of its own.
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        reason = f"numba could not provide the CPU kernels ({cause})"
+    warn(f"Using the slower reference path, because {reason}. Reinstall numba, or set MULTIHEAD_FUSED=0.")
+    return ReferenceBackend(reason)
+
 
 TOLERANCE = 1e-4
 _LENGTHS, _WIDTH = (7, 1, 200, 18), 64
