@@ -7,6 +7,7 @@ import numpy as np
 
 from multihead.core.batch import TaskBatch
 from multihead.core.records import Example, Schema
+from multihead.decoding.view import View
 
 Scores = Mapping[str, np.ndarray]
 Prediction = dict[str, Any]
@@ -18,8 +19,12 @@ class Decoder:
 
     `options` is the head's config. `state` holds what `tune` learns; it is saved with the model, so it must
     fit in JSON. Only `tune` may change a decoder, since many threads use one at once.
+
+    `view` says how the predictions are shown and written; see `View`. `lower_is_better` names the metrics that
+    fall as the model improves.
     """
 
+    view: View = View()
     lower_is_better: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self, schema: Schema, options: Mapping[str, Any]) -> None:
@@ -59,3 +64,11 @@ class Decoder:
     def error(self, example: Example, prediction: Prediction) -> float:
         """How wrong a prediction is: 0 if it is right, and greater the worse it is."""
         return 0.0
+
+
+def view_of(decoder: Decoder) -> View:
+    """The decoder's view, or the default one if a subclass uses the name `view` for something else.
+
+    `dataclasses.asdict` gives it in the form that the server's page takes.
+    """
+    return decoder.view if isinstance(decoder.view, View) else Decoder.view

@@ -6,10 +6,13 @@ from multihead.core.batch import TaskBatch
 from multihead.core.records import Example
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores
 from multihead.decoding.metrics import Tally, best_columns, log_softmax, ratio
+from multihead.decoding.view import View
 
 
 class ClassifyDecoder(Decoder):
     """Reads `logits` [sequences, labels]."""
+
+    view = View("label", "label")
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         shares = np.exp(log_softmax(scores["logits"].astype(np.float64)))

@@ -12,6 +12,7 @@ from multihead.core.records import Example, Schema
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores
 from multihead.decoding.metrics import Tally, best_columns, log_softmax, mean
 from multihead.decoding.trees import best_tree
+from multihead.decoding.view import View
 from multihead.text.alignment import Alignment
 
 Arc = tuple[int, str]
@@ -28,6 +29,8 @@ class DependencyDecoder(Decoder):
 
     Heads count words from 1, and 0 is the root. Every word is scored, punctuation too, on its whole relation.
     """
+
+    view = View("tree", "heads", tags="relations")
 
     def __init__(self, schema: Schema, options: Mapping[str, Any]) -> None:
         super().__init__(schema, options)

@@ -11,6 +11,7 @@ from multihead.core.batch import TaskBatch, offsets_of
 from multihead.core.records import Example
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores
 from multihead.decoding.metrics import best_columns, log_softmax, ratio
+from multihead.decoding.view import View
 from multihead.text.tokenizer import Tokenizer
 
 USUAL_TOP_K = 5
@@ -27,6 +28,7 @@ class Masks:
 class MaskLMDecoder(Decoder):
     """Reads `logits` [masks, vocabulary], and `Masks` in the batch's details."""
 
+    view = View("masks", "masks")
     lower_is_better = frozenset({"perplexity"})
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:

@@ -10,6 +10,7 @@ from multihead.core.batch import TaskBatch
 from multihead.core.records import Example
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores
 from multihead.decoding.metrics import auc, average_precision, mean, reciprocal_rank, sigmoid
+from multihead.decoding.view import View
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +35,8 @@ def query_of(example: Example) -> str:
 
 class MatchDecoder(Decoder):
     """Reads `logits` [sequences, 1]. A score has no runners-up, so `top_k` adds nothing."""
+
+    view = View("probability", "score")
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         shares = sigmoid(scores["logits"][:, 0])

@@ -11,6 +11,7 @@ from multihead.core.records import Example
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores
 from multihead.decoding.metrics import best_columns, log_softmax, mean
 from multihead.decoding.squad import judge_answer
+from multihead.decoding.view import View
 
 MAX_ANSWER_LEN = 64
 N_BEST = 20
@@ -41,6 +42,8 @@ class MRCDecoder(Decoder):
     A span's logit is its start's plus its end's. That of no answer is the first token's, in the window where it is
     lowest, and it wins if it leads by more than the threshold. Scores are a softmax over these and the best spans.
     """
+
+    view = View("excerpt", "answer", input="context")
 
     @property
     def threshold(self) -> float:

@@ -8,6 +8,7 @@ from multihead.core.batch import TaskBatch
 from multihead.core.records import Example
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores
 from multihead.decoding.metrics import Tally, best_columns, sigmoid
+from multihead.decoding.view import View
 
 UNTUNED = 0.5
 # Nearest to the untuned one first, which so wins a tie.
@@ -16,6 +17,8 @@ _THRESHOLDS = np.array(sorted(range(1, 100), key=lambda percent: abs(percent - 1
 
 class MultiLabelDecoder(Decoder):
     """Reads `logits` [sequences, labels]. A prediction's `labels` and `scores` run in step, the likeliest first."""
+
+    view = View("labels", "labels", score="scores")
 
     @property
     def threshold(self) -> float:

@@ -8,6 +8,7 @@ from multihead.core.batch import TaskBatch
 from multihead.core.records import Example, Schema
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores
 from multihead.decoding.metrics import mean, pearson, ranks
+from multihead.decoding.view import View
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Scale:
 class RegressionDecoder(Decoder):
     """Reads `logits` [sequences, 1]. A number has no runners-up, so `top_k` adds nothing."""
 
+    view = View("number", "value")
     lower_is_better = frozenset({"rmse"})
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:

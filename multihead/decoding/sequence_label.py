@@ -12,6 +12,7 @@ from multihead.core.batch import TaskBatch, offsets_of
 from multihead.core.records import Example, Schema
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores
 from multihead.decoding.metrics import Tally, ratio
+from multihead.decoding.view import View
 from multihead.decoding.viterbi import FORBIDDEN, best_paths, k_best_paths, neighbours, posterior
 from multihead.text.alignment import Alignment, Sentence
 from multihead.text.schemes import Scheme, Span
@@ -22,6 +23,8 @@ class SequenceLabelDecoder(Decoder):
 
     A span's `score` is the mean probability of its words' tags.
     """
+
+    view = View("spans", "spans", tags="tags")
 
     def __init__(self, schema: Schema, options: Mapping[str, Any]) -> None:
         super().__init__(schema, options)

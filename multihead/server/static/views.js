@@ -1,15 +1,24 @@
-// Draws a prediction. Its shape chooses the view, so a task of the user's own gets one that fits, or else plain JSON.
+// Draws a prediction as its decoder declares. `View` in decoding/view.py describes the declaration.
 import { json, make, table } from "./dom.js";
 
+const VECTOR_SHOWN = 8;
+
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const rounded = (number) => Number(number.toFixed(3)) || Number(number.toPrecision(3));
 const note = (text) => make("p.note", text);
+const candidates = (prediction) => prediction.top_k ?? [prediction];
+
+function plain(value) {
+  if (value === undefined || typeof value === "object") throw new TypeError("not a text or a number");
+  return value;
+}
 
 function bars(pairs, chosen = 1) {
   const rows = pairs.map(([label, share], rank) => {
-    if (typeof label === "object" || !(share >= 0 && share <= 1)) throw new TypeError("not a label with a share");
+    if (!(plain(share) >= 0 && share <= 1)) throw new RangeError("not a probability");
     const fill = make("i");
     fill.style.width = percent(share);
-    const cells = [make("span.name", label), make("span.track", fill), make("span.share", percent(share))];
+    const cells = [make("span.name", plain(label)), make("span.track", fill), make("span.share", percent(share))];
     return make(rank < chosen ? "div.bar.chosen" : "div.bar", cells);
   });
   return make("div.bars", rows);
@@ -19,7 +28,7 @@ function hue(label) {
   return [...label].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 997, 0) * 137.5;
 }
 
-function highlighted(text, spans) {
+function passage(text, spans) {
   // The server counts code points, where a JavaScript string counts UTF-16 units.
   const points = Array.from(text);
   const parts = [];
@@ -32,60 +41,105 @@ function highlighted(text, spans) {
     parts.push(points.slice(at, start).join(""), mark);
     at = end;
   }
-  const passage = make("p.passage", parts, points.slice(at).join(""));
-  passage.dir = "auto";
-  return passage;
+  const element = make("p.passage", parts, points.slice(at).join(""));
+  element.dir = "auto";
+  return element;
 }
 
-function tagged({ offsets, tags, spans }, { text }) {
-  // Plain tags, such as parts of speech, make no spans.
-  const words = tags.map((label, at) => ({ start: offsets[at][0], end: offsets[at][1], label }));
-  const shown = spans.length ? spans : words.filter((word) => word.label !== "O");
-  return [highlighted(text, shown), shown.length ? null : note("No spans.")];
+// Spans that overlap go on separate copies of the text.
+function passages(text, spans) {
+  const layers = [[]];
+  for (const span of [...spans].sort((a, b) => a.start - b.start || b.end - a.end)) {
+    const free = layers.find((layer) => !layer.length || layer.at(-1).end <= span.start);
+    if (free) free.push(span);
+    else layers.push([span]);
+  }
+  return layers.map((layer) => passage(text, layer));
 }
 
-function answered(best, { context }) {
-  const choices = bars((best.top_k ?? [best]).map((one) => [one.answer || "(no answer)", one.score]));
-  return [best.answer ? highlighted(context, [best]) : note("The context holds no answer."), choices];
+function ranked(prediction, { key, score }, name = (label) => label) {
+  if (score === null) return make("p.value", plain(name(prediction[key])));
+  return bars(candidates(prediction).map((candidate) => [name(candidate[key]), candidate[score]]));
 }
 
-function filled({ masks }, { text }) {
-  if (!masks.length) return note("Put the model's mask token, such as [MASK] or <mask>, in the text.");
-  const spans = masks.map((mask) => ({ ...mask, label: mask.token }));
-  return [highlighted(text, spans), ...masks.map((mask) => bars(mask.top_k.map((one) => [one.token, one.score])))];
+// A row for each word, then a cell for each of `columns`, which holds lists by their headings.
+function wordTable(words, columns) {
+  const lists = Object.values(columns);
+  if (lists.some((list) => list.length !== words.length)) throw new RangeError("not a value for each word");
+  const rows = words.map((word, at) => [make("span.note", at + 1), make("b", word), ...lists.map((list) => list[at])]);
+  return table(["", "Word", ...Object.keys(columns)], rows);
 }
 
-function parsed({ words, heads, relations }) {
-  if (heads.length !== words.length) throw new RangeError("not a head for each word");
-  const head = (number) => (number ? [make("bdi", words[number - 1]), make("span.note", ` ${number}`)] : "(root)");
-  const rows = words.map((word, at) => [make("span.note", at + 1), make("b", word), relations[at], head(heads[at])]);
-  return table(["", "Word", "Relation", "Head"], rows);
-}
+// By the kind of view. Each takes the prediction, the declaration, and the input that the declaration names.
+const KINDS = {
+  label: (prediction, declared) => ranked(prediction, declared),
+  choice: (prediction, declared, choices) => ranked(prediction, declared, (index) => choices[index]),
+  number: (prediction, { key }) => make("p.value", rounded(prediction[key])),
+  probability: (prediction, { key }) => bars([[key, prediction[key]]]),
+  words: (prediction, { key, words }) => wordTable(prediction[words], { [key]: prediction[key].map(plain) }),
 
-function labelled({ labels, scores, top_k = [] }) {
-  const others = top_k.slice(labels.length).map((one) => [one.label, one.score]);
-  const all = bars([...labels.map((label, at) => [label, scores[at]]), ...others], labels.length);
-  return [labels.length ? null : note("No label reaches the threshold."), all];
-}
+  labels(prediction, { key, score }) {
+    const chosen = prediction[key].map((label, at) => [label, prediction[score][at]]);
+    const others = (prediction.top_k ?? []).slice(chosen.length).map((other) => [other.label, other.score]);
+    return [chosen.length ? null : note("No label reaches the threshold."), bars([...chosen, ...others], chosen.length)];
+  },
 
-// By a prediction's keys, sorted, and without `top_k`.
-const VIEWS = new Map([
-  ["label score", (best) => bars((best.top_k ?? [best]).map((one) => [one.label, one.score]))],
-  ["labels scores", labelled],
-  ["value", ({ value }) => make("p.value", Number(value.toFixed(3)) || Number(value.toPrecision(3)))],
-  ["score", ({ score }) => bars([["score", score]])],
-  ["offsets spans tags words", tagged],
-  ["answer end score start", answered],
-  ["masks", filled],
-  ["heads offsets relations words", parsed],
-]);
+  vector(prediction, { key }) {
+    const { length } = prediction[key];
+    const first = prediction[key].slice(0, VECTOR_SHOWN).map(rounded).join(", ");
+    return [make("p", length > VECTOR_SHOWN ? `${first}, …` : first), note(`${length} numbers`)];
+  },
 
-export function view(prediction, input) {
-  const shape = Object.keys(prediction ?? {}).filter((key) => key !== "top_k").sort().join(" ");
-  if (!VIEWS.has(shape)) return json(prediction);
+  spans(prediction, { key, tags, offsets }, text) {
+    let spans = prediction[key];
+    if (!spans.length && tags) {
+      // Plain tags, such as parts of speech, make no spans.
+      const words = prediction[offsets].map(([start, end], at) => ({ start, end, label: prediction[tags][at] }));
+      spans = words.filter((word) => word.label !== "O");
+    }
+    return [...passages(text, spans), spans.length ? null : note("No spans.")];
+  },
+
+  excerpt(prediction, declared, text) {
+    const { start, end, [declared.key]: excerpt, [declared.score]: score } = prediction;
+    const marked = excerpt ? passage(text, [{ start, end, score }]) : note(`The ${declared.input} holds no answer.`);
+    return [marked, ranked(prediction, declared, (answer) => plain(answer) || "(no answer)")];
+  },
+
+  masks(prediction, { key }, text) {
+    const masks = prediction[key].map((mask) => ({ ...mask, label: mask.token }));
+    if (!masks.length) return note("Put the model's mask token, such as [MASK] or <mask>, in the text.");
+    return [passage(text, masks), ...masks.map((mask) => ranked(mask, { key: "token", score: "score" }))];
+  },
+
+  tree(prediction, { key, words, tags }) {
+    const word = (number) => make("bdi", plain(prediction[words][number - 1]));
+    const Head = prediction[key].map((number) => (number ? [word(number), make("span.note", ` ${number}`)] : "(root)"));
+    return wordTable(prediction[words], tags ? { Relation: prediction[tags].map(plain), Head } : { Head });
+  },
+};
+
+// For a caller that passes no declaration.
+const BY_KEYS = {
+  "label score": { kind: "label", key: "label" },
+  "labels scores": { kind: "labels", key: "labels", score: "scores" },
+  value: { kind: "number", key: "value" },
+  score: { kind: "probability", key: "score" },
+  "offsets spans tags words": { kind: "spans", key: "spans", tags: "tags", offsets: "offsets" },
+  "answer end score start": { kind: "excerpt", key: "answer", input: "context" },
+  masks: { kind: "masks", key: "masks" },
+  "heads offsets relations words": { kind: "tree", key: "heads", tags: "relations", words: "words" },
+};
+const shape = (prediction) => Object.keys(prediction ?? {}).filter((key) => key !== "top_k").sort().join(" ");
+const guess = (prediction) => ({ score: "score", input: "text", ...BY_KEYS[shape(prediction)] });
+
+// `input` is what was sent to the server, by key. `declared` is the task's `asdict(view_of(decoder))`.
+export function view(prediction, input, declared = guess(prediction)) {
+  if (!Object.hasOwn(KINDS, declared?.kind)) return json(prediction);
   try {
-    return [VIEWS.get(shape)(prediction, input), make("details", make("summary", "JSON"), json(prediction))].flat();
+    const drawn = KINDS[declared.kind](prediction, declared, input[declared.input]);
+    return [drawn, make("details", make("summary", "JSON"), json(prediction))].flat();
   } catch {
-    return json(prediction); // the usual keys, with other things under them
+    return json(prediction); // A subclass may change the keys of its predictions and still inherit a view.
   }
 }
