@@ -19,9 +19,9 @@ from transformers.utils import logging
 INPUTS = ("input_ids", "token_type_ids", "attention_mask")
 
 
-def epoch(lengths: np.ndarray, batch_size: int, grouped: bool) -> np.ndarray:
+def epoch(lengths: np.ndarray, batch_size: int, grouped: bool, seed: int = 0) -> np.ndarray:
     """The rows of each whole batch, in the order of one of the Trainer's two samplers."""
-    draw = torch.Generator().manual_seed(0)
+    draw = torch.Generator().manual_seed(seed)
     if grouped:
         order = np.array(list(LengthGroupedSampler(batch_size, lengths=lengths.tolist(), generator=draw)))
     else:
@@ -40,7 +40,7 @@ def typical(batches: np.ndarray, lengths: np.ndarray, steps: int, rounds: int) -
         chosen.append(part[np.argmin(abs(padded[part] - padded[part].mean()) + abs(real[part] - real[part].mean()))])
     dealt = np.reshape(chosen, (steps, rounds))
     dealt[1::2] = dealt[1::2, ::-1]
-    return [batches[own] for own in dealt.T]
+    return [batches[turn] for turn in dealt.T]
 
 
 def collate(samples: Sequence[peer_data.Sample]) -> dict[str, torch.Tensor]:
@@ -60,7 +60,7 @@ def turns(row: Row, backbone: str, steps: int, rounds: int, grouped: bool) -> It
     lengths = np.array([len(sample["input_ids"]) for sample in task.samples])
     whole = epoch(lengths, row.batch_size, grouped)
     plan = [
-        [collate([task.samples[i] for i in rows]) for rows in own] for own in typical(whole, lengths, steps, rounds)
+        [collate([task.samples[i] for i in rows]) for rows in turn] for turn in typical(whole, lengths, steps, rounds)
     ]
     task.samples.clear()
     facts = {"mean_length": lengths.mean(), "epoch_padding": lengths[whole].max(axis=1).mean() / lengths[whole].mean()}
