@@ -26,10 +26,10 @@ def persons_and_locations(data: Path) -> Any:
     return readers.SequenceLabelReader(
         [
             {
-                "words": one.inputs["words"],
-                "tags": [t[:2] + names[t[2:]] if t[2:] in names else "O" for t in one.target],
+                "words": example.inputs["words"],
+                "tags": [t[:2] + names[t[2:]] if t[2:] in names else "O" for t in example.target],
             }
-            for one in examples
+            for example in examples
         ]
     )
 

@@ -40,7 +40,9 @@ def prepare(run: Path, work: Path) -> dict[str, Any]:
         scores: dict[str, Any] = {}
         for split in ("dev", "test"):
             files = data_folder() / "snips" / split
-            full, small = (run_json(multihead("evaluate", one, files, "--json")) for one in (run, work / "export_int8"))
+            full, small = (
+                run_json(multihead("evaluate", model, files, "--json")) for model in (run, work / "export_int8")
+            )
             for task, metrics in full.items():
                 metric, before = next(iter(metrics.items()))
                 after = small[task][metric]
@@ -91,11 +93,11 @@ def spans_of(text: str, offsets: list[tuple[int, int]], tags: list[str], shares:
     """A word's first piece has its tag."""
     spans: list[dict[str, Any]] = []
     tag = "O"
-    for (start, end), own, share in zip(offsets[1:-1], tags[1:], shares[1:], strict=False):
+    for (start, end), piece_tag, share in zip(offsets[1:-1], tags[1:], shares[1:], strict=False):
         if start == 0 or text[start - 1] == " ":
-            if own != "O" and (own[0] == "B" or own[2:] != tag[2:]):
-                spans.append({"start": start, "label": own[2:], "score": share})
-            tag = own
+            if piece_tag != "O" and (piece_tag[0] == "B" or piece_tag[2:] != tag[2:]):
+                spans.append({"start": start, "label": piece_tag[2:], "score": share})
+            tag = piece_tag
         if tag != "O":
             spans[-1] |= {"end": end, "text": text[spans[-1]["start"] : end]}
     return spans
@@ -148,8 +150,8 @@ def compare(run: Path, work: Path, rounds: int) -> dict[str, Any]:
         "speed_against_two_heads_sorted": {side: rates[side] / rates["two_heads_sorted"] for side in ours},
         "one_text_time_against_two_models": {side: times[side] / times["two_models"] for side in ours},
         "answers_same_as_the_run": {
-            side: statistics.mean(a == b for a, b in zip(own, answers["run"], strict=True))
-            for side, own in answers.items()
+            side: statistics.mean(a == b for a, b in zip(found, answers["run"], strict=True))
+            for side, found in answers.items()
         },
     }
 

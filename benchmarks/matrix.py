@@ -33,7 +33,7 @@ def main() -> None:
     options = parser.parse_args()
 
     data_folder()
-    bounds = {key: tuple(map(float, span.split(":"))) for key, span in (one.split("=") for one in options.bounds)}
+    bounds = {key: tuple(map(float, span.split(":"))) for key, span in (bound.split("=") for bound in options.bounds)}
     doctor = json.loads(subprocess.run(multihead("doctor", "--json"), stdout=subprocess.PIPE, check=False).stdout)
     report = {"machine": doctor, "overrides": options.overrides, "bounds": bounds, "cells": []}
     for values in itertools.product(options.nproc, options.precision, options.backbone, options.fast):
@@ -70,7 +70,7 @@ def measure(cell: dict[str, Any], overrides: list[str], steps: int, bounds: dict
             scores = run_json(multihead("train", *arguments, f"output={folder}/run"))
     except subprocess.CalledProcessError as error:
         return {"status": "failed", "reason": f"{error.cmd[3]} exited with {error.returncode}"}
-    dev = {f"{task}.{metric}": value for task, own in scores.items() for metric, value in own.items()}
+    dev = {f"{task}.{metric}": value for task, metrics in scores.items() for metric, value in metrics.items()}
     faults = [
         f"{key} is {dev.get(key)}, outside {low} to {high}"
         for key, (low, high) in bounds.items()

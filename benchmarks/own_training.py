@@ -33,7 +33,7 @@ def turns(row: Row, backbone: str, steps: int) -> Iterator[dict[str, float]]:
             for batch in itertools.islice(batches, count):
                 stepper.step(batch)
                 offsets += [piece.batch.tokens.offsets for piece in batch.pieces]
-            seconds, lengths = time.perf_counter() - start, np.concatenate([np.diff(own) for own in offsets])
+            seconds, lengths = time.perf_counter() - start, np.concatenate([np.diff(bounds) for bounds in offsets])
             flops = useful_flops(stepper.course.network.backbone, lengths, row.first_only)
             yield {"seconds": seconds, "sequences": len(lengths), "tokens": int(lengths.sum()), "flops": flops}
 

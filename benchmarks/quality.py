@@ -30,10 +30,10 @@ def joint_scores(run: Path, folder: Path) -> dict[str, float]:
         [line.split() for line in (folder / name).read_text("utf-8").splitlines()]
         for name in ("seq.in", "seq.out", "label")
     )
-    answers = mh.load(run).predict([{"text": " ".join(own), "words": own} for own in words])
+    answers = mh.load(run).predict([{"text": " ".join(sentence), "words": sentence} for sentence in words])
     found = [answer["slots"]["tags"] for answer in answers]
     right = [[answer["intent"]["label"]] == intent for answer, intent in zip(answers, intents, strict=True)]
-    whole = [intent and own == wanted for intent, own, wanted in zip(right, found, tags, strict=True)]
+    whole = [intent and guess == wanted for intent, guess, wanted in zip(right, found, tags, strict=True)]
     return {"intent": fmean(right), "slots": float(f1_score(tags, found)), "whole_sentence": fmean(whole)}
 
 

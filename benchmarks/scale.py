@@ -89,9 +89,9 @@ def trained(folder: Path, tasks: int, steps: int) -> list[tuple[float, float]]:
 def by_tasks(folder: Path, rounds: int = 7, steps: int = 200) -> dict[str, float]:
     times: dict[int, list[float]] = {2: [], 50: []}
     for _ in range(rounds):
-        for tasks, own in times.items():
+        for tasks, durations in times.items():
             marks = trained(folder, tasks, steps)
-            own.append(1000 * (marks[-1][0] - marks[0][0]) / steps)
+            durations.append(1000 * (marks[-1][0] - marks[0][0]) / steps)
     few, many = map(statistics.median, times.values())
     return {"ms_with_2_tasks": few, "ms_with_50_tasks": many, "ratio": many / few}
 

@@ -54,15 +54,15 @@ class Load:
     errors: list[str] = field(default_factory=list)
 
 
-def difference(one: Any, other: Any) -> float:
+def difference(first: Any, second: Any) -> float:
     """The largest gap between two answers' floats, or infinity if anything else in them differs."""
-    if isinstance(one, float) and isinstance(other, float):
-        return abs(one - other)
-    if isinstance(one, dict) and isinstance(other, dict) and one.keys() == other.keys():
-        return max((difference(one[key], other[key]) for key in one), default=0.0)
-    if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
-        return max(map(difference, one, other), default=0.0)
-    return 0.0 if one == other else math.inf
+    if isinstance(first, float) and isinstance(second, float):
+        return abs(first - second)
+    if isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys():
+        return max((difference(first[key], second[key]) for key in first), default=0.0)
+    if isinstance(first, list) and isinstance(second, list) and len(first) == len(second):
+        return max(map(difference, first, second), default=0.0)
+    return 0.0 if first == second else math.inf
 
 
 def percentile_ms(seconds: list[float], share: float) -> float | None:

@@ -66,10 +66,12 @@ def configs(data: Path, folder: Path) -> dict[str, dict[str, Any]]:
 
     def coarse(path: str) -> str:
         rows = [line.split("\t") for line in Path(path).read_text("utf-8").splitlines()]
-        named = [[name for name, own in EKMAN.items() if {*map(int, row[1].split(","))} & {*own}] for row in rows]
+        named = [[name for name, ids in EKMAN.items() if {*map(int, row[1].split(","))} & {*ids}] for row in rows]
         target = Path(path.replace("goemotions-", "ekman-"))
         if not target.exists():
-            target.write_text("".join(f"{row[0]}\t{','.join(own)}\n" for row, own in zip(rows, named, strict=True)))
+            target.write_text(
+                "".join(f"{row[0]}\t{','.join(labels)}\n" for row, labels in zip(rows, named, strict=True))
+            )
         return str(target)
 
     columns = {"type": "multi_label", "text": 0, "label": 1, "header": False}
@@ -118,8 +120,8 @@ def main() -> None:
         found = json.loads(subprocess.run([*command, "--json"], stdout=subprocess.PIPE, check=True).stdout)
         keys = ("alone", "alone_spread", "together", "together_spread", "verdict")
         scores = {
-            task: {key: own[key] for key in keys} if row in COMPARED else next(iter(own.values()))
-            for task, own in found.items()
+            task: {key: by_seed[key] for key in keys} if row in COMPARED else next(iter(by_seed.values()))
+            for task, by_seed in found.items()
         }
         print(json.dumps({"row": row, "scores": scores}), flush=True)
 
