@@ -1,16 +1,19 @@
 """The code in the README and the docs runs, on a part of the demo's data and with the tiny backbone."""
 
 import json
+import os
 import re
 import shlex
+import subprocess
 import sys
 import types
+from contextlib import contextmanager
 
 import pytest
 
 from multihead.config.file import ConfigFile
 from tests.conftest import ROOT
-from tests.micro import run_command
+from tests.micro import command, run_command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -51,7 +54,7 @@ def test_a_pages_links_lead_somewhere(page):
         assert file.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], target
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings], target
 
 
 def test_the_plugin_trains_and_predicts_and_is_imported_only_when_named(folder, tiny):
@@ -68,3 +71,45 @@ def test_the_plugin_trains_and_predicts_and_is_imported_only_when_named(folder, 
     refused = run_command("evaluate", "runs/ordinal")
     assert refused.returncode == 2 and "needs these plugins: ordinal" in refused.stderr
     assert not (folder / "imported").exists()
+
+
+def shell(line):
+    """Runs a line as a reader would type it, with `multihead` standing for this interpreter's."""
+    script = f'set -o pipefail; multihead() {{ {shlex.join(command())} "$@"; }}; {line}'
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, env=os.environ | {"no_proxy": "*"})
+    assert done.returncode == 0, f"{line}\n{done.stderr}"
+    return done.stdout
+
+
+@contextmanager
+def serving(line):
+    """Runs a `multihead serve` line on a free port, and gives its address."""
+    arguments = shlex.split(line.replace("--port 8000", "--port 0"))[1:]
+    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as server:
+        try:
+            banner = next((said for said in server.stderr if said.startswith("Serving")), "")
+            assert banner.startswith("Serving intent, details at http://127.0.0.1:")
+            yield banner.split()[-1]
+        finally:
+            server.kill()
+
+
+def json_keys(output):
+    return [re.findall(r'"(\w+)":', line) for line in output.splitlines() if line.startswith("{")]
+
+
+def test_the_tutorial_runs_from_the_csv_file_to_a_request_and_prints_the_keys_that_it_shows(
+    tmp_path, monkeypatch, tiny
+):
+    page = ROOT / "docs" / "tutorial.md"
+    for file in (ROOT / "demo" / "tutorial").glob("*.csv"):
+        (tmp_path / file.name).write_text("".join(file.read_text("utf-8").splitlines(keepends=True)[:60]), "utf-8")
+    (tmp_path / "assistant.yaml").write_text(blocks(page, "yaml", tiny)[0])
+    monkeypatch.chdir(tmp_path)
+    session = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.MULTILINE)
+    *steps, (serve, _), (request, response) = session
+
+    for line, shown in steps:
+        assert json_keys(shell(line)) == json_keys(shown), line
+    with serving(serve) as address:
+        assert json_keys(shell(request.replace("http://127.0.0.1:8000", address))) == json_keys(response)
