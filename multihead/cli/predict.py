@@ -42,6 +42,7 @@ def predict(
 ) -> None:
     """Answer each input of a file, in order, with every task that can use it."""
     from multihead.core.notes import Notes
+    from multihead.decoding.base import view_of
     from multihead.inference.files import answer_batch, read_batches
     from multihead.inference.loading import load
     from multihead.inference.outputs import open_output
@@ -59,6 +60,7 @@ def predict(
     with ranks(nproc, share_input=file == "-") as world, open_output(output if world.is_main else None, file) as writer:
         model, notes = load(run, checkpoint=checkpoint, plugins=plugins or ()), Notes()
         reader = RowReader(answerer(model).choose(task_names(tasks)), columns, all_needed=tasks is not None)
+        views = {name: view_of(task.decoder) for name, task in answerer(model).tasks.items()}
         if typed := (file == "-" and sys.stdin.isatty()):
             print("Type one input a line, and end with Ctrl-D.", file=sys.stderr)
         with _Progress(on=not typed and (output is not None or not sys.stdout.isatty())) as progress:
@@ -66,7 +68,7 @@ def predict(
             batches = read_batches(file, reader, options, batch_size or PREDICT_BATCH_SIZE, notes)
             for rows, answers in answer_in_turn(world, answer, batches, notes):
                 if world.is_main:
-                    writer.write(rows, answers)
+                    writer.write(rows, answers, views)
                 progress.add(len(rows))
     notes.report()
     if not progress.count and not typed:

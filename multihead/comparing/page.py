@@ -11,8 +11,7 @@ from urllib.parse import quote
 from multihead.comparing import wording
 from multihead.comparing.summary import Comparison
 from multihead.config.yaml_text import dump_yaml
-from multihead.report.document import write_document
-from multihead.report.markup import Markup, clipped, counted, table, tag
+from multihead.report.markup import Markup, clipped, counted, table, tag, write_document
 from multihead.runs.layout import REPORT
 
 _LOOKS = {"helped": "ins", "hurt": "del"}

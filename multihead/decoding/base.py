@@ -1,6 +1,9 @@
 """The contract of a decoder: one per kind of task, shared by training, prediction and exported models."""
 
-from collections.abc import Mapping, Sequence
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -62,8 +65,13 @@ class Decoder:
         return []
 
     def error(self, example: Example, prediction: Prediction) -> float:
-        """How wrong a prediction is: 0 if it is right, and greater the worse it is."""
-        return 0.0
+        """How wrong a prediction is: 0 if it is right, and greater the worse it is. It ranks the mistakes.
+
+        By default it is how far the main metric of this one example is from perfect, or NaN if it has none. That
+        serves for a metric that is a mean over examples, such as accuracy or the mean absolute error. With any
+        other, such as F1 or a correlation, the report and `--mistakes` list no mistakes until you write this method.
+        """
+        return _shortfall(self, [(example, prediction)])
 
 
 def view_of(decoder: Decoder) -> View:
@@ -72,3 +80,45 @@ def view_of(decoder: Decoder) -> View:
     `dataclasses.asdict` gives it in the form that the server's page takes.
     """
     return decoder.view if isinstance(decoder.view, View) else Decoder.view
+
+
+def errors_of(decoder: Decoder, judged: Judged) -> list[float] | None:
+    """Each example's error, or None if the decoder cannot tell its right predictions from its wrong ones."""
+    if getattr(decoder.error, "__func__", None) is not Decoder.error:
+        with tolerating_other_keys(decoder.error):
+            return [decoder.error(example, prediction) for example, prediction in judged]
+    errors = [Decoder.error(decoder, example, prediction) for example, prediction in judged]
+    if not errors:
+        return errors
+    # A metric that has no meaning for one example often gives every example 0, the right ones too.
+    if min(errors) == 1 and not decoder.lower_is_better.intersection(list(decoder.metrics(judged))[:1]):
+        return None
+    # The errors can be trusted only if they add up to the set's own: as a mean, or as the root of a mean square.
+    means, overall = (np.mean(errors), np.sqrt(np.mean(np.square(errors)))), _shortfall(decoder, judged)
+    return errors if np.isclose(means, overall, rtol=1e-4, atol=1e-4).any() else None
+
+
+def why_no_errors(decoder: Decoder) -> str:
+    """What to tell the user when `errors_of` gives None."""
+    return (
+        "Its mistakes are not known, because its main metric does not show which examples are wrong. "
+        f"To list them, give {type(decoder).__name__} a method `error(example, prediction)`."
+    )
+
+
+def tolerating_other_keys(method: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Skips a call of a built-in decoder's method that a subclass inherits, if its predictions lack the keys."""
+    built_in = getattr(method, "__module__", "").startswith("multihead.decoding.")
+    return suppress(KeyError) if built_in else nullcontext()
+
+
+def _shortfall(decoder: Decoder, judged: Judged) -> float:
+    """How far the main metric of these examples is from perfect, or NaN if that is not defined."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            metrics = decoder.metrics(judged)
+        name, value = next(iter(metrics.items()))
+        shortfall = float(value if name in decoder.lower_is_better else 1 - decoder.merit(metrics))
+    except Exception:  # A user's metrics were written for a whole set, and may fail in any way on one example.
+        return math.nan
+    return shortfall if shortfall >= 0 else math.nan

@@ -50,7 +50,7 @@ class DependencyDecoder(Decoder):
             found.append(words | {"heads": best_tree(arcs).tolist(), "relations": []})
             if top_k:
                 found[-1]["top_k"] = _likeliest(arcs, top_k) if b > a else []
-        relations = self._relations(scores, aligned, flat([one["heads"] for one in found]))
+        relations = self._relations(scores, aligned, flat([prediction["heads"] for prediction in found]))
         for prediction, (a, b) in zip(found, ranges, strict=True):
             prediction["relations"] = relations[a:b]
         return found
@@ -80,8 +80,9 @@ class DependencyDecoder(Decoder):
         rows = np.where(
             at_root, np.arange(len(heads)), np.repeat(aligned.bounds[:-1], np.diff(aligned.bounds)) + heads - 1
         )
-        own, above = scores["relation_dependents"][aligned.firsts], scores["relation_heads"][aligned.firsts[rows]]
-        logits = np.concatenate([own * above, own, above], axis=1) @ scores["relation_weight"] + scores["relation_bias"]
+        dependent, head = scores["relation_dependents"][aligned.firsts], scores["relation_heads"][aligned.firsts[rows]]
+        features = np.concatenate([dependent * head, dependent, head], axis=1)
+        logits = features @ scores["relation_weight"] + scores["relation_bias"]
         best = np.where(self._allowed[at_root.astype(np.int64)], logits, -np.inf).argmax(axis=1)
         return [self.schema.labels[index] for index in best.tolist()]
 

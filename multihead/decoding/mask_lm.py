@@ -42,8 +42,8 @@ class MaskLMDecoder(Decoder):
         )
         predictions = []
         for spans in batch.details.spans:
-            own = zip(spans.tolist(), islice(guesses, len(spans)), strict=True)
-            masks = [{"start": start, "end": end, **tokens[0], "top_k": tokens} for (start, end), tokens in own]
+            filled = zip(spans.tolist(), islice(guesses, len(spans)), strict=True)
+            masks = [{"start": start, "end": end, **tokens[0], "top_k": tokens} for (start, end), tokens in filled]
             predictions.append({"masks": sorted(masks, key=lambda mask: mask["start"])})
         return predictions
 

@@ -75,8 +75,8 @@ class Tally:
         """Matthews's correlation, for examples that have one label each."""
         total = self.right.total()
 
-        def beyond_chance(agreed: int, one: Mapping[str, int], other: Counter[str]) -> int:
-            return agreed * total - sum(count * other[label] for label, count in one.items())
+        def beyond_chance(agreed: int, first: Mapping[str, int], second: Counter[str]) -> int:
+            return agreed * total - sum(count * second[label] for label, count in first.items())
 
         spread = beyond_chance(total, self.right, self.right) * beyond_chance(total, self.predicted, self.predicted)
         return ratio(beyond_chance(self.hits.total(), self.right, self.predicted), spread**0.5)
@@ -88,11 +88,11 @@ def ranks(values: np.ndarray) -> np.ndarray:
     return (np.cumsum(counts) - (counts - 1) / 2)[places]
 
 
-def pearson(one: np.ndarray, other: np.ndarray) -> float:
-    if len(one) < 2 or np.ptp(one) == 0 or np.ptp(other) == 0:
+def pearson(x: np.ndarray, y: np.ndarray) -> float:
+    if len(x) < 2 or np.ptp(x) == 0 or np.ptp(y) == 0:
         return 0.0
-    one, other = ((values - values.mean()) / np.ptp(values) for values in (one, other))
-    return float(np.clip(np.nan_to_num(one @ other / np.sqrt((one @ one) * (other @ other))), -1, 1))
+    x, y = ((values - values.mean()) / np.ptp(values) for values in (x, y))
+    return float(np.clip(np.nan_to_num(x @ y / np.sqrt((x @ x) * (y @ y))), -1, 1))
 
 
 def auc(relevant: np.ndarray, scores: np.ndarray) -> float:

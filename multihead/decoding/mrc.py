@@ -1,5 +1,9 @@
 """The best span over all of a context's windows, or no answer."""
 
+import re
+import string
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,11 +14,13 @@ from multihead.core.batch import TaskBatch
 from multihead.core.records import Example
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores
 from multihead.decoding.metrics import best_columns, log_softmax, mean
-from multihead.decoding.squad import judge_answer
 from multihead.decoding.view import View
 
 MAX_ANSWER_LEN = 64
 N_BEST = 20
+_HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f]")
+_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 Span = tuple[int, int]
 NO_SPAN: Span = (0, 0)
@@ -52,11 +58,15 @@ class MRCDecoder(Decoder):
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         rankings = self._rank(scores, batch, max(N_BEST, top_k or 0))
-        return [self._answer(example, one, top_k) for example, one in zip(batch.examples, rankings, strict=True)]
+        return [
+            self._answer(example, ranking, top_k) for example, ranking in zip(batch.examples, rankings, strict=True)
+        ]
 
     def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
         rankings = self._rank(scores, batch, N_BEST)
-        return [Observed(self._answer(e, one), one) for e, one in zip(batch.examples, rankings, strict=True)]
+        return [
+            Observed(self._answer(e, ranking), ranking) for e, ranking in zip(batch.examples, rankings, strict=True)
+        ]
 
     def tune(self, judged: Judged) -> Judged:
         """Takes the threshold that gives the best F1, if the set has questions both with and without an answer."""
@@ -64,9 +74,9 @@ class MRCDecoder(Decoder):
             return judged
         ranked = [(example, seen.ranking) for example, seen in judged if isinstance(seen, Observed)]
         choices = sorted(
-            (one.null - one.spans[0][1], _judge(e, _text(e, one.spans[0][0]))[0] - _judge(e, "")[0])
-            for e, one in ranked
-            if one.spans and one.null is not None
+            (ranking.null - ranking.spans[0][1], _judge(e, _text(e, ranking.spans[0][0]))[0] - _judge(e, "")[0])
+            for e, ranking in ranked
+            if ranking.spans and ranking.null is not None
         )
         if not choices:
             return judged
@@ -76,7 +86,7 @@ class MRCDecoder(Decoder):
         thresholds = thresholds[np.argsort(abs(thresholds), kind="stable")]
         totals = np.concatenate([[0], np.cumsum(gains)])[np.searchsorted(leads, thresholds, "right")]
         self.state["null_threshold"] = float(thresholds[totals.argmax()])
-        return [(example, Observed(self._answer(example, one), one)) for example, one in ranked]
+        return [(example, Observed(self._answer(example, ranking), ranking)) for example, ranking in ranked]
 
     def metrics(self, judged: Judged) -> dict[str, float]:
         marks = [_judge(example, prediction["answer"]) for example, prediction in judged]
@@ -93,8 +103,8 @@ class MRCDecoder(Decoder):
         nulls = [np.inf] * len(spans)
         for owner, start, passage in zip(owners, batch.tokens.offsets.tolist(), passages, strict=False):
             nulls[owner] = min(nulls[owner], float(logits[start].sum()))
-            own = logits[start + passage.first :][: len(passage.offsets)]
-            for span, logit in _best_spans(own, passage.offsets, longest, count):
+            window = logits[start + passage.first :][: len(passage.offsets)]
+            for span, logit in _best_spans(window, passage.offsets, longest, count):
                 spans[owner][span] = max(logit, spans[owner].get(span, logit))
         # A model that never met a question without an answer has not learnt to say so.
         may_abstain = self.schema.facts.get("unanswerable", True) or self.options.get("null_threshold") is not None
@@ -144,4 +154,27 @@ def _text(example: Example, span: Span) -> str:
 
 
 def _judge(example: Example, answer: str) -> tuple[float, float]:
-    return judge_answer(answer, [one.text for one in example.target], example.inputs["question"])
+    return judge_answer(answer, [right.text for right in example.target], example.inputs["question"])
+
+
+def judge_answer(predicted: str, answers: Sequence[str], question: str) -> tuple[float, float]:
+    """The best F1 and the best exact match over the right answers. With none, only an empty answer is right.
+
+    It compares answers as SQuAD's evaluation script does, and Chinese ones character by character.
+    """
+    chinese = any(map(_HAN.search, (question, *answers)))
+    units = _units(predicted, chinese)
+    right = [found for answer in answers if (found := _units(answer, chinese))] or [[]]
+    return max(_f1(units, answer) for answer in right), float(units in right)
+
+
+def _units(text: str, chinese: bool) -> list[str]:
+    text = text.lower().translate(_NO_PUNCTUATION)
+    if chinese:
+        text = _HAN.sub(r" \g<0> ", "".join(c for c in text if not unicodedata.category(c).startswith("P")))
+    return _ARTICLES.sub(" ", text).split()
+
+
+def _f1(predicted: list[str], right: list[str]) -> float:
+    shared = (Counter(predicted) & Counter(right)).total()
+    return 2 * shared / (len(predicted) + len(right)) if predicted or right else 1.0

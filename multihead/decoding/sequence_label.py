@@ -50,8 +50,8 @@ class SequenceLabelDecoder(Decoder):
             totals = posterior(logits, bounds, transitions).log_totals
             for prediction, (a, b), total in zip(found, ranges, totals, strict=True):
                 prediction["top_k"] = [
-                    {"tags": [self.schema.labels[tag] for tag in own], "score": math.exp(min(score - total, 0))}
-                    for own, score in k_best_paths(logits[a:b], transitions, top_k)
+                    {"tags": [self.schema.labels[tag] for tag in tag_ids], "score": math.exp(min(score - total, 0))}
+                    for tag_ids, score in k_best_paths(logits[a:b], transitions, top_k)
                 ]
         return found
 

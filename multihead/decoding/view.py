@@ -9,6 +9,7 @@ from multihead.core.errors import ConfigError, unknown
 ViewKind = Literal[
     "json", "label", "labels", "choice", "number", "probability", "vector", "spans", "excerpt", "masks", "words", "tree"
 ]
+_CONLLU_FIELDS = ("lemma", "upos", "xpos", "feats", "head", "deprel", "deps")
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class View:
 
     Whatever its kind, a prediction that has a list under `words` is word by word. CoNLL output gives a column to
     each of its lists that has one plain value for each word. `conllu` maps a field of CoNLL-U to the key that
-    fills it, as in `{"lemma": "lemmas"}`.
+    fills it, as in `{"lemma": "lemmas"}`. Unless it says otherwise, "head" and "deprel" are filled by a tree's `key`
+    and `tags`, and for the other kinds by "heads" and "relations".
     """
 
     kind: ViewKind = "json"
@@ -45,11 +47,16 @@ class View:
     words: str = "words"
     offsets: str = "offsets"
     tags: str | None = None
-    conllu: Mapping[str, str] = field(default_factory=lambda: {"head": "heads", "deprel": "relations"})
+    conllu: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(ViewKind):
             raise ConfigError(unknown("view", self.kind, get_args(ViewKind)))
         if self.key is None and self.kind != "json":
             raise ConfigError(f'The view {self.kind!r} needs the key of the answer, as in View({self.kind!r}, "KEY").')
-        object.__setattr__(self, "conllu", dict(self.conllu))
+        for name in self.conllu:
+            if name not in _CONLLU_FIELDS:
+                raise ConfigError(unknown("CoNLL-U field", name, _CONLLU_FIELDS))
+        heads, relations = (self.key, self.tags) if self.kind == "tree" else ("heads", "relations")
+        arcs = {name: key for name, key in (("head", heads), ("deprel", relations)) if key}
+        object.__setattr__(self, "conllu", arcs | dict(self.conllu))

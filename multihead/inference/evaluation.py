@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from multihead.core.batch import Batch
-from multihead.core.errors import ConfigError, DataError, unknown
+from multihead.core.errors import ConfigError, DataError, unknown, warn
 from multihead.core.files import atomic_write
 from multihead.core.notes import Notes
 from multihead.core.records import INPUT_KEYS, Example
 from multihead.core.seeds import derive_seed
-from multihead.decoding.base import Judged, Prediction
+from multihead.decoding.base import Judged, Prediction, errors_of, why_no_errors
 from multihead.distributed.world import SINGLE_PROCESS, World
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, check_name
@@ -42,12 +42,13 @@ class EvalResult:
     judged: Judged
     metrics: dict[str, float]
 
-    def mistakes(self) -> list[dict[str, Any]]:
-        """The examples that the model got wrong, the worst first."""
-        errors = [(self.task.decoder.error(example, answer), example, answer) for example, answer in self.judged]
+    def mistakes(self) -> list[dict[str, Any]] | None:
+        """The examples that the model got wrong, the worst first, or None if the decoder cannot tell."""
+        if (errors := errors_of(self.task.decoder, self.judged)) is None:
+            return None
         return [
             {"where": example.where, "example": self.task.reader.describe(example), "prediction": answer, "error": size}
-            for size, example, answer in sorted(errors, key=lambda error: -error[0])
+            for size, (example, answer) in sorted(zip(errors, self.judged, strict=True), key=lambda pair: -pair[0])
             if size > 0
         ]
 
@@ -152,9 +153,10 @@ def check_mistakes_file(path: Path) -> None:
 
 
 def write_mistakes(path: Path, outcomes: Mapping[str, EvalResult]) -> None:
-    lines = (
-        json.dumps({"task": name, **mistake}, ensure_ascii=False, default=str) + "\n"
-        for name, outcome in outcomes.items()
-        for mistake in outcome.mistakes()
-    )
+    lines = []
+    for name, outcome in outcomes.items():
+        if (mistakes := outcome.mistakes()) is None:
+            warn(f"{path} leaves out {name!r}. {why_no_errors(outcome.task.decoder)}")
+        for mistake in mistakes or ():
+            lines.append(json.dumps({"task": name, **mistake}, ensure_ascii=False, default=str) + "\n")
     atomic_write(path, "".join(lines))

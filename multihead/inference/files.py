@@ -5,8 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from multihead.core.notes import Notes
+from multihead.decoding.base import view_of
 from multihead.inference.inputs import Row
 from multihead.inference.live import LiveInput
+from multihead.inference.outputs import words_by_task
 from multihead.inference.predictor import Predictor, answerer
 from multihead.inference.rows import RowReader
 from multihead.inference.runtime import in_batches
@@ -31,8 +33,9 @@ def answer_batch(
     Tasks split raw text as their own training data was split. With `same_words`, all get the first one's words.
     """
     answers = answerer(model).answer(rows, top_k, notes)
+    views = {name: view_of(task.decoder) for name, task in answerer(model).tasks.items()}
     for index, (row, answer) in enumerate(zip(rows, answers, strict=True)) if same_words else ():
-        splits = {name: answer[name]["words"] for name in row.examples if "words" in answer[name]}
+        splits = words_by_task(row, answer, views)
         words = next(iter(splits.values()), None)
         if others := {name: row.examples[name] for name, own in splits.items() if own != words}:
             again = {name: replace(one, inputs={**one.inputs, "words": words}) for name, one in others.items()}

@@ -67,7 +67,7 @@ def line_chart(title: str, steps: Steps, lines: Sequence[Line], *, from_zero: bo
             yield tag("circle", tip, cx=steps.x(step), cy=y(value), r=4 if step == steps.saved else 2.4)
 
     return _framed(
-        title, steps, {tick: _tick(tick) for tick in ticks}, y, [one for line in lines for one in marks(line)]
+        title, steps, {tick: _tick(tick) for tick in ticks}, y, [mark for line in lines for mark in marks(line)]
     )
 
 
@@ -78,7 +78,7 @@ def share_chart(title: str, steps: Steps, edges: Sequence[int], shares: np.ndarr
         return round(_BOTTOM - (_BOTTOM - _TOP) * value, 1)
 
     def outline(heights: np.ndarray) -> list[str]:
-        return [f"{steps.x(x)},{y(one)}" for at, one in enumerate(heights.tolist()) for x in edges[at : at + 2]]
+        return [f"{steps.x(x)},{y(height)}" for at, height in enumerate(heights.tolist()) for x in edges[at : at + 2]]
 
     tops = shares.cumsum(0)
     bands = [

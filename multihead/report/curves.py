@@ -1,4 +1,4 @@
-"""The course of a run: each task's loss and dev score, the learning rate, and the mix of tasks."""
+"""The charts of a run: each task's loss and dev score, the learning rate, and the mix of tasks."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,8 +33,8 @@ def curves(plan: Plan, history: History, saved: int) -> Markup:
     for record in history:
         for name, loss in record["losses"].items():
             losses[name].append((record["step"], loss))
-        for name, own in record["dev"].items() if "dev" in record else ():
-            for metrics[name], value in list(own.items())[:1]:
+        for name, dev_scores in record.get("dev", {}).items():
+            for metrics[name], value in list(dev_scores.items())[:1]:
                 scores[name].append((record["step"], value))
 
     def figures(task: str) -> Iterator[Markup]:
@@ -77,7 +77,7 @@ def _mix(plan: Plan, history: History, steps: Steps) -> Markup:
         cuts += np.linspace(start, end, max(count * (end - start) // len(turns), 1) + 1).astype(int)[1:].tolist()
     cuts = sorted(set(cuts))
     stretches = [np.concatenate(turns[a:b]) for a, b in pairwise(cuts)]
-    shares = np.array([np.bincount(own, minlength=len(places)) / len(own) for own in stretches]).T
+    shares = np.array([np.bincount(stretch, minlength=len(places)) / len(stretch) for stretch in stretches]).T
     edges = [history[0]["step"] - 1, *(history[cut - 1]["step"] for cut in cuts[1:])]
     looks: list[str] = []
     for group in places:  # a task may lead one group in one phase and another in the next
@@ -96,5 +96,5 @@ def _groups(plan: Plan, record: Mapping[str, Any]) -> list[tuple[str, ...]]:
 
 
 def _figure(look: str, name: str, what: str, chart: Markup, keys: Mapping[str, str] | None = None) -> Markup:
-    legend = [tag("span.key", tag(f"i.{own}"), clipped(key, 40)) for key, own in (keys or {}).items()]
+    legend = [tag("span.key", tag(f"i.{style}"), clipped(key, 40)) for key, style in (keys or {}).items()]
     return tag(f"figure.{look}", tag("figcaption", tag("b", name), tag("span", what), legend), chart)

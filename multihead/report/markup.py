@@ -4,7 +4,11 @@ import html
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
 from typing import Any
+
+from multihead.core.files import atomic_write
 
 # A browser would drop these or let them turn the rest of a line around.
 _HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -13,6 +17,13 @@ _HIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u
 @dataclass(frozen=True, slots=True)
 class Markup:
     html: str
+
+
+# The policy is a second guard: should any text ever get through as markup, it could neither run nor fetch.
+_META = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+)
 
 
 def tag(name: str, /, *children: Any, **attributes: object) -> Markup:
@@ -29,7 +40,7 @@ def table(head: Iterable[Any], rows: Iterable[Iterable[Any]], *, texts: int = 1)
     """The first `texts` columns hold text, and the others numbers."""
 
     def row(cell: str, values: Iterable[Any]) -> Markup:
-        return tag("tr", (tag(cell if at < texts else f"{cell}.number", one) for at, one in enumerate(values)))
+        return tag("tr", (tag(cell if at < texts else f"{cell}.number", value) for at, value in enumerate(values)))
 
     return tag("div.scroll", tag("table", tag("thead", row("th", head)), tag("tbody", (row("td", r) for r in rows))))
 
@@ -53,3 +64,10 @@ def _joined(child: Any) -> str:
 
 def _escaped(value: object) -> str:
     return html.escape(_HIDDEN.sub(lambda found: ascii(found[0])[1:-1], str(value)))
+
+
+def write_document(path: Path, title: str, body: Markup) -> None:
+    """Writes one HTML file that needs no other."""
+    style = Markup(resources.files("multihead.report").joinpath("style.css").read_text(encoding="utf-8"))
+    head = tag("head", _META, tag("title", f"{title} · multihead"), tag("style", style))
+    atomic_write(path, f"<!DOCTYPE html>\n{tag('html', head, tag('body', body), lang='en').html}\n")

@@ -1,41 +1,127 @@
-"""The worst examples of a set, laid out by the shape of their values and never by their kind of task."""
+"""What a task gets wrong on a dev set: its weakest labels, its confusions and its worst examples."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from numbers import Number
 from pathlib import PurePath
 from typing import Any
 
-from multihead.core.records import INPUT_KEYS
+from multihead.decoding.base import tolerating_other_keys, view_of, why_no_errors
+from multihead.decoding.view import View
 from multihead.inference.evaluation import EvalResult
-from multihead.report.markup import Markup, clipped, counted, tag
+from multihead.report.markup import Markup, clipped, counted, table, tag
 
-_SHOWN, _MOST = 5, 25
+_SHOWN_LABELS, _MOST_LABELS, _MATRIX_LABELS = 12, 1000, 14
+_SHOWN_EXAMPLES, _MOST_EXAMPLES = 5, 25
 _SHORT_TEXT, _LONG_TEXT, _MOST_WORDS, _MOST_ITEMS = 320, 5000, 60, 12
+_SCORES = ("precision", "recall", "f1")
 
 
-def worst_examples(outcome: EvalResult) -> Iterator[Markup]:
-    mistakes = outcome.mistakes()
-    total = counted(len(outcome.judged), "example")
+def label_tables(result: EvalResult) -> Iterator[Markup]:
+    decoder, scores, pairs = result.task.decoder, {}, Counter[tuple[str, str]]()
+    with tolerating_other_keys(decoder.per_label):
+        scores = decoder.per_label(result.judged)
+    with tolerating_other_keys(decoder.confusions):
+        pairs = Counter(decoder.confusions(result.judged))
+    if scores:
+        yield tag("div", tag("h3", "Labels", tag("span", "the lowest F1 first")), _per_label(scores))
+    if pairs:
+        present = dict.fromkeys(label for pair in pairs for label in pair)
+        labels = [label for label in dict.fromkeys([*decoder.schema.labels, *present]) if label in present]
+        if len(labels) <= _MATRIX_LABELS:
+            note, shown = "a row is the right label, a column the predicted one", [_matrix(pairs, labels)]
+        else:
+            note, shown = f"the commonest, among {len(labels):,} labels", list(_commonest(pairs))
+        yield tag("div", tag("h3", "Confusions", tag("span", note)), shown)
+
+
+def _per_label(scores: Mapping[str, Mapping[str, float]]) -> Iterator[Markup]:
+    order = sorted(scores, key=lambda label: (scores[label]["f1"], -scores[label]["support"]))
+
+    def cells(label: str) -> list[Any]:
+        row = scores[label]
+        return [_name(label), *(f"{row[key]:.3f}" for key in _SCORES), _bar(row["f1"]), f"{row['support']:,.0f}"]
+
+    def rows(labels: Sequence[str]) -> Markup:
+        return table(["label", "precision", "recall", "F1", "", "support"], map(cells, labels))
+
+    yield rows(order[:_SHOWN_LABELS])
+    if rest := order[_SHOWN_LABELS:_MOST_LABELS]:
+        of = f" of {len(order) - _SHOWN_LABELS:,}" if len(order) > _MOST_LABELS else ""
+        yield tag("details", tag("summary", counted(len(rest), "more label"), of), rows(rest))
+
+
+def _matrix(pairs: Counter[tuple[str, str]], labels: Sequence[str]) -> Markup:
+    """A cell is as dark as its share of its row."""
+
+    def cells(right: str) -> Iterator[Markup]:
+        total = sum(pairs[right, given] for given in labels)
+        for given in labels:
+            if not (count := pairs[right, given]):
+                yield tag("td")
+                continue
+            tip, share = clipped(f"{right} as {given}", 200), f"--share:{count / total:.2f}"
+            yield tag("td.hit" if right == given else "td.miss", f"{count:,}", style=share, title=tip)
+
+    head = tag("tr", tag("th"), (tag("th", _name(label, 18)) for label in labels))
+    rows = (tag("tr", tag("th", _name(right, 18)), cells(right)) for right in labels)
+    return tag("div.scroll", tag("table.matrix", tag("thead", head), tag("tbody", rows)))
+
+
+def _commonest(pairs: Counter[tuple[str, str]]) -> Iterator[Markup]:
+    totals: Counter[str] = Counter()
+    for (right, _), count in pairs.items():
+        totals[right] += count
+    wrong = [(right, given, count) for (right, given), count in pairs.most_common() if right != given]
+    if not wrong:
+        yield tag("p.quiet", "No label was taken for another.")
+        return
+    rows = ([_name(a), _name(b), f"{count:,}", f"{count / totals[a]:.1%}"] for a, b, count in wrong[:_SHOWN_LABELS])
+    yield table(["right label", "predicted", "cases", "of the label"], rows, texts=2)
+    if rest := wrong[_SHOWN_LABELS:]:
+        cases = sum(count for *_, count in rest)
+        yield tag("p.quiet", f"{counted(len(rest), 'other pair')}: {counted(cases, 'case')}.")
+
+
+def _name(label: str, limit: int = 40) -> Markup:
+    return tag("span", clipped(label, limit), title=clipped(label, 400) if len(str(label)) > limit else None)
+
+
+def _bar(share: float) -> Markup:
+    return tag("span.bar", tag("i", style=f"width:{share:.0%}"))
+
+
+def worst_examples(result: EvalResult) -> Iterator[Markup]:
+    if (mistakes := result.mistakes()) is None:
+        yield tag("h3", "Worst examples")
+        yield tag("p.quiet", why_no_errors(result.task.decoder))
+        return
+    total = counted(len(result.judged), "example")
     yield tag("h3", "Worst examples", tag("span", f"{len(mistakes):,} of {total} with an error"))
-    if mistakes:
-        yield tag("ol.mistakes", map(_mistake, mistakes[:_SHOWN]))
-    if rest := mistakes[_SHOWN:_MOST]:
-        yield tag("details", tag("summary", f"The next {len(rest)}"), tag("ol.mistakes", map(_mistake, rest)))
-    if len(mistakes) > _MOST:
+    view = view_of(result.task.decoder)
+    inputs = {view.words, *(column.key for column in result.task.reader.columns() if not column.target)}
+    inputs.update(key for example, _ in result.judged for key in example.inputs)
+    items = [_mistake(mistake, inputs, view) for mistake in mistakes[:_MOST_EXAMPLES]]
+    if items:
+        yield tag("ol.mistakes", items[:_SHOWN_EXAMPLES])
+    if rest := items[_SHOWN_EXAMPLES:]:
+        yield tag("details", tag("summary", f"The next {len(rest)}"), tag("ol.mistakes", rest))
+    if len(mistakes) > _MOST_EXAMPLES:
         yield tag("p.quiet", tag("code", "multihead evaluate RUN --mistakes FILE"), " writes them all.")
 
 
-def _mistake(mistake: Mapping[str, Any]) -> Markup:
+def _mistake(mistake: Mapping[str, Any], inputs: Collection[str], view: View) -> Markup:
+    """`inputs` are the keys of the example that are not part of its right answer."""
     example, prediction, where = mistake["example"], mistake["prediction"], mistake["where"]
-    words = example.get("words")
-    per_word = [key for key in example if key not in INPUT_KEYS and _alike(words, example[key], prediction.get(key))]
-    if per_word:
-        body = [_words(words, *([one[key] for key in per_word] for one in (example, prediction)))]
+    expected = {key: value for key, value in example.items() if key not in inputs}
+    words = example.get(view.words, prediction.get(view.words))
+    if per_word := [key for key in expected if _alike(words, expected[key], prediction.get(key))]:
+        body = [_words(words, [expected[key] for key in per_word], [prediction[key] for key in per_word])]
     else:
-        expected = {key: value for key, value in example.items() if key not in INPUT_KEYS}
-        rows = [(key, _text(value)) for key, value in example.items() if key in INPUT_KEYS]
+        rows = [(key, _text(value)) for key, value in example.items() if key in inputs]
         if expected:
-            rows += [("expected", _answer("ins", expected)), ("predicted", _answer("del", prediction))]
+            answer_first = dict(sorted(prediction.items(), key=lambda item: item[0] != view.key))
+            rows += [("expected", _answer("ins", expected)), ("predicted", _answer("del", answer_first))]
         else:
             rows.append(("result", _fields(prediction)))
         body = [tag("dl", ((tag("dt", key), tag("dd", value)) for key, value in rows))]
@@ -45,17 +131,17 @@ def _mistake(mistake: Mapping[str, Any]) -> Markup:
 
 def _alike(*values: Any) -> bool:
     """Whether they are lists of one length."""
-    return all(isinstance(one, list | tuple) and len(one) == len(values[0]) for one in values)
+    return all(isinstance(value, list | tuple) and len(value) == len(values[0]) for value in values)
 
 
 def _words(words: Sequence[Any], expected: Sequence[Sequence[Any]], predicted: Sequence[Sequence[Any]]) -> Markup:
     """Each word above its right answer, and above the predicted one where that differs."""
-    rights, givens = ([":".join(map(_plain, own)) for own in zip(*one, strict=True)] for one in (expected, predicted))
+    rights, givens = _word_answers(expected), _word_answers(predicted)
     first = next((at for at, right in enumerate(rights) if right != givens[at]), 0)
     start = max(0, min(first - _MOST_WORDS // 4, len(words) - _MOST_WORDS))
     cells = [tag("span.quiet", f"… {counted(start, 'word')}")] if start else []
     for word, right, given in list(zip(words, rights, givens, strict=True))[start : start + _MOST_WORDS]:
-        same, word, right, given = right == given, *(clipped(one, 40) for one in (word, right, given))
+        same, word, right, given = right == given, *(clipped(text, 40) for text in (word, right, given))
         answers = (
             tag("small", right) if same else [tag("ins", right, title="expected"), tag("del", given, title="predicted")]
         )
@@ -63,6 +149,10 @@ def _words(words: Sequence[Any], expected: Sequence[Sequence[Any]], predicted: S
     if (left := len(words) - start - _MOST_WORDS) > 0:
         cells.append(tag("span.quiet", f"… {counted(left, 'word')}"))
     return tag("div.words", cells)
+
+
+def _word_answers(columns: Sequence[Sequence[Any]]) -> list[str]:
+    return [":".join(map(_plain, parts)) for parts in zip(*columns, strict=True)]
 
 
 def _text(value: Any) -> Any:
@@ -86,13 +176,13 @@ def _fields(values: Mapping[str, Any]) -> Markup:
 
 
 def _many_numbers(value: Any) -> bool:
-    return isinstance(value, list | tuple) and len(value) > 5 and all(isinstance(one, Number) for one in value)
+    return isinstance(value, list | tuple) and len(value) > 5 and all(isinstance(item, Number) for item in value)
 
 
 def _plain(value: Any) -> str:
     if isinstance(value, Mapping) and value:
         (_, first), *others = value.items()
-        details = ", ".join(f"{key} {_plain(one)}" for key, one in others)
+        details = ", ".join(f"{key} {_plain(detail)}" for key, detail in others)
         return _plain(first) + (f" ({details})" if details else "")
     if isinstance(value, list | tuple):
         more = [f"and {len(value) - _MOST_ITEMS:,} more"] if len(value) > _MOST_ITEMS else []

@@ -1,45 +1,95 @@
 """`report.html`: one file that shows how a run went."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import Any
 
 from multihead.config.yaml_text import dump_yaml
 from multihead.inference.evaluation import EvalResult
-from multihead.planning.plan import Plan
+from multihead.planning.plan import Plan, remarks, roles
 from multihead.report.curves import colour, curves
-from multihead.report.document import write_document
-from multihead.report.labels import label_views
-from multihead.report.markup import Markup, tag
-from multihead.report.mistakes import worst_examples
-from multihead.report.overview import heading, plan_view, run_name, score_cards
+from multihead.report.markup import Markup, counted, table, tag, write_document
+from multihead.report.mistakes import label_tables, worst_examples
 
 
 def write_report(
     path: Path,
     plan: Plan,
     history: Sequence[Mapping[str, Any]],
-    outcomes: Mapping[str, EvalResult],
+    results: Mapping[str, EvalResult],
     best_step: int,
     config: Mapping[str, Any],
 ) -> None:
-    """`history` is `metrics.jsonl`, and `outcomes` are the dev sets under the weights of `best_step`."""
-    anchors = {name: f"set-{at}" for at, name in enumerate(outcomes)}
+    """`history` is `metrics.jsonl`, and `results` are the dev sets under the weights of `best_step`."""
+    anchors = {name: f"set-{at}" for at, name in enumerate(results)}
     body = tag(
         "main",
-        heading(plan, history[-1]["step"] if history else best_step, best_step, config),
-        score_cards(plan, outcomes, anchors),
-        tag("section", tag("h2", "Plan"), plan_view(plan)),
+        _heading(plan, history[-1]["step"] if history else best_step, best_step, config),
+        _score_cards(plan, results, anchors),
+        tag("section", tag("h2", "Plan"), _plan_view(plan)),
         tag("section", tag("h2", "Training", tag("span", "by step")), curves(plan, history, best_step)),
-        (_dev_set(plan, name, outcome, anchors[name]) for name, outcome in outcomes.items()),
+        (_dev_set(plan, name, result, anchors[name]) for name, result in results.items()),
         tag(
             "section", tag("h2", "Config"), tag("details", tag("summary", "config.yaml"), tag("pre", dump_yaml(config)))
         ),
     )
-    write_document(path, run_name(config), body)
+    write_document(path, _run_name(config), body)
 
 
-def _dev_set(plan: Plan, name: str, outcome: EvalResult, anchor: str) -> Markup:
+def _dev_set(plan: Plan, name: str, result: EvalResult, anchor: str) -> Markup:
     title = tag("h2", tag("i.dot"), name, tag("span", "on dev, with the saved weights"))
-    parts = tag("div.pair", label_views(outcome)), worst_examples(outcome)
-    return tag(f"section.{colour(plan, outcome.task.name)}", title, parts, id=anchor)
+    parts = tag("div.pair", label_tables(result)), worst_examples(result)
+    return tag(f"section.{colour(plan, result.task.name)}", title, parts, id=anchor)
+
+
+def _run_name(config: Mapping[str, Any]) -> str:
+    return PurePath(str(config.get("output") or "")).name or "Training run"
+
+
+def _heading(plan: Plan, done: int, saved: int, config: Mapping[str, Any]) -> Markup:
+    backbone = config.get("backbone")
+    facts = [
+        backbone.get("name") if isinstance(backbone, Mapping) else backbone,
+        counted(len(plan.tasks), "task"),
+        counted(done, "step") if done == plan.total_steps else f"stopped after {done:,} of {plan.total_steps:,} steps",
+        f"weights saved at step {saved:,}",
+    ]
+    line = tag("p.facts", (tag("span", str(fact)) for fact in facts if fact))
+    return tag("header", tag("p.brand", "multihead run"), tag("h1", _run_name(config)), line)
+
+
+def _score_cards(plan: Plan, results: Mapping[str, EvalResult], anchors: Mapping[str, str]) -> Markup:
+    """Each card leads to its set's part of the page."""
+    if not results:
+        return tag("p.quiet", "No task has dev data, so the last weights were saved. Add `dev` or `dev_fraction`.")
+
+    def card(name: str, result: EvalResult) -> Markup:
+        metrics = [(key, _score(value)) for key, value in result.metrics.items()]
+        size = counted(len(result.judged), "dev example") + (", auxiliary" if result.task.auxiliary else "")
+        return tag(
+            f"a.card.{colour(plan, result.task.name)}",
+            tag("div.title", tag("b", name), tag("span", size)),
+            (tag("div.main", tag("strong", value), tag("span", key)) for key, value in metrics[:1]),
+            tag("div.fields", (tag("span", f"{key} {value}") for key, value in metrics[1:])),
+            href=f"#{anchors[name]}",
+        )
+
+    return tag("div.cards", (card(name, result) for name, result in results.items()))
+
+
+def _plan_view(plan: Plan) -> Iterator[Markup]:
+    rows = []
+    for name, task in plan.tasks.items():
+        first = [tag(f"i.dot.{colour(plan, name)}"), name, (tag("span.role", role) for role in roles(plan, name))]
+        counts = (task.examples, len(task.labels), task.steps_per_epoch, task.steps)
+        rows.append([first, *(f"{count:,}" if count else "–" for count in counts), f"{task.passes:.1f}"])
+    yield table(["task", "examples", "labels", "steps per epoch", "steps", "passes"], rows)
+    notes = remarks(plan)
+    for phase in plan.phases[1:]:
+        changes = ", ".join(f"{name} = {value}" for name, value in phase.changes.items())
+        notes.append(f"From epoch {phase.first_epoch} (step {phase.first_step:,}): {changes}.")
+    yield from (tag("p.quiet", note) for note in [*notes, *plan.warnings])
+
+
+def _score(value: float) -> str:
+    return f"{value:.4f}" if abs(value) < 100 else f"{value:,.1f}" if abs(value) < 1e6 else f"{value:.3g}"

@@ -75,7 +75,7 @@ def run(tiny, tmp_path_factory):
     folder, given = tmp_path_factory.mktemp("runs") / "<u onclick=x>run", {}
 
     def remembering(path, *arguments):
-        given.update(zip(("plan", "history", "outcomes", "best_step", "config"), arguments, strict=True))
+        given.update(zip(("plan", "history", "results", "best_step", "config"), arguments, strict=True))
         write_report(path, *arguments)
 
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
@@ -140,18 +140,18 @@ def test_each_task_has_curves_and_the_saved_step_is_marked(run):
 
 
 def test_the_matrix_counts_each_right_label_against_each_predicted_one(run):
-    pairs = Counter((example.target, answer["label"]) for example, answer in run.outcomes[runs.NAME].judged)
+    pairs = Counter((example.target, answer["label"]) for example, answer in run.results[runs.NAME].judged)
     labels = run.plan.tasks[runs.NAME].labels
     [matrix] = run.page.titled("section", runs.NAME).all("table", "matrix")
     assert [row[1:] for row in matrix.rows] == [[str(pairs[a, b] or "") for b in labels] for a in labels]
 
 
 def test_with_120_labels_the_commonest_confusions_are_listed(run, rewritten):
-    outcome = run.outcomes["many"]
+    outcome = run.results["many"]
     right = [(example, {"label": example.target, "score": 1.0}) for example, _ in outcome.judged]
     wrong = [(example, {"label": "label_7", "score": 0.5}) for example, _ in outcome.judged[8:]]
     judged = right + wrong + wrong[-1:] * 2
-    section = rewritten(outcomes={"many": replace(outcome, judged=judged)}).titled("section", "many")
+    section = rewritten(results={"many": replace(outcome, judged=judged)}).titled("section", "many")
     lowest, others, confusions = section.all("table")
     assert len(lowest.rows + others.rows) == 120 and lowest.rows[0][0] == "label_7"
     assert confusions.rows[0] == ["label_119", "label_7", "3", "75.0%"]
@@ -159,7 +159,7 @@ def test_with_120_labels_the_commonest_confusions_are_listed(run, rewritten):
 
 
 def test_every_kind_of_task_shows_its_worst_example_first(run):
-    for name, outcome in run.outcomes.items():
+    for name, outcome in run.results.items():
         worst = outcome.mistakes()[0]
         shown = run.page.titled("section", f"{name}on dev").all("li")[0]
         text = next(iter(worst["example"].values()))
@@ -169,7 +169,7 @@ def test_every_kind_of_task_shows_its_worst_example_first(run):
 
 
 def test_wrong_words_are_marked_with_both_answers(run):
-    [(example, answer)] = run.outcomes["parse"].judged
+    [(example, answer)] = run.results["parse"].judged
     answers = zip(example.inputs["words"], example.target, answer["heads"], answer["relations"], strict=True)
     expected = [[word, f"{a}:{b}", f"{c}:{d}"] for word, (a, b), c, d in answers if (a, b) != (c, d)]
     marked = run.page.titled("section", "parseon dev").all("span", "wrong")
@@ -183,14 +183,14 @@ def test_the_same_run_gives_the_same_bytes(run, rewritten, tmp_path):
 
 @pytest.mark.parametrize("steps", [0, 1])
 def test_a_run_with_no_dev_data_and_hardly_a_step_has_a_report(rewritten, steps):
-    page = rewritten(history=made_up([0.0] * steps), outcomes={}, best_step=steps, config={})
+    page = rewritten(history=made_up([0.0] * steps), results={}, best_step=steps, config={})
     assert "No task has dev data" in page.text and f"stopped after {steps} of" in page.text
     assert bool(page.all("circle")) == bool(steps)
 
 
 def test_a_long_run_is_thinned_and_its_mix_follows_the_steps(rewritten, tmp_path):
     history = made_up([2.0] * 60_000)[:45_000] + made_up([1.0] * 60_000, "stars")[45_000:]
-    page = rewritten(history=history, outcomes={}, best_step=60_000)
+    page = rewritten(history=history, results={}, best_step=60_000)
     assert (tmp_path / "report.html").stat().st_size < 100_000
     first, _ = page.titled("figure", "Mix of tasks").all("polygon")
     xs, top = [x for x, _ in first.points], min(y for _, y in first.points)
@@ -203,5 +203,5 @@ def test_a_curve_of_any_scale_stays_inside_its_chart(rewritten, seed):
     scale, spread = draw.choice([1, -1]) * 10 ** draw.uniform(-12, 12), draw.choice([0, 1e-9, 1e-3, 1, 100])
     values = [scale * (1 + spread * draw.uniform(-1, 1)) for _ in range(draw.choice([1, 2, 40]))] + [float("nan")]
     history = [record | {"dev": {"many": {"f1": record["losses"]["many"]}}} for record in made_up(values)]
-    lines = rewritten(history=history, outcomes={}, best_step=1).all("polyline")
+    lines = rewritten(history=history, results={}, best_step=1).all("polyline")
     assert len(lines) == 4 and all(0 <= x <= 520 and 0 <= y <= 150 for line in lines for x, y in line.points)

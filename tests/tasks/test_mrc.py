@@ -6,8 +6,7 @@ import pytest
 from scipy.special import log_softmax
 
 import multihead as mh
-from multihead.decoding.mrc import MRCDecoder
-from multihead.decoding.squad import judge_answer
+from multihead.decoding.mrc import MRCDecoder, judge_answer
 from multihead.heads import MRC
 from multihead.readers import MRCReader
 from tests.tasks.parts import bound, collated, loss_of

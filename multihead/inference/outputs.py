@@ -1,0 +1,252 @@
+"""Writes predictions as JSONL, CSV, TSV, CoNLL or CoNLL-U."""
+
+import csv
+import gzip
+import json
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from multihead.core.errors import ConfigError, DataError, listing
+from multihead.core.files import expand_path, writing
+from multihead.decoding.view import View
+from multihead.inference.inputs import Row
+from multihead.readers.formats.conll import FIELDS
+
+Answer = Mapping[str, Any]
+
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_BREAKS = re.compile(r"[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
+_DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
+_NOT_WRITTEN = (".xlsx", ".xls", ".parquet", ".zip", ".xz", ".bz2")
+_CONLL = (".conll", ".iob", ".iob2", ".bio")
+
+# An id from a Parquet file or a spreadsheet may be a date or a decimal.
+as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
+
+
+class Writer:
+    """Writes one format. `same_words` asks that all the tasks split a text into the same words."""
+
+    same_words = False
+
+    def __init__(self, file: IO[str]) -> None:
+        self.file = file
+
+    def write(self, rows: Sequence[Row], answers: Sequence[Answer], views: Mapping[str, View]) -> None:
+        """Writes a batch. `views` has the view of each task."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Called after the last batch, unless something failed."""
+
+    def close(self) -> None:
+        """Lets go of what the writer itself opened."""
+
+
+class JsonLines(Writer):
+    """A line of JSON for each input."""
+
+    def write(self, rows: Sequence[Row], answers: Sequence[Answer], views: Mapping[str, View]) -> None:
+        self.file.write("".join(as_json(answer) + "\n" for answer in answers))
+        self.file.flush()
+
+
+class Table(Writer):
+    """CSV and TSV: a row for each input, and a column `TASK.KEY` for each part of an answer.
+
+    A task may first answer in the last row, so rows wait in a file in `folder` until the header is known.
+    """
+
+    def __init__(self, file: IO[str], delimiter: str, folder: Path | None) -> None:
+        super().__init__(file)
+        self._delimiter = delimiter
+        self._waiting = tempfile.TemporaryFile("w+", encoding="ascii", dir=folder)  # noqa: SIM115
+        self._inputs: dict[str, Any] = {}
+        self._answers: dict[str, Any] = {}
+
+    def write(self, rows: Sequence[Row], answers: Sequence[Answer], views: Mapping[str, View]) -> None:
+        for row, answer in zip(rows, answers, strict=True):
+            inputs = ({} if row.id is None else {"id": row.id}) | row.inputs()
+            parts = {f"{name}.{key}": value for name in row.examples for key, value in answer[name].items()}
+            self._inputs |= inputs
+            self._answers |= parts
+            self._waiting.write(json.dumps({key: _cell(value) for key, value in (inputs | parts).items()}) + "\n")
+
+    def finish(self) -> None:
+        columns = [*sorted(self._inputs, key=lambda key: key != "id"), *self._answers]
+        table = csv.writer(self.file, delimiter=self._delimiter)
+        table.writerows([map(_cell, columns)] if columns else [])
+        self._waiting.seek(0)
+        table.writerows(map(json.loads(line).get, columns) for line in self._waiting)
+
+    def close(self) -> None:
+        self._waiting.close()
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    if value is None or isinstance(value, int | float):
+        return value
+    text = as_json(value) if isinstance(value, list | tuple | dict) else str(value)
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+
+
+@dataclass(frozen=True)
+class _WordColumn:
+    """A task's value for each word, and the field of CoNLL-U that it asks for."""
+
+    name: str
+    field: str
+    values: Sequence[Any]
+
+
+class Conll(Writer):
+    """A line for each word, under comments with the answers about the whole text.
+
+    A line has the word, then a column for each list of plain values that an answer has in step with its words.
+    """
+
+    same_words = True
+    id_name = "id"
+
+    def write(self, rows: Sequence[Row], answers: Sequence[Answer], views: Mapping[str, View]) -> None:
+        for row, answer in zip(rows, answers, strict=True):
+            by_word = words_by_task(row, answer, views)
+            if not by_word:
+                raise DataError(
+                    f"{row.where}: CoNLL has a line for each word, but no task here ({listing(row.examples)}) answers "
+                    "word by word. Write a .jsonl, .csv or .tsv file."
+                )
+            words = next(iter(by_word.values()))
+            columns = [column for name in by_word for column in _word_columns(name, answer[name], views[name])]
+            notes = {} if row.id is None else {self.id_name: row.id}
+            if self.shows_text(words):
+                notes["text"] = row.inputs().get("text", " ".join(words))
+            notes |= {f"{name}.{k}": v for name in row.examples if name not in by_word for k, v in answer[name].items()}
+            lines = [f"# {key} = {_field(value, empty='')}" for key, value in notes.items()]
+            lines += ["\t".join(map(_field, cells)) for cells in self.word_lines(words, columns)]
+            self.file.write("\n".join(lines) + "\n\n")
+
+    def shows_text(self, words: Sequence[str]) -> bool:
+        """An input with no words would otherwise leave no trace."""
+        return not words
+
+    def word_lines(self, words: Sequence[str], columns: Sequence[_WordColumn]) -> Iterator[Sequence[Any]]:
+        return zip(words, *(column.values for column in columns), strict=True)
+
+
+class ConllU(Conll):
+    """A field is filled by the column whose view names it, or by a task of the same name. The rest goes in MISC."""
+
+    id_name = "sent_id"
+
+    def shows_text(self, words: Sequence[str]) -> bool:
+        return True
+
+    def word_lines(self, words: Sequence[str], columns: Sequence[_WordColumn]) -> Iterator[Sequence[Any]]:
+        fields: dict[str, Sequence[Any]] = {"id": range(1, len(words) + 1), "form": words}
+        others = []
+        for column in columns:
+            if column.field in FIELDS[:-1] and column.field not in fields:
+                fields[column.field] = column.values
+            else:
+                others.append(column)
+        fields["misc"] = ["|".join(f"{other.name}={other.values[at]}" for other in others) for at in range(len(words))]
+        return zip(*(fields.get(field, [""] * len(words)) for field in FIELDS), strict=True)
+
+
+def words_by_task(row: Row, answer: Answer, views: Mapping[str, View]) -> dict[str, list[str]]:
+    """The words of each task that answers the row word by word."""
+    return {name: answer[name][views[name].words] for name in row.examples if views[name].words in answer[name]}
+
+
+def _word_columns(task: str, prediction: Mapping[str, Any], view: View) -> list[_WordColumn]:
+    fields = {key: field for field, key in view.conllu.items()}
+    return [
+        _WordColumn(f"{task}.{key}", fields.get(key, task.lower()), values)
+        for key, values in prediction.items()
+        if key != view.words
+        and isinstance(values, list)
+        and len(values) == len(prediction[view.words])
+        and not any(isinstance(value, list | dict) for value in values)
+    ]
+
+
+def _field(value: Any, empty: str = "_") -> str:
+    return _BREAKS.sub(" ", as_json(value) if isinstance(value, list | dict) else str(value)).strip(" ") or empty
+
+
+@contextmanager
+def open_output(path: Path | None, source: str) -> Iterator[Writer]:
+    """Chooses a writer by the file's extension, and puts the file in place only once it is whole.
+
+    With no path, or `-`, JSONL goes to standard output. `source` is the input, which is never written over.
+    """
+    if path is None or str(path) == "-":
+        yield JsonLines(sys.stdout)
+        return
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _NOT_WRITTEN:
+        raise ConfigError(f"Predictions cannot be written as {suffix}. Name a .jsonl, .csv, .tsv or .conll file.")
+    with writing(path):
+        if path.is_dir():
+            raise ConfigError(f"The output {path} is a folder. Name a file, such as {path / 'predictions.jsonl'}.")
+        if path.is_file() and any(os.path.samestat(path.stat(), status) for status in _files_of(source)):
+            raise ConfigError(f"The output {path} is the input, which would be lost. Name another file.")
+        with _whole_file(path) as place, _open(place, packed=path.suffix.lower() == ".gz") as file:
+            if suffix in _DELIMITERS:
+                writer: Writer = Table(file, _DELIMITERS[suffix], place.parent if place.is_file() else None)
+            elif suffix in _CONLL:
+                writer = Conll(file)
+            else:
+                writer = ConllU(file) if suffix == ".conllu" else JsonLines(file)
+            with closing(writer):
+                yield writer
+                writer.finish()
+
+
+def _files_of(source: str) -> list[os.stat_result]:
+    if source == "-":
+        try:
+            return [os.fstat(sys.stdin.fileno())]
+        except (OSError, ValueError, AttributeError):
+            return []
+    path = expand_path(source)
+    files = [path, *(path / name for name in ("seq.in", "seq.out", "label"))]
+    return [file.stat() for file in files if os.path.isfile(file)]  # noqa: PTH113 (Path's own raises for a long name)
+
+
+@contextmanager
+def _whole_file(path: Path) -> Iterator[Path]:
+    """The place to write to. A device or a pipe cannot be replaced, and is written directly."""
+    if path.exists() and (not path.is_file() or path.absolute().parent in (Path("/dev"), Path("/dev/fd"))):
+        yield path
+        return
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+    try:
+        if target.exists():
+            partial.touch()
+            shutil.copymode(target, partial)
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _open(path: Path, *, packed: bool) -> IO[str]:
+    if packed:
+        return gzip.open(path, "wt", compresslevel=6, encoding="utf-8", errors="backslashreplace", newline="")
+    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
