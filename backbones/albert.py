@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from multihead.backbones.bert import Bert, Measures
+from multihead.backbones.bert import Bert, Hyperparameters
 from multihead.backbones.checkpoints.configs import setting
 from multihead.backbones.checkpoints.names import ALBERT
 from multihead.core.errors import ConfigError
@@ -33,10 +33,10 @@ class Albert(Bert):
         self._order = _order(config)
 
     @staticmethod
-    def measure(config: Mapping[str, Any]) -> Measures:
+    def parse_config(config: Mapping[str, Any]) -> Hyperparameters:
         order = _order(config)
         return replace(
-            Bert.measure(_DEFAULTS | dict(config)),
+            Bert.parse_config(_DEFAULTS | dict(config)),
             depth=len(order),
             distinct=len(set(order)),
             embedding_width=setting(config, "embedding_size", Count, 128),

@@ -1,4 +1,4 @@
-"""BERT, and the frame of every encoder that differs from it only in its measures and its embeddings."""
+"""BERT, and the base of every encoder that differs from it only in its hyperparameters and its embeddings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from multihead.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
-class Measures:
+class Hyperparameters:
     """`depth` counts the layers that run and `distinct` those with weights of their own, if they are fewer.
 
     `embedding_width` is given only if the embeddings are projected to `width`. Dropout falls on the embeddings, on
@@ -52,49 +52,49 @@ class Bert(Backbone):
     def __init__(self, config: Mapping[str, Any], tokenizer: Tokenizer) -> None:
         super().__init__(config, tokenizer)
         require(config, position_embedding_type="absolute", is_decoder=False, add_cross_attention=False)
-        self.measures = own = self.measure(config)
+        params = self.parse_config(config)
         self.info = EncoderInfo(
             architecture=self.names.model_type,
-            width=own.width,
-            depth=own.depth,
-            vocab_size=own.words,
-            embedding_width=own.embedding_width or own.width,
-            max_len=own.positions - own.first_position,
-            activation=own.activation,
-            norm_eps=own.norm_eps,
+            width=params.width,
+            depth=params.depth,
+            vocab_size=params.words,
+            embedding_width=params.embedding_width or params.width,
+            max_len=params.positions - params.first_position,
+            activation=params.activation,
+            norm_eps=params.norm_eps,
             init_std=setting(config, "initializer_range", NonNegative, 0.02),
         )
         self.embeddings = Embeddings(
             self.info.embedding_width,
-            words=own.words,
-            positions=own.positions,
-            segments=own.segments,
-            norm_eps=own.norm_eps,
-            dropout=own.embedding_dropout,
-            first_position=own.first_position,
-            tasks=own.tasks,
-            task=own.task,
-            projected=own.width if own.embedding_width else None,
+            words=params.words,
+            positions=params.positions,
+            segments=params.segments,
+            norm_eps=params.norm_eps,
+            dropout=params.embedding_dropout,
+            first_position=params.first_position,
+            tasks=params.tasks,
+            task=params.task,
+            projected=params.width if params.embedding_width else None,
         )
         self.layers = paddle.nn.LayerList(
             EncoderLayer(
-                own.width,
-                own.heads,
-                own.inner,
-                activation=own.activation,
-                norm_eps=own.norm_eps,
-                hidden_dropout=own.hidden_dropout,
-                attention_dropout=own.attention_dropout,
-                output_dropout=own.output_dropout,
+                params.width,
+                params.heads,
+                params.inner,
+                activation=params.activation,
+                norm_eps=params.norm_eps,
+                hidden_dropout=params.hidden_dropout,
+                attention_dropout=params.attention_dropout,
+                output_dropout=params.output_dropout,
             )
-            for _ in range(own.distinct or own.depth)
+            for _ in range(params.distinct or params.depth)
         )
 
     @staticmethod
-    def measure(config: Mapping[str, Any]) -> Measures:
+    def parse_config(config: Mapping[str, Any]) -> Hyperparameters:
         """What the config says, with transformers' defaults where it is silent."""
         dropout = setting(config, "hidden_dropout_prob", Rate, 0.1)
-        return Measures(
+        return Hyperparameters(
             words=setting(config, "vocab_size", Count, 30522),
             positions=setting(config, "max_position_embeddings", Count, 512),
             segments=setting(config, "type_vocab_size", Whole, 2),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from multihead.backbones.bert import Bert, Measures
+from multihead.backbones.bert import Bert, Hyperparameters
 from multihead.backbones.checkpoints.configs import setting
 from multihead.backbones.checkpoints.names import DISTILBERT
 from multihead.core.options import Count, Rate
@@ -14,9 +14,9 @@ class DistilBert(Bert):
     dropout_keys = ("dropout", "attention_dropout")
 
     @staticmethod
-    def measure(config: Mapping[str, Any]) -> Measures:
+    def parse_config(config: Mapping[str, Any]) -> Hyperparameters:
         dropout = setting(config, "dropout", Rate, 0.1)
-        return Measures(
+        return Hyperparameters(
             words=setting(config, "vocab_size", Count, 30522),
             positions=setting(config, "max_position_embeddings", Count, 512),
             segments=0,

@@ -44,15 +44,15 @@ class Embeddings(paddle.nn.Layer):
         self.norm = paddle.nn.LayerNorm(width, epsilon=norm_eps)
         self.projection = dense(width, projected) if projected else None
 
-    def forward(self, layout: Layout, path: Backend, seed: int | None) -> paddle.Tensor:
-        states = path.lookup(self.words.weight, layout.token_ids)
+    def forward(self, layout: Layout, backend: Backend, seed: int | None) -> paddle.Tensor:
+        states = backend.lookup(self.words.weight, layout.token_ids)
         if self.segments is not None:
             has_types = self.segments.weight.shape[0] > 1
             types = layout.segment_ids if has_types else paddle.zeros_like(layout.segment_ids)
-            states = states + path.lookup(self.segments.weight, types)
+            states = states + backend.lookup(self.segments.weight, types)
         positions = layout.positions + self.first_position if self.first_position else layout.positions
-        states = states + path.lookup(self.positions.weight, positions)
+        states = states + backend.lookup(self.positions.weight, positions)
         if self.tasks is not None:
-            states = states + path.lookup(self.tasks.weight, paddle.full_like(layout.token_ids, self.task))
-        states = path.norm(states, self.norm, self.rate, seed)
+            states = states + backend.lookup(self.tasks.weight, paddle.full_like(layout.token_ids, self.task))
+        states = backend.norm(states, self.norm, self.rate, seed)
         return states if self.projection is None else self.projection(states)

@@ -23,7 +23,7 @@ from multihead.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
-class Reach:
+class AttentionSpan:
     """How a layer attends: the base of its rotary angles, and the furthest distance, if there is a limit."""
 
     theta: float
@@ -33,17 +33,17 @@ class Reach:
 class ModernLayer(paddle.nn.Layer):
     """The first layer has no norm before attention, because the embeddings end in one."""
 
-    def __init__(self, config: Mapping[str, Any], info: EncoderInfo, reach: Reach, *, first: bool) -> None:
+    def __init__(self, config: Mapping[str, Any], info: EncoderInfo, span: AttentionSpan, *, first: bool) -> None:
         super().__init__()
         width, inner = info.width, setting(config, "intermediate_size", Count, 1152)
         self.heads = setting(config, "num_attention_heads", Count, 12)
         if width % (2 * self.heads):
             raise ConfigError(f"hidden_size is {width}, but should give each of {self.heads} heads an even share.")
-        self.size, self.window, self.activation = width // self.heads, reach.window, info.activation
+        self.size, self.window, self.activation = width // self.heads, span.window, info.activation
         self.attention_dropout = setting(config, "attention_dropout", Rate, 0.0)
         self.inner_dropout = setting(config, "mlp_dropout", Rate, 0.0)
         # Rounded step by step as in transformers: the angle of a late position magnifies the last digit.
-        powers = np.float32(reach.theta) ** (np.arange(0, self.size, 2, dtype=np.float32) / np.float32(self.size))
+        powers = np.float32(span.theta) ** (np.arange(0, self.size, 2, dtype=np.float32) / np.float32(self.size))
         self.frequencies = (1 / powers).tolist()
 
         attention_bias, mlp_bias = (setting(config, key, bool, False) for key in ("attention_bias", "mlp_bias"))
@@ -55,13 +55,13 @@ class ModernLayer(paddle.nn.Layer):
         self.down = dense(inner, width, mlp_bias)
 
     def forward(
-        self, states: paddle.Tensor, layout: Layout, path: Backend, seed: int | None, first_only: bool = False
+        self, states: paddle.Tensor, layout: Layout, backend: Backend, seed: int | None, first_only: bool = False
     ) -> paddle.Tensor:
         attention_seed, output_seed, inner_seed = dropout_seeds(seed)
-        normed = states if self.attention_norm is None else path.norm(states, self.attention_norm, 0.0, None)
+        normed = states if self.attention_norm is None else backend.norm(states, self.attention_norm, 0.0, None)
         angles = layout.positions.astype("float32").unsqueeze(1) * tensor_of(np.array(self.frequencies, np.float32))
-        mixed = path.attention(
-            path.rotate(self.qkv(normed), angles),
+        mixed = backend.attention(
+            backend.rotate(self.qkv(normed), angles),
             layout,
             heads=self.heads,
             dropout=self.attention_dropout,
@@ -70,9 +70,9 @@ class ModernLayer(paddle.nn.Layer):
         )
         if first_only:
             states, mixed = paddle.gather(states, layout.starts), paddle.gather(mixed, layout.starts)
-        states = states + path.dropout(self.out(mixed), self.attention_dropout, output_seed)
-        gated = path.gated(self.up(path.norm(states, self.feed_forward_norm, 0.0, None)), self.activation)
-        return states + self.down(path.dropout(gated, self.inner_dropout, inner_seed))
+        states = states + backend.dropout(self.out(mixed), self.attention_dropout, output_seed)
+        gated = backend.gated(self.up(backend.norm(states, self.feed_forward_norm, 0.0, None)), self.activation)
+        return states + self.down(backend.dropout(gated, self.inner_dropout, inner_seed))
 
 
 class ModernBert(Backbone):
@@ -98,7 +98,8 @@ class ModernBert(Backbone):
         self.embedding_dropout = setting(config, "embedding_dropout", Rate, 0.0)
         self.embeddings = paddle.nn.LayerDict({"words": Table(info.vocab_size, width), "norm": _norm(config, info)})
         self.layers = paddle.nn.LayerList(
-            ModernLayer(config, info, reach, first=index == 0) for index, reach in enumerate(_reaches(config, info))
+            ModernLayer(config, info, span, first=index == 0)
+            for index, span in enumerate(_attention_spans(config, info))
         )
         self.final_norm = _norm(config, info)
 
@@ -123,7 +124,7 @@ def _norm(config: Mapping[str, Any], info: EncoderInfo) -> paddle.nn.LayerNorm:
     return paddle.nn.LayerNorm(info.width, epsilon=info.norm_eps, bias_attr=bias)
 
 
-def _reaches(config: Mapping[str, Any], info: EncoderInfo) -> list[Reach]:
+def _attention_spans(config: Mapping[str, Any], info: EncoderInfo) -> list[AttentionSpan]:
     """transformers 5 writes `layer_types` and `rope_parameters`; earlier releases wrote a period and two bases."""
     period = setting(config, "global_attn_every_n_layers", Count, 3)
     usual = ["sliding_attention" if index % period else "full_attention" for index in range(info.depth)]
@@ -137,7 +138,7 @@ def _reaches(config: Mapping[str, Any], info: EncoderInfo) -> list[Reach]:
         require(rope, rope_type="default")
         return setting(rope, "rope_theta", Positive, setting(config, older_key, Positive, default))
 
-    full = Reach(theta("full_attention", "global_rope_theta", 160_000.0), None)
+    full = AttentionSpan(theta("full_attention", "global_rope_theta", 160_000.0), None)
     window = setting(config, "local_attention", Count, 128) // 2
-    sliding = Reach(theta("sliding_attention", "local_rope_theta", 10_000.0), window)
+    sliding = AttentionSpan(theta("sliding_attention", "local_rope_theta", 10_000.0), window)
     return [full if kind == "full_attention" else sliding for kind in kinds]

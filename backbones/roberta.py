@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from multihead.backbones.bert import Bert, Measures
+from multihead.backbones.bert import Bert, Hyperparameters
 from multihead.backbones.checkpoints.configs import setting
 from multihead.backbones.checkpoints.names import ROBERTA, XLM_ROBERTA
 from multihead.core.options import Whole
@@ -14,9 +14,9 @@ class Roberta(Bert):
     names = ROBERTA
 
     @staticmethod
-    def measure(config: Mapping[str, Any]) -> Measures:
+    def parse_config(config: Mapping[str, Any]) -> Hyperparameters:
         first = setting(config, "pad_token_id", Whole, 1) + 1
-        return replace(Bert.measure({"vocab_size": 50265, **config}), first_position=first)
+        return replace(Bert.parse_config({"vocab_size": 50265, **config}), first_position=first)
 
 
 class XLMRoberta(Roberta):

@@ -27,7 +27,7 @@ def transformers_weights(backbone: Backbone, own_head: OwnHead | None = None) ->
         if name == "embeddings.tasks.weight":  # transformers has no task_id, and reads the first row
             values = np.roll(values, -int(backbone.config.get("task_id") or 0), axis=0)
         for theirs, part in zip(parts, np.split(values, len(parts), axis=-1), strict=True):
-            weights[prefix + theirs] = part.T if names.turns(name) else part
+            weights[prefix + theirs] = part.T if names.is_transposed(name) else part
     given = _with_biases(head, names, config)
     for ours, theirs in names.heads[head.kind].items():
         if ours in given:

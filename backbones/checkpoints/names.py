@@ -45,7 +45,7 @@ class Names:
                 return tuple(f"{layer}.{theirs}.{leaf}" for theirs in self.inside[part])
         return (name,)
 
-    def turns(self, name: str) -> bool:
+    def is_transposed(self, name: str) -> bool:
         """Whether one of our parameters is stored transposed. Tables of embeddings never are."""
         is_table = name.startswith("embeddings.") and not name.startswith("embeddings.projection.")
         return self.transposed and not is_table and self.of(name) != (name,)
@@ -194,8 +194,8 @@ MODERNBERT = Names(
 )
 
 
-def _either(one: Table, other: Table) -> dict[str, str]:
-    return {ours: f"{theirs}|{other[ours]}" for ours, theirs in one.items()}
+def _either(first: Table, second: Table) -> dict[str, str]:
+    return {ours: f"{theirs}|{second[ours]}" for ours, theirs in first.items()}
 
 
 # PaddleNLP builds BERT, ERNIE and RoBERTa from paddle.nn.TransformerEncoder, so one table serves all three.

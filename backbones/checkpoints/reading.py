@@ -24,7 +24,7 @@ def read_weights(
     if names is None:
         checkpoint.require({name: tuple(parameter.shape) for name, parameter in parameters.items()})
         for name, parameter in parameters.items():
-            _fill(parameter, checkpoint, [name], turned=False)
+            _fill(parameter, checkpoint, [name], transposed=False)
         return OwnHead()
 
     if names.post_norm and any(name.endswith(PADDLENLP.of("layers.0.up.weight")) for name in checkpoint.names()):
@@ -34,13 +34,13 @@ def read_weights(
     shapes: dict[str, tuple[int, ...]] = {}
     for name, parameter in parameters.items():
         shape = (*parameter.shape[:-1], parameter.shape[-1] // len(theirs[name]))
-        shapes |= dict.fromkeys(theirs[name], shape[::-1] if names.turns(name) else shape)
+        shapes |= dict.fromkeys(theirs[name], shape[::-1] if names.is_transposed(name) else shape)
     checkpoint.require(shapes)
     roots = (f"{prefix}embeddings.", prefix + names.layer.partition("{")[0])
     if spare := [n for n in checkpoint.names() if n.startswith(roots) and n not in shapes and not n.endswith("_ids")]:
         warn(f"{checkpoint.place} has encoder weights that its config has no place for: {listing(spare, 3)}.")
     for name, parameter in parameters.items():
-        _fill(parameter, checkpoint, theirs[name], turned=names.turns(name))
+        _fill(parameter, checkpoint, theirs[name], transposed=names.is_transposed(name))
     return read_own_head(checkpoint, names, prefix, config, info)
 
 
@@ -51,7 +51,7 @@ def _prefix(checkpoint: Checkpoint, names: Names) -> str:
     return names.prefix if names.prefix in found else min(found, key=len, default="")
 
 
-def _fill(parameter: paddle.Tensor, checkpoint: Checkpoint, parts: list[str], *, turned: bool) -> None:
+def _fill(parameter: paddle.Tensor, checkpoint: Checkpoint, parts: list[str], *, transposed: bool) -> None:
     """On the CPU this writes in place, a block at a time, so that no weight is ever held twice."""
     in_place = parameter.place.is_cpu_place() and parameter.dtype == paddle.float32
     values = np.from_dlpack(parameter.detach()) if in_place else np.empty(parameter.shape, np.float32)
@@ -60,6 +60,6 @@ def _fill(parameter: paddle.Tensor, checkpoint: Checkpoint, parts: list[str], *,
     else:
         for name, columns in zip(parts, np.split(values, len(parts), axis=-1), strict=True):
             for rows in checkpoint.blocks(name):
-                (columns.T if turned else columns)[rows] = checkpoint.read(name, rows)
+                (columns.T if transposed else columns)[rows] = checkpoint.read(name, rows)
     if not in_place:
         parameter.set_value(paddle.to_tensor(values, dtype=parameter.dtype))

@@ -27,7 +27,7 @@ class Source:
         return Path(self.name) / file
 
     def lacks(self, what: str) -> CheckpointError:
-        """The error for something that the source turned out not to have."""
+        """The error for something that the source transposed out not to have."""
         return CheckpointError(f"{self.name} has no {what}")
 
 

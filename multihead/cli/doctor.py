@@ -18,13 +18,13 @@ def doctor(as_json: AsJson = False) -> None:
     from multihead.engine.precision import Precision
 
     precision = Precision.resolve()
-    path, problems = precision.backend(), devices.installation_problems()
-    if isinstance(path, flash.FlashBackend):
-        gaps, tolerance = path.agreement() if path.trusts(64) else None, flash.TOLERANCE
+    backend, problems = precision.backend(), devices.installation_problems()
+    if isinstance(backend, flash.FlashBackend):
+        gaps, tolerance = backend.agreement() if backend.trusts(64) else None, flash.TOLERANCE
     else:
-        gaps, tolerance = None if path.name == "reference" else selection.agreement(path), selection.TOLERANCE
+        gaps, tolerance = None if backend.name == "reference" else selection.agreement(backend), selection.TOLERANCE
     if gaps and not all(gap <= tolerance for gap in gaps.values()):
-        problems.append(f"The {path.name} path disagrees with the reference. Set MULTIHEAD_FUSED=0.")
+        problems.append(f"The {backend.name} path disagrees with the reference. Set MULTIHEAD_FUSED=0.")
     versions = {"multihead": __version__, "python": platform.python_version(), "paddle": paddle.__version__}
     found: dict[str, Any] = {
         "versions": versions | {name: _version(name) for name in _PACKAGES},
@@ -33,8 +33,8 @@ def doctor(as_json: AsJson = False) -> None:
         "precision": precision.name,
         "threads": setup.threads(),
         "setup": setup.report(),
-        "path": path.name,
-        "reason": path.reason,
+        "path": backend.name,
+        "reason": backend.reason,
         "agreement": gaps,
         "problems": problems,
     }

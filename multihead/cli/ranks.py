@@ -24,15 +24,15 @@ def ranks(nproc: int | None, wanted: str | Sequence[int] = "auto", *, share_inpu
 
     `wanted` is the config's `devices`.
     """
-    found = Launch.from_environ()
+    started = Launch.from_environ()
     count = nproc or (1 if isinstance(wanted, str) else len(wanted))
-    if found.size == 1 and count > 1:
+    if started.size == 1 and count > 1:
         if sys.platform != "linux":
             raise ConfigError("Paddle runs several processes only on Linux. Leave out --nproc.")
         raise typer.Exit(launch(count, share_input=share_input))
-    if nproc and LAUNCHED not in os.environ and found.size > 1:
-        raise ConfigError(f"A launcher has started {found.size} processes already. Leave out --nproc.")
-    if found.size == 1 and wanted == "auto":
+    if nproc and LAUNCHED not in os.environ and started.size > 1:
+        raise ConfigError(f"A launcher has started {started.size} processes already. Leave out --nproc.")
+    if started.size == 1 and wanted == "auto":
         yield SINGLE_PROCESS
         return
     exit_with_launcher()
@@ -40,8 +40,8 @@ def ranks(nproc: int | None, wanted: str | Sequence[int] = "auto", *, share_inpu
     from multihead.distributed.collectives import get_world
     from multihead.engine import devices
 
-    in_turn = wanted == "auto" and LAUNCHED in os.environ and devices.gpu_count()
-    devices.select(range(found.local_size) if in_turn else wanted)
+    gpu_per_rank = wanted == "auto" and LAUNCHED in os.environ and devices.gpu_count()
+    devices.select(range(started.local_size) if gpu_per_rank else wanted)
     try:
         with (world := get_world()).synchronized():
             yield world

@@ -13,10 +13,10 @@ from multihead.core.errors import ConfigError
 from multihead.core.files import expand_path
 from multihead.core.machine import switched_off
 
-_USUAL_MB = 2000
+_DEFAULT_MB = 2000
 _MB = 1 << 20
-_CHECK_BYTES = 8
-_OWN = re.compile(r"[0-9a-f]{32}\.(bin|lock|\w+\.partial)")
+_CHECKSUM_BYTES = 8
+_ENTRY_FILE = re.compile(r"[0-9a-f]{32}\.(bin|lock|\w+\.partial)")
 
 
 def _root() -> Path | None:
@@ -37,9 +37,9 @@ class Cache:
     @classmethod
     def of(cls, kind: str) -> "Cache | None":
         """The user's cache for one kind of thing, unless it is off."""
-        root, size = _root(), os.environ.get("MULTIHEAD_CACHE_MB", "").strip() or str(_USUAL_MB)
+        root, size = _root(), os.environ.get("MULTIHEAD_CACHE_MB", "").strip() or str(_DEFAULT_MB)
         if not size.isdecimal():
-            raise ConfigError(f"MULTIHEAD_CACHE_MB is {size!r:.60}. Set it to a whole number, such as {_USUAL_MB}.")
+            raise ConfigError(f"MULTIHEAD_CACHE_MB is {size!r:.60}. Set it to a whole number, such as {_DEFAULT_MB}.")
         return cls(root / kind, int(size) * _MB) if root and int(size) else None
 
     def read(self, key: str) -> memoryview | None:
@@ -49,24 +49,24 @@ class Cache:
             whole = memoryview(path.read_bytes())
         except OSError:
             return None
-        if whole[:_CHECK_BYTES] != _check(key, [whole[_CHECK_BYTES:]]):
+        if whole[:_CHECKSUM_BYTES] != _checksum(key, [whole[_CHECKSUM_BYTES:]]):
             return None
         with suppress(OSError):
             os.utime(path)  # marks it as used, which few file systems do by themselves
-        return whole[_CHECK_BYTES:]
+        return whole[_CHECKSUM_BYTES:]
 
     def write(self, key: str, parts: Sequence[memoryview]) -> None:
         """Stores the parts end to end, whole or not at all, for this user's eyes only."""
-        size = _CHECK_BYTES + sum(part.nbytes for part in parts)
+        size = _CHECKSUM_BYTES + sum(part.nbytes for part in parts)
         if size > self.limit:
             return
         with suppress(OSError), ExitStack() as stack:
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._make_room(key, size)
+            self._evict(key, size)
             descriptor, partial = tempfile.mkstemp(".partial", f"{key}.", self.folder)
             stack.callback(Path(partial).unlink, missing_ok=True)
             with os.fdopen(descriptor, "wb") as file:
-                file.writelines([_check(key, parts), *parts])
+                file.writelines([_checksum(key, parts), *parts])
             Path(partial).replace(self.folder / f"{key}.bin")
 
     @contextmanager
@@ -81,24 +81,26 @@ class Cache:
                 stack.enter_context(FileLock(path, timeout=patience))
             yield
 
-    def _make_room(self, key: str, size: int) -> None:
+    def _evict(self, key: str, size: int) -> None:
         """Drops the entries that were used least recently, each with its lock and what a killed writer left of it."""
         entries: dict[str, list[tuple[Path, os.stat_result]]] = {}
         for path in self.folder.iterdir():
-            if _OWN.fullmatch(path.name) and not path.name.startswith(key):
+            if _ENTRY_FILE.fullmatch(path.name) and not path.name.startswith(key):
                 with suppress(OSError):
                     entries.setdefault(path.name[: len(key)], []).append((path, path.stat()))
         # A small entry counts as a megabyte, which bounds the number of files too.
         total = max(size, _MB)
-        for files in sorted(entries.values(), key=lambda own: -max((one.st_mtime_ns for _, one in own), default=0)):
-            total += max(sum(one.st_size for _, one in files), _MB)
+        for files in sorted(
+            entries.values(), key=lambda entry: -max((stat.st_mtime_ns for _, stat in entry), default=0)
+        ):
+            total += max(sum(stat.st_size for _, stat in files), _MB)
             for path, _ in files if total > self.limit else ():
                 with suppress(OSError):
                     path.unlink()
 
 
-def _check(key: str, parts: Sequence[memoryview]) -> bytes:
+def _checksum(key: str, parts: Sequence[memoryview]) -> bytes:
     total = zlib.crc32(key.encode())
     for part in parts:
         total = zlib.crc32(part, total)
-    return total.to_bytes(_CHECK_BYTES, "little")
+    return total.to_bytes(_CHECKSUM_BYTES, "little")

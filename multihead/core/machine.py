@@ -31,7 +31,7 @@ def quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/se
     """The cores' worth of time that the tightest control group above this process allows."""
     groups = [Path(line.split(":", 2)[-1].lstrip("/")) for line in read(membership).splitlines()]
     least = math.inf
-    for group in {Path(), *groups, *(parent for own in groups for parent in own.parents)}:
+    for group in {Path(), *groups, *(parent for member in groups for parent in member.parents)}:
         version_1 = [read(root / "cpu" / group / f"cpu.cfs_{name}_us").strip() for name in ("quota", "period")]
         limit = read(root / group / "cpu.max").split() or version_1
         if len(limit) == 2 and all(part.isdigit() for part in limit):

@@ -12,7 +12,7 @@ from functools import cache
 
 from multihead.core.errors import MultiheadError
 from multihead.core.machine import Launch
-from multihead.distributed.links import Links
+from multihead.distributed.control import ControlChannel
 from multihead.distributed.rendezvous import init_process_group
 from multihead.distributed.world import PEER_FAILED_STATUS, SINGLE_PROCESS, Item, RankError, World
 from multihead.engine import paddle
@@ -25,7 +25,7 @@ _GRACE_SECONDS = 10
 def get_world() -> World:
     """The world that this process was launched into. Paddle allows one, on the device in use at the first call."""
     launch = Launch.from_environ()
-    return SINGLE_PROCESS if launch.size == 1 else _Several(launch, init_process_group(launch))
+    return SINGLE_PROCESS if launch.size == 1 else _ProcessGroup(launch, init_process_group(launch))
 
 
 @dataclass(frozen=True)
@@ -35,19 +35,19 @@ class _Failure:
     error: Exception
 
 
-class _Several(World):
-    def __init__(self, launch: Launch, links: Links) -> None:
+class _ProcessGroup(World):
+    def __init__(self, launch: Launch, channel: ControlChannel) -> None:
         self.rank, self.size = launch.rank, launch.size
-        self._links = links
+        self._channel = channel
         self._depth = 0
-        self._known: BaseException | None = None
+        self._shared_error: BaseException | None = None
         self._ended = False
         threading.Thread(target=self._watch, name="multihead-watch", daemon=True).start()
 
     def all_gather(self, value: Item) -> list[Item]:
         values = self._exchange(value)
-        if failure := next((one for one in values if isinstance(one, _Failure)), None):
-            self._known = failure.error
+        if failure := next((found for found in values if isinstance(found, _Failure)), None):
+            self._shared_error = failure.error
             raise failure.error
         return values
 
@@ -63,7 +63,7 @@ class _Several(World):
         try:
             yield
         except BaseException as error:
-            gone = self._links.gone()
+            gone = self._channel.disconnected()
             self._end()
             if isinstance(error, RuntimeError) and (gone or "gloo" in str(error)):
                 raise _lost(gone) from error
@@ -76,9 +76,9 @@ class _Several(World):
             yield
             self.all_gather(None)
         except Exception as error:
-            if not self._ended and error is not self._known:
-                self._known = error
-                self._exchange(_Failure(self._portable(error)))
+            if not self._ended and error is not self._shared_error:
+                self._shared_error = error
+                self._exchange(_Failure(self._sendable(error)))
             raise
         finally:
             self._depth -= 1
@@ -88,16 +88,16 @@ class _Several(World):
             raise RankError("The processes have lost one another. Start them again.")
         message = pickle.dumps(value)
         try:
-            messages = self._links.exchange(message)
+            messages = self._channel.exchange(message)
         except BaseException:
             self._end()  # half of an exchange leaves the streams out of step
             raise
-        if gone := [rank for rank, one in enumerate(messages) if one is None]:
+        if gone := [rank for rank, received in enumerate(messages) if received is None]:
             self._end()
             return [_Failure(_lost(gone))]
-        return [value if rank == self.rank else pickle.loads(one or b"") for rank, one in enumerate(messages)]
+        return [value if rank == self.rank else pickle.loads(data or b"") for rank, data in enumerate(messages)]
 
-    def _portable(self, error: Exception) -> Exception:
+    def _sendable(self, error: Exception) -> Exception:
         """A user's mistake as it is, and any other error as news from this rank."""
         if isinstance(error, MultiheadError):
             return next(kind for kind in type(error).__mro__ if kind.__module__ == MultiheadError.__module__)(
@@ -107,13 +107,13 @@ class _Several(World):
 
     def _end(self) -> None:
         self._ended = True
-        self._links.close()
+        self._channel.close()
 
     def _watch(self) -> None:
         seconds = 0
         while not self._ended:
             time.sleep(1)
-            gone = self._links.gone() if self._depth else []
+            gone = self._channel.disconnected() if self._depth else []
             seconds = seconds + 1 if gone else 0
             if seconds > _GRACE_SECONDS:
                 print(f"RankError: {_lost(gone)}", file=sys.stderr, flush=True)

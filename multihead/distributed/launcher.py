@@ -48,7 +48,7 @@ def launch(count: int, *, share_input: bool = False) -> int:
                 preexec_fn=partial(exit_with_parent, os.getpid()),
             )
             ranks.append(process)
-        caught, statuses = _watch(ranks)
+        caught, statuses = _wait(ranks)
         if caught:
             return 128 + caught
         culprit = next(
@@ -72,7 +72,7 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _watch(ranks: Sequence[subprocess.Popen[bytes]]) -> tuple[int | None, list[int | None]]:
+def _wait(ranks: Sequence[subprocess.Popen[bytes]]) -> tuple[int | None, list[int | None]]:
     """The signal that came, and each rank's status: None for one that is still running and should not be."""
     signals: list[int] = []
 
@@ -97,8 +97,8 @@ def _watch(ranks: Sequence[subprocess.Popen[bytes]]) -> tuple[int | None, list[i
     return next(iter(signals), None), statuses
 
 
-def _report(rank: int, status: int, said: str) -> int:
-    print(said, end="", file=sys.stderr)
+def _report(rank: int, status: int, output: str) -> int:
+    print(output, end="", file=sys.stderr)
     if status > 0:
         return status
     hint = " If memory ran out, start fewer processes, or set micro_batch_size or gradient_checkpointing."

@@ -1,4 +1,4 @@
-"""Adds up the processes' gradients, for the weights that have one in any of them."""
+"""Sums the processes' gradients, for the weights that have one in any of them."""
 
 from collections.abc import Iterator, Mapping
 from typing import Protocol
@@ -23,27 +23,27 @@ class HasEmbeddingTable(Protocol):
 
 def all_reduce_gradients(world: World, weights: Mapping[str, paddle.Tensor], backbone: HasEmbeddingTable) -> Tensors:
     """By name, and the same in every process. Of the embeddings' gradient, CPUs send only the rows that are not 0."""
-    own = {name: grad.detach() for name, weight in weights.items() if (grad := weight.grad) is not None}
+    local = {name: grad.detach() for name, weight in weights.items() if (grad := weight.grad) is not None}
     if world.size == 1:
-        return own
+        return local
     table = backbone.embedding_table
     sparse = next((name for name, w in weights.items() if w is table and w.place.is_cpu_place()), None)
-    touched = np.flatnonzero(np.from_dlpack(own[sparse]).any(axis=1)) if sparse in own else np.zeros(0, np.int64)
-    found = world.all_gather(([name in own for name in weights], touched))
+    touched = np.flatnonzero(np.from_dlpack(local[sparse]).any(axis=1)) if sparse in local else np.zeros(0, np.int64)
+    found = world.all_gather(([name in local for name in weights], touched))
     taking_part = [name for name, *had in zip(weights, *(flags for flags, _ in found), strict=True) if any(had)]
-    grads = {name: own[name] if name in own else paddle.zeros_like(weights[name]) for name in taking_part}
+    grads = {name: local[name] if name in local else paddle.zeros_like(weights[name]) for name in taking_part}
     rows = np.unique(np.concatenate([theirs for _, theirs in found]))
     with world.collective(), paddle.no_grad():
         if sparse in grads and 0 < len(rows) < table.shape[0] // 2:
-            _add_rows(world, grads[sparse], rows)
+            _all_reduce_rows(world, grads[sparse], rows)
         else:
             sparse = None
         for bucket in _buckets({name: grad for name, grad in grads.items() if name != sparse}):
-            grads |= _add_bucket(world, bucket)
+            grads |= _all_reduce_bucket(world, bucket)
     return grads
 
 
-def _add_rows(world: World, grad: paddle.Tensor, rows: np.ndarray) -> None:
+def _all_reduce_rows(world: World, grad: paddle.Tensor, rows: np.ndarray) -> None:
     view = np.from_dlpack(grad)
     some = tensor_of(view[rows])
     world.all_reduce(some)
@@ -64,7 +64,7 @@ def _buckets(grads: Tensors) -> Iterator[Tensors]:
         yield bucket
 
 
-def _add_bucket(world: World, bucket: Tensors) -> Tensors:
+def _all_reduce_bucket(world: World, bucket: Tensors) -> Tensors:
     if len(bucket) == 1:
         whole = {name: grad.contiguous() for name, grad in bucket.items()}
         world.all_reduce(*whole.values())

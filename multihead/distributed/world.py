@@ -1,4 +1,4 @@
-"""The processes that share a piece of work. This is the world of one; `engine.collectives` joins larger ones."""
+"""The processes that share a piece of work. The base class is a single process; `collectives` has larger worlds."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ class World:
 
     @property
     def is_main(self) -> bool:
-        """Whether this is the process that writes and speaks."""
+        """Whether this is the process that writes files and prints."""
         return self.rank == 0
 
     def all_gather(self, value: Item) -> list[Item]:
@@ -56,7 +56,7 @@ class World:
                 self.broadcast(tensor)
 
     def run_on_main(self, work: Callable[[], Result]) -> Result:
-        """Does the work in the leader alone, and gives everyone its result."""
+        """Does the work in rank 0 alone, and gives everyone its result."""
         with self.synchronized():
             result: Any = self.all_gather(work() if self.is_main else None)[0]
         return result
@@ -78,7 +78,7 @@ class World:
                     raise ConfigError("The processes were given different inputs. Give every one the same.")
             if not some:
                 return
-            yield from zip(some, (result for _, own in found for result in own), strict=True)
+            yield from zip(some, (result for _, results in found for result in results), strict=True)
 
 
 SINGLE_PROCESS = World()

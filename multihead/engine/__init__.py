@@ -1,4 +1,4 @@
-"""Paddle, set up once for everything that computes, and the paths that an encoder runs on."""
+"""Paddle, set up once for everything that computes, and the backends that an encoder runs on."""
 
 from multihead.engine.setup import paddle
 

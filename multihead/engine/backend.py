@@ -1,4 +1,4 @@
-"""The one seam between an encoder and its arithmetic. Every path must agree with the reference."""
+"""The interface between an encoder and its arithmetic. Every backend must agree with the reference."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -50,7 +50,7 @@ Factors = tuple[paddle.Tensor, paddle.Tensor]
 
 
 class Backend(ABC):
-    """`reason` says why this path is the one in use.
+    """`reason` says why this backend is the one in use.
 
     Dropout is a pure function of its seed, of up to 63 bits, and a seed of None turns it off.
     """
@@ -103,7 +103,7 @@ class Backend(ABC):
 
     @abstractmethod
     def dropout(self, x: paddle.Tensor, rate: float, seed: int | None) -> paddle.Tensor:
-        """Zeroes a share `rate` of the elements, and scales the others up to make good."""
+        """Zeroes a fraction `rate` of the elements, and scales the others by 1 / (1 - rate)."""
 
     @abstractmethod
     def lookup(self, table: paddle.Tensor, ids: paddle.Tensor) -> paddle.Tensor:
@@ -123,7 +123,7 @@ class Backend(ABC):
 
     @abstractmethod
     def rotate(self, qkv: paddle.Tensor, angles: paddle.Tensor) -> paddle.Tensor:
-        """Turns the two halves of each head's query and key about one another, by angles [tokens, head size / 2]."""
+        """Applies rotary position embeddings to each head's query and key, given angles [tokens, head size / 2]."""
 
     @abstractmethod
     def squared_norm(self, grads: Sequence[paddle.Tensor]) -> float:
@@ -155,5 +155,5 @@ class Backend(ABC):
         """
 
     def batched_updates(self) -> AbstractContextManager[None]:
-        """A block for calls of `adamw` on distinct weights, which a path may put off until the block ends."""
+        """A block for calls of `adamw` on distinct weights, which a backend may put off until the block ends."""
         return nullcontext()

@@ -27,7 +27,7 @@ def gpu_in_use() -> int | None:
 
 
 def select(wanted: str | Sequence[int]) -> None:
-    """Makes "cpu", or this process's own among some GPUs, Paddle's device. "auto" keeps the one that Paddle found."""
+    """Sets Paddle's device to "cpu", or to this rank's GPU among those listed. "auto" keeps Paddle's choice."""
     if wanted != "auto":
         paddle.set_device(
             wanted if isinstance(wanted, str) else f"gpu:{gpu_for_rank(wanted, Launch.from_environ(), gpu_count())}"
@@ -56,10 +56,10 @@ def move_to_device(layers: Iterable[paddle.nn.Layer]) -> None:
 
 
 def to_floats(values: Sequence[paddle.Tensor | float]) -> list[float]:
-    """The numbers in some scalars, for one wait on the device."""
-    tensors = [one.detach().astype("float32").reshape([]) for one in values if isinstance(one, paddle.Tensor)]
+    """Reads several scalars back from the device, with a single wait."""
+    tensors = [value.detach().astype("float32").reshape([]) for value in values if isinstance(value, paddle.Tensor)]
     numbers = iter(paddle.stack(tensors).tolist() if tensors else ())
-    return [next(numbers) if isinstance(one, paddle.Tensor) else float(one) for one in values]
+    return [next(numbers) if isinstance(value, paddle.Tensor) else float(value) for value in values]
 
 
 def synchronize() -> None:
@@ -73,6 +73,7 @@ def peak_gpu_memory_mb() -> float | None:
 
 @contextmanager
 def explain_out_of_memory(remedy: str) -> Iterator[None]:
+    """Turns an allocator's failure into an error that names the device and the remedy."""
     try:
         yield
     except (MemoryError, RuntimeError, OSError, SystemError) as error:

@@ -1,4 +1,4 @@
-"""The GPU's fast path: Paddle's variable-length flash attention, once it has agreed with the reference."""
+"""The GPU's fast backend: Paddle's variable-length flash attention, once it has agreed with the reference."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -71,7 +71,7 @@ class FlashBackend(ReferenceBackend):
             theirs = super().attention(qkv, layout, heads=_HEADS, dropout=0.0, seed=None)
             grads = [paddle.grad((out * direction).sum(), [qkv])[0] for out in (ours, theirs)]
         pairs = {"output": (ours, theirs), "gradient": grads}
-        return {name: float((one - other).abs().max() / other.abs().max()) for name, (one, other) in pairs.items()}
+        return {name: float((got - want).abs().max() / want.abs().max()) for name, (got, want) in pairs.items()}
 
     def _flash(self, qkv: paddle.Tensor, layout: Layout, heads: int, dropout: float) -> paddle.Tensor:
         assert layout.host_offsets is not None

@@ -1,4 +1,4 @@
-"""The post-norm transformer layer of BERT and its kin. It holds the weights; a path does the arithmetic."""
+"""The layers that encoders are built from. They hold the weights, and a backend does the arithmetic."""
 
 from typing import Any
 
@@ -17,6 +17,8 @@ def dense(inputs: int, outputs: int, bias: bool = True) -> paddle.nn.Linear:
 
 
 class EncoderLayer(paddle.nn.Layer):
+    """The post-norm transformer layer of BERT and its relatives."""
+
     def __init__(
         self,
         width: int,
@@ -48,14 +50,14 @@ class EncoderLayer(paddle.nn.Layer):
         return LayerWeights(*(tensor for part in plain for tensor in (part.weight, part.bias)))
 
     def forward(
-        self, states: paddle.Tensor, layout: Layout, path: Backend, seed: int | None, first_only: bool = False
+        self, states: paddle.Tensor, layout: Layout, backend: Backend, seed: int | None, first_only: bool = False
     ) -> paddle.Tensor:
         """From states [tokens, width] to the same, or with `first_only` to [batch, width]."""
         weights, settings = self.weights(), self.settings
         parts = {name: self._sub_layers[name] for name in ("qkv", "out", "up", "down")}
         if factors := {name: part.factors() for name, part in parts.items() if isinstance(part, LoraLinear)}:
-            return path.adapted_layer(states, layout, weights, factors, settings, seed, first_only=first_only)
-        return path.encoder_layer(states, layout, weights, settings, seed, first_only=first_only)
+            return backend.adapted_layer(states, layout, weights, factors, settings, seed, first_only=first_only)
+        return backend.encoder_layer(states, layout, weights, settings, seed, first_only=first_only)
 
 
 class LoraLinear(paddle.nn.Layer):
@@ -89,7 +91,10 @@ class LoraLinear(paddle.nn.Layer):
 
 
 def recomputed(layer: paddle.nn.Layer, states: paddle.Tensor, *others: Any, **options: Any) -> paddle.Tensor:
-    """Calls a layer, which must take its randomness from seeds among its arguments."""
+    """Calls a layer with gradient checkpointing: it keeps only its input, and runs again for the backward pass.
+
+    The layer must take its randomness from seeds among its arguments.
+    """
 
     def run(given: paddle.Tensor) -> paddle.Tensor:
         return layer(given, *others, **options)

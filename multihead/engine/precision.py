@@ -56,23 +56,23 @@ class LossScaler:
     def __init__(self, *, enabled: bool) -> None:
         self._enabled = enabled
         self.value = _FIRST_SCALE if enabled else 1.0
-        self._calm = 0
+        self._good_steps = 0
 
     def back_off(self, norm: float) -> bool:
         """Whether a step whose gradient has this norm should be tried again, at the scale that this call halved."""
         if math.isfinite(norm) or self.value <= 1:
             return False
-        self.value, self._calm = self.value / 2, 0
+        self.value, self._good_steps = self.value / 2, 0
         return True
 
     def record_success(self) -> None:
-        self._calm += 1
-        if self._enabled and self._calm >= _STEPS_TO_GROW:
-            self.value, self._calm = min(2 * self.value, _LARGEST_SCALE), 0
+        self._good_steps += 1
+        if self._enabled and self._good_steps >= _STEPS_TO_GROW:
+            self.value, self._good_steps = min(2 * self.value, _LARGEST_SCALE), 0
 
     def state_dict(self) -> dict[str, float]:
-        return {"value": self.value, "calm": self._calm} if self._enabled else {}
+        return {"value": self.value, "calm": self._good_steps} if self._enabled else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if self._enabled and state:
-            self.value, self._calm = state["value"], state["calm"]
+            self.value, self._good_steps = state["value"], state["calm"]

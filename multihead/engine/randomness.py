@@ -34,7 +34,7 @@ def threshold(rate: float) -> int:
     return min(int(rate * 2**32), 2**32 - 1)
 
 
-def kept(seed: int, rows: np.ndarray, columns: int, rate: float) -> np.ndarray:
+def keep_mask(seed: int, rows: np.ndarray, columns: int, rate: float) -> np.ndarray:
     """Which elements dropout keeps, as booleans [*rows.shape, columns], given the number of each row."""
     keys = np.uint64(seed) + (rows.astype(np.uint64) + np.uint64(1)) * ROW_STEP
     keys = (keys ^ (keys >> 30)) * ROW_MIX_1

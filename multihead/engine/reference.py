@@ -10,7 +10,7 @@ from multihead.engine import paddle
 from multihead.engine.arrays import tensor_of
 from multihead.engine.backend import Backend, LayerSettings, LayerWeights, dropout_seeds
 from multihead.engine.layout import Layout
-from multihead.engine.randomness import kept, seeded
+from multihead.engine.randomness import keep_mask, seeded
 
 functional = paddle.nn.functional
 
@@ -64,11 +64,11 @@ class ReferenceBackend(Backend):
             places = grid.tokens.astype("float32")
             distances = (places.unsqueeze([1, 3]) - places.unsqueeze([1, 2])).abs()
             hidden = hidden + (distances > window).astype("float32")
-        shares = functional.softmax(scores - 1e30 * hidden).astype(value.dtype)
+        probs = functional.softmax(scores - 1e30 * hidden).astype(value.dtype)
         if seed is not None:
             rows = grid.tokens.unsqueeze(1) * heads + paddle.arange(heads).reshape([1, heads, 1])
-            shares = _dropout(shares, dropout, seed, rows)
-        mixed = paddle.matmul(shares, value).transpose([0, 2, 1, 3])
+            probs = _dropout(probs, dropout, seed, rows)
+        mixed = paddle.matmul(probs, value).transpose([0, 2, 1, 3])
         return paddle.gather(mixed.reshape([-1, width]), grid.cells)
 
     def dropout(self, x: paddle.Tensor, rate: float, seed: int | None) -> paddle.Tensor:
@@ -90,10 +90,10 @@ class ReferenceBackend(Backend):
     def rotate(self, qkv: paddle.Tensor, angles: paddle.Tensor) -> paddle.Tensor:
         width, size, angles = qkv.shape[-1] // 3, 2 * angles.shape[-1], angles.unsqueeze(1)
         cos, sin = paddle.cos(angles).astype(qkv.dtype), paddle.sin(angles).astype(qkv.dtype)
-        turning, values = paddle.split(qkv, [2 * width, width], axis=1)
-        x, y = paddle.split(turning.reshape([-1, 2 * width // size, size]), 2, axis=2)
-        turned = paddle.concat([x * cos - y * sin, y * cos + x * sin], axis=2)
-        return paddle.concat([turned.reshape([-1, 2 * width]), values], axis=1)
+        queries_keys, values = paddle.split(qkv, [2 * width, width], axis=1)
+        x, y = paddle.split(queries_keys.reshape([-1, 2 * width // size, size]), 2, axis=2)
+        rotated = paddle.concat([x * cos - y * sin, y * cos + x * sin], axis=2)
+        return paddle.concat([rotated.reshape([-1, 2 * width]), values], axis=1)
 
     def squared_norm(self, grads: Sequence[paddle.Tensor]) -> float:
         if not grads:
@@ -125,8 +125,8 @@ class ReferenceBackend(Backend):
             grad = grad * scale
             mean.scale_(beta1).add_(grad * (1 - beta1))
             square.scale_(beta2).add_(grad.square().scale_(1 - beta2))
-            spread = square.sqrt().scale_(1 / math.sqrt(1 - beta2**step), bias=eps)
-            weight.scale_(1 - lr * weight_decay).subtract_((mean / spread).scale_(lr / (1 - beta1**step)))
+            denominator = square.sqrt().scale_(1 / math.sqrt(1 - beta2**step), bias=eps)
+            weight.scale_(1 - lr * weight_decay).subtract_((mean / denominator).scale_(lr / (1 - beta1**step)))
 
 
 def layer_norm(x: paddle.Tensor, gain: paddle.Tensor, shift: paddle.Tensor | None, eps: float) -> paddle.Tensor:
@@ -149,7 +149,7 @@ def _dropout(x: paddle.Tensor, rate: float, seed: int | None, rows: paddle.Tenso
             return functional.dropout(x, rate)
     *leading, columns = x.shape
     numbers = np.arange(math.prod(leading)).reshape(leading or 1) if rows is None else rows.numpy()
-    mask = kept(seed, numbers, columns, rate) * np.float32(1 / (1 - rate) if rate < 1 else 0)
+    mask = keep_mask(seed, numbers, columns, rate) * np.float32(1 / (1 - rate) if rate < 1 else 0)
     return x * tensor_of(mask.reshape(x.shape), place=x.place).astype(x.dtype)
 
 

@@ -13,7 +13,7 @@ from multihead.engine.reference import ReferenceBackend
 
 
 def choose_backend(fused: bool = True) -> Backend:
-    """The fused CPU path if it can run, and otherwise the reference."""
+    """The fused CPU backend if it can run, and otherwise the reference."""
     if not fused:
         return ReferenceBackend("the fused path was not asked for")
     if switched_off("MULTIHEAD_FUSED"):
@@ -35,7 +35,7 @@ TOLERANCE = 1e-4
 _LENGTHS, _WIDTH = (7, 1, 200, 18), 64
 
 
-def agreement(path: Backend) -> dict[str, float]:
+def agreement(backend: Backend) -> dict[str, float]:
     """The largest difference from the reference in an `output`, and in a `gradient`, of one layer with dropout on.
 
     A difference is absolute, or relative to its tensor's largest element where that is above 1.
@@ -50,12 +50,12 @@ def agreement(path: Backend) -> dict[str, float]:
     states, direction = map(paddle.to_tensor, random.standard_normal((2, len(ids), _WIDTH), np.float32))
     states.stop_gradient = False
 
-    def results(path: Backend) -> list[np.ndarray]:
+    def results(backend: Backend) -> list[np.ndarray]:
         with paddle.enable_grad():
-            out = layer(states, layout, path, 1)
+            out = layer(states, layout, backend, 1)
             grads = paddle.grad((out * direction).sum(), [states, *layer.parameters()])
         return [tensor.numpy() for tensor in (out, *grads)]
 
-    pairs = zip(results(path), results(ReferenceBackend()), strict=True)
+    pairs = zip(results(backend), results(ReferenceBackend()), strict=True)
     gaps = np.array([np.abs(ours - theirs).max() / max(1, np.abs(theirs).max()) for ours, theirs in pairs])
     return {"output": float(gaps[0]), "gradient": float(gaps[1:].max())}

@@ -1,4 +1,4 @@
-"""Micro-batches, gradient checkpointing, and all of the GPU path that a CPU can run."""
+"""Micro-batches, gradient checkpointing, and all of the GPU backend that a CPU can run."""
 
 import json
 import random
@@ -146,30 +146,30 @@ def short_sighted(query, key, value, *others, **options):
     )
 
 
-def attend(path, **options):
+def attend(backend, **options):
     ids = np.zeros(9, np.int64)
     qkv = paddle.to_tensor(np.random.default_rng(0).standard_normal((9, 48), np.float32))
     layout = Layout.of(Tokens(ids, ids, offsets_of([5, 1, 3])))
-    return path.attention(qkv, layout, heads=2, dropout=0.0, seed=None, **options).numpy()
+    return backend.attention(qkv, layout, heads=2, dropout=0.0, seed=None, **options).numpy()
 
 
 def test_a_sound_flash_kernel_is_checked_once_and_never_gets_a_window():
     calls = []
-    path = FlashBackend("float32", lambda *given, **options: calls.append(len(given[0])) or attend_by_text(*given))
+    backend = FlashBackend("float32", lambda *given, **options: calls.append(len(given[0])) or attend_by_text(*given))
     for options in ({}, {}, {"window": 1}):
-        np.testing.assert_allclose(attend(path, **options), attend(ReferenceBackend(), **options), atol=1e-5)
-    assert calls == [626, 9, 9] and path.name == "flash"
+        np.testing.assert_allclose(attend(backend, **options), attend(ReferenceBackend(), **options), atol=1e-5)
+    assert calls == [626, 9, 9] and backend.name == "flash"
 
 
 @pytest.mark.parametrize(
     ("kernel", "cause"), [(None, "cannot run here.*flash_attn_unpadded"), (short_sighted, "differs")]
 )
 def test_a_flash_kernel_that_is_missing_or_wrong_on_long_texts_falls_back_with_one_warning(kernel, cause):
-    path = FlashBackend("float32" if kernel else "bfloat16", kernel)
+    backend = FlashBackend("float32" if kernel else "bfloat16", kernel)
     with pytest.warns(mh.MultiheadWarning, match=cause) as said:
         for _ in range(2):
-            np.testing.assert_array_equal(attend(path), attend(ReferenceBackend()))
-    assert len(said) == 1 and path.name == "reference"
+            np.testing.assert_array_equal(attend(backend), attend(ReferenceBackend()))
+    assert len(said) == 1 and backend.name == "reference"
 
 
 def test_each_process_takes_its_own_gpu_and_a_wrong_choice_is_explained(micro):

@@ -46,7 +46,7 @@ def test_three_ranks_give_the_weights_losses_and_scores_of_one(mix, folder, seen
     assert any("mood" in line["tasks"] and not line["losses"] for line in history(one)), "some step has no label"
 
 
-def test_a_checkpoint_of_one_resumes_on_three_of_which_only_the_leader_sees_it(mix, folder):
+def test_a_checkpoint_of_one_resumes_on_three_of_which_only_rank_0_sees_it(mix, folder):
     assert 0 < largest_gap(folder / "resumed", mix.parent / "run") < 1e-4
     assert history(folder / "resumed")[:40] == history(mix.parent / "run")[:40]
     assert not (folder / "unseen").exists()
@@ -64,7 +64,7 @@ def test_the_rendezvous_is_confined_to_loopback_and_the_cores_are_divided(seen):
     assert agreed(seen, "threads") == "cores available"
 
 
-def test_hooks_run_in_the_leader_and_all_stop_together(seen):
+def test_hooks_run_in_rank_0_and_all_stop_together(seen):
     assert [own["stopped"] for own in seen] == [[3, 3], [3, 0], [3, 0]]
     assert agreed(seen, "patience") == 4
 

@@ -12,9 +12,9 @@ def reference():
 def fused():
     from multihead.engine.fused.backend import FusedBackend
 
-    return FusedBackend(threads=1, own_products=True)
+    return FusedBackend(threads=1, kernel_matmul=True)
 
 
 @pytest.fixture(params=["reference", "fused"])
-def path(request):
+def backend(request):
     return request.getfixturevalue(request.param)

@@ -1,4 +1,4 @@
-"""Small random layers and batches, and the comparison that every fast path must pass."""
+"""Small random layers and batches, and the comparison that every fast backend must pass."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The fused path against the reference."""
+"""The fused backend against the reference."""
 
 import dataclasses
 import random
@@ -17,9 +17,9 @@ ACTIVATIONS = ["gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu"]
 LENGTHS = [5, 1, 60, 17]
 
 
-def run(layer, path, lengths=LENGTHS, seed=7, first_only=False):
+def run(layer, backend, lengths=LENGTHS, seed=7, first_only=False):
     states = normal(sum(lengths), layer.out.weight.shape[0])
-    out = layer(states, layout_of(lengths), path, seed, first_only=first_only)
+    out = layer(states, layout_of(lengths), backend, seed, first_only=first_only)
     return results(out, [states, *(weight for weight in layer.parameters() if not weight.stop_gradient)])
 
 
@@ -30,7 +30,7 @@ def test_layers_of_any_shape_agree_with_the_reference(case, reference):
     layer = random_layer(heads * size, heads, draw.choice([1, 30, 97, 400]), draw.choice(ACTIVATIONS))
     lengths = [draw.choice([1, 2, 6, 15, 16, 17, 48, 49, 130]) for _ in range(draw.randint(1, 5))]
     options = lengths, draw.choice([None, 0, draw.getrandbits(63)]), draw.random() < 0.4
-    fused = FusedBackend(threads=draw.randint(1, 3), own_products=case % 4 > 0)
+    fused = FusedBackend(threads=draw.randint(1, 3), kernel_matmul=case % 4 > 0)
     assert_agree(run(layer, fused, *options), run(layer, reference, *options))
 
 
@@ -44,13 +44,13 @@ def test_a_batch_of_long_texts_agrees(fused, reference):
 def test_attention_agrees_for_any_window(window, seed, fused, reference):
     qkv, layout = normal(205, 3 * 40), layout_of([4, 200, 1])
     options = {"heads": 2, "dropout": 0.3, "seed": seed, "window": window}
-    assert_agree(*(results(path.attention(qkv * 3, layout, **options), [qkv]) for path in (fused, reference)))
+    assert_agree(*(results(backend.attention(qkv * 3, layout, **options), [qkv]) for backend in (fused, reference)))
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activations_agree_far_from_zero_and_on_a_strided_view(name, fused, reference):
     x = paddle.to_tensor(np.linspace(-30, 30, 40_002, dtype=np.float32).reshape(-1, 6), stop_gradient=False)
-    ours, theirs = (results(path.activate(x[:, :3], name), [x]) for path in (fused, reference))
+    ours, theirs = (results(backend.activate(x[:, :3], name), [x]) for backend in (fused, reference))
     np.testing.assert_allclose(ours[0], theirs[0], atol=1e-5)
     assert_agree(ours, theirs)
 
@@ -58,27 +58,27 @@ def test_activations_agree_far_from_zero_and_on_a_strided_view(name, fused, refe
 @pytest.mark.parametrize(("name", "width"), list(zip(ACTIVATIONS, [1, 16, 37, 50, 96], strict=True)))
 def test_a_gated_activation_agrees(name, width, fused, reference):
     x = normal(35, 2 * width)
-    assert_agree(*(results(path.gated(x * 3, name), [x]) for path in (fused, reference)))
+    assert_agree(*(results(backend.gated(x * 3, name), [x]) for backend in (fused, reference)))
 
 
 @pytest.mark.parametrize(("heads", "half"), [(1, 1), (3, 5), (2, 16), (2, 37)])
 def test_rotary_positions_agree(heads, half, fused, reference):
     qkv, angles = normal(35, 6 * heads * half), normal(35, half, seed=1, grad=False) * 50
-    assert_agree(*(results(path.rotate(qkv, angles), [qkv]) for path in (fused, reference)))
+    assert_agree(*(results(backend.rotate(qkv, angles), [qkv]) for backend in (fused, reference)))
 
 
 @pytest.mark.parametrize("peak", [1e-4, 2.5e-4, 4e-4, 1e-2])
 def test_rows_that_wait_long_for_a_gradient_decay_as_in_the_reference(peak, fused, reference):
     found, start = [], normal(2100, 256, grad=False)
-    for path in (fused, reference):
+    for backend in (fused, reference):
         weight = start.clone()
-        moments = path.zeros_like(weight), path.zeros_like(weight)
+        moments = backend.zeros_like(weight), backend.zeros_like(weight)
         for step in range(1, 101):
             grad = paddle.zeros_like(weight)
             grad[step * 20] = 1.0
             rate = peak * min(step / 10, (101 - step) / 90, 1)
             options = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": 0.01, "scale": 1.0}
-            path.adamw(weight, grad, *moments, lr=rate, step=step, **options)
+            backend.adamw(weight, grad, *moments, lr=rate, step=step, **options)
         found.append(weight.numpy())
     gap, decay = (np.abs(x - found[1]) / np.abs(start.numpy()).max() for x in (found[0], start.numpy()))
     assert gap.max() < min(5e-5, decay[1::20].max() / 4)
@@ -89,13 +89,15 @@ def test_norm_with_dropout_agrees_with_and_without_a_bias(bias, fused, reference
     norm, x = paddle.nn.LayerNorm(37, epsilon=9e-4, bias_attr=bias), normal(45, 37)
     for weight in norm.parameters():
         weight.set_value(normal(37, seed=1))
-    assert_agree(*(results(path.norm(x + 5, norm, 0.25, 8), [x, *norm.parameters()]) for path in (fused, reference)))
+    assert_agree(
+        *(results(backend.norm(x + 5, norm, 0.25, 8), [x, *norm.parameters()]) for backend in (fused, reference))
+    )
 
 
 def test_results_are_the_same_bits_on_any_number_of_threads(fused):
     layer = random_layer(128, 4, 400)
     for threads in (1, 2, 5):
-        assert_same(run(layer, FusedBackend(threads=threads, own_products=True)), run(layer, fused))
+        assert_same(run(layer, FusedBackend(threads=threads, kernel_matmul=True)), run(layer, fused))
 
 
 def test_a_text_gives_the_same_bits_whatever_its_batch_mates(fused):
@@ -118,11 +120,11 @@ def test_many_threads_predict_at_once():
 
 def test_gradients_accumulate_over_passes_and_over_uses_of_one_layer(fused, reference):
     found = []
-    for path in (fused, reference):
+    for backend in (fused, reference):
         layer, layout = random_layer(), layout_of(LENGTHS)
         for seed in (1, 2):
-            states = layer(normal(83, 24, grad=False), layout, path, seed)
-            (layer(states, layout, path, seed + 5) * states).sum().backward()
+            states = layer(normal(83, 24, grad=False), layout, backend, seed)
+            (layer(states, layout, backend, seed + 5) * states).sum().backward()
         found.append([weight.grad.numpy() for weight in layer.parameters()])
     assert_agree(*found)
 
@@ -151,7 +153,7 @@ def test_weights_derived_from_other_parameters_pass_their_gradients_on(fused, re
     own = layer.weights()
     monkeypatch.setattr(type(layer), "weights", lambda _: dataclasses.replace(own, qkv=own.qkv + a @ b * 0.1))
     states, layout = normal(83, 24, grad=False), layout_of(LENGTHS)
-    assert_agree(*(results(layer(states, layout, path, 1), [a, b]) for path in (fused, reference)))
+    assert_agree(*(results(layer(states, layout, backend, 1), [a, b]) for backend in (fused, reference)))
 
 
 def test_prediction_builds_no_graph_and_leaves_its_input_alone(fused):
@@ -186,19 +188,19 @@ def test_a_value_that_is_not_finite_shows_wherever_it_enters(bad, activation, fu
 def test_what_the_kernels_cannot_take_goes_to_the_reference(fused, reference):
     ids = paddle.ones([2, 3], "int64")
     layer, padded = random_layer(), Layout.of_padded(ids, ids, ids)
-    assert_agree(*([layer(normal(6, 24), padded, path, None).numpy()] for path in (fused, reference)))
+    assert_agree(*([layer(normal(6, 24), padded, backend, None).numpy()] for backend in (fused, reference)))
     assert fused.activate(normal(3, 4).astype("float64"), "gelu").dtype == paddle.float64
     with pytest.raises(ValueError, match="dim"):
         layer(normal(6, 20), layout_of([6]), fused, None)
 
 
-def test_the_agreement_check_passes_a_sound_path_and_catches_a_faulty_one(fused, monkeypatch):
+def test_the_agreement_check_passes_a_sound_backend_and_catches_a_faulty_one(fused, monkeypatch):
     assert 0 < max(selection.agreement(fused).values()) < selection.TOLERANCE
     real = Ops.attend_backward
 
     def faulty(ops, *arguments):
         grad = real(ops, *arguments)
-        ops.team.finish()  # the kernel has only been queued so far
+        ops.pool.flush()  # the kernel has only been queued so far
         return grad * 1.01
 
     monkeypatch.setattr(Ops, "attend_backward", faulty)

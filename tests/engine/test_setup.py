@@ -1,4 +1,4 @@
-"""The CPU set-up, the choice of a path, and the kernels' cache."""
+"""The CPU set-up, the choice of a backend, and the kernels' cache."""
 
 import json
 import math
@@ -89,7 +89,7 @@ def test_the_tightest_container_quota_counts(tmp_path, files, expected):
     assert machine.quota(tmp_path, tmp_path / "member") == expected
 
 
-def test_the_fused_path_is_the_default_and_the_reference_says_why_it_was_chosen(monkeypatch):
+def test_the_fused_backend_is_the_default_and_the_reference_says_why_it_was_chosen(monkeypatch):
     monkeypatch.delenv("MULTIHEAD_FUSED", raising=False)
     assert (choose_backend().name, choose_backend(fused=False).name) == ("fused", "reference")
     monkeypatch.setenv("MULTIHEAD_FUSED", "0")
@@ -104,9 +104,9 @@ def test_without_numba_the_reference_runs_with_a_warning(monkeypatch):
     monkeypatch.setattr("multihead.engine.fused", None)
     monkeypatch.setitem(sys.modules, "numba", None)
     with pytest.warns(MultiheadWarning, match="slower reference path"):
-        path = choose_backend()
-    assert path.name == "reference"
-    assert "numba" in path.reason
+        backend = choose_backend()
+    assert backend.name == "reference"
+    assert "numba" in backend.reason
 
 
 @pytest.fixture

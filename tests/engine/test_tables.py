@@ -1,4 +1,4 @@
-"""The fused path's embedding look-ups, whose large gradients reuse their memory."""
+"""The fused backend's embedding look-ups, whose large gradients reuse their memory."""
 
 import numpy as np
 import pytest
@@ -11,9 +11,9 @@ def ids_of(seed, rows, count=300):
     return paddle.to_tensor(np.random.default_rng(seed).integers(rows, size=count))
 
 
-def gradient(path, table, seed):
+def gradient(backend, table, seed):
     table.clear_gradient(False)
-    path.lookup(table, ids_of(seed, table.shape[0])).square().sum().backward()
+    backend.lookup(table, ids_of(seed, table.shape[0])).square().sum().backward()
     return table.grad.view(table.shape)  # A view outlives `clear_gradient`, and the gradient itself does not.
 
 
@@ -22,7 +22,7 @@ def test_rows_and_their_gradient_agree_with_the_reference(shape, fused, referenc
     table = normal(*shape)
     for seed in range(3):
         ids = ids_of(seed, shape[0])
-        assert_agree(*(results(path.lookup(table, ids), [table]) for path in (fused, reference)))
+        assert_agree(*(results(backend.lookup(table, ids), [table]) for backend in (fused, reference)))
 
 
 def test_gradients_that_are_kept_are_not_written_over_by_later_ones(fused, reference):
@@ -47,10 +47,10 @@ def test_reused_memory_keeps_nothing_of_what_was_written_into_an_earlier_gradien
 
 def test_gradients_add_up_over_passes_and_with_those_of_a_tied_head(fused, reference):
     found = []
-    for path in (fused, reference):
+    for backend in (fused, reference):
         table = normal(3000, 99)
         for seed in range(3):
-            rows = path.lookup(table, ids_of(seed, 3000, 20))
+            rows = backend.lookup(table, ids_of(seed, 3000, 20))
             (paddle.matmul(rows, table, transpose_y=True) if seed == 1 else rows).square().sum().backward()
         found.append([table.grad.numpy()])
     assert_agree(*found)

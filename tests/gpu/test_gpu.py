@@ -61,13 +61,13 @@ def test_flash_attention_agrees_with_the_reference(ampere, half, size):
 
 
 def test_flash_dropout_follows_its_seed(ampere, half):
-    path, ids = Precision(half).backend(), np.zeros(90, np.int64)
+    backend, ids = Precision(half).backend(), np.zeros(90, np.int64)
     layout = Layout.of(Tokens(ids, ids, offsets_of([50, 40])))
     qkv = paddle.to_tensor(np.random.default_rng(0).standard_normal((90, 384), np.float32))
     one, again, other = (
-        path.attention(qkv, layout, heads=2, dropout=0.3, seed=seed).astype("float32").numpy() for seed in (1, 1, 2)
+        backend.attention(qkv, layout, heads=2, dropout=0.3, seed=seed).astype("float32").numpy() for seed in (1, 1, 2)
     )
-    assert path.name == "flash" and np.array_equal(one, again) and not np.array_equal(one, other)
+    assert backend.name == "flash" and np.array_equal(one, again) and not np.array_equal(one, other)
 
 
 def test_fp32_on_a_gpu_gives_the_weights_of_a_cpu_for_every_kind_of_task(micro, tmp_path):
@@ -92,7 +92,7 @@ def test_a_model_loaded_in_half_precision_gives_nearly_the_same_vectors(micro, h
 
 
 @pytest.mark.parametrize("fused", [True, False])
-def test_half_precision_learns_on_either_path(micro, half, fused):
+def test_half_precision_learns_on_either_backend(micro, half, fused):
     trainer = three_tasks(micro, epochs=12, precision=half, fused=fused)
     assert trainer.train(dev=dev_readers()).scores["slots"]["f1"] > 0.9
     ampere = paddle.device.cuda.get_device_capability()[0] >= 8

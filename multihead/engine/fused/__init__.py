@@ -1,1 +1,1 @@
-"""The fused CPU path: kernels written with numba, on Paddle's own memory and threads."""
+"""The fused CPU backend: kernels written with numba, on Paddle's own memory and threads."""

@@ -19,7 +19,7 @@ def differentiable(forward: Forward, *inputs: paddle.Tensor) -> paddle.Tensor:
     recording = paddle.is_grad_enabled()
     needs = [recording and not tensor.stop_gradient for tensor in inputs]
     if not any(needs):
-        return forward([_plain(tensor) for tensor in inputs], needs)[0]
+        return forward([_contiguous(tensor) for tensor in inputs], needs)[0]
     out = _Node.apply(forward, needs, *inputs)
     out.register_hook(partial(_only_once, itertools.count()))
     return out
@@ -34,7 +34,7 @@ def _only_once(passes: Iterator[int], _grad: paddle.Tensor) -> None:
         )
 
 
-def _plain(tensor: paddle.Tensor) -> paddle.Tensor:
+def _contiguous(tensor: paddle.Tensor) -> paddle.Tensor:
     """The values in one run of memory, outside the graph."""
     tensor = tensor.detach()
     return tensor if tensor.is_contiguous() else tensor.contiguous()
@@ -43,10 +43,10 @@ def _plain(tensor: paddle.Tensor) -> paddle.Tensor:
 class _Node(paddle.autograd.PyLayer):
     @staticmethod
     def forward(ctx: Any, forward: Forward, needs: Sequence[bool], *inputs: paddle.Tensor) -> paddle.Tensor:
-        out, ctx.pending = forward([_plain(tensor) for tensor in inputs], needs)
+        out, ctx.pending = forward([_contiguous(tensor) for tensor in inputs], needs)
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: paddle.Tensor) -> tuple[paddle.Tensor | None, ...]:
         backward, ctx.pending = ctx.pending, None  # The saved activations go as soon as they are used.
-        return tuple(backward(_plain(grad)))
+        return tuple(backward(_contiguous(grad)))

@@ -1,4 +1,4 @@
-"""The fused path. It hands whatever its kernels were not written for to the reference."""
+"""The fused backend. It hands whatever its kernels were not written for to the reference."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -14,8 +14,8 @@ from multihead.engine.fused import build, layer, pages
 from multihead.engine.fused.autograd import Backward, Gradients, differentiable
 from multihead.engine.fused.kernels.rows import ACTIVATIONS
 from multihead.engine.fused.ops import Attention, Dropout, Ops, Tensor
-from multihead.engine.fused.paired_ops import PairedOps
-from multihead.engine.fused.team import Team
+from multihead.engine.fused.thread_pool import ThreadPool
+from multihead.engine.fused.winograd_ops import WinogradOps
 from multihead.engine.layout import Layout
 from multihead.engine.reference import ReferenceBackend
 
@@ -25,24 +25,28 @@ _IDLE_PERIOD, _IDLE_ERROR = 8, 2e-5
 
 
 class FusedBackend(ReferenceBackend):
-    """`threads`, `own_products` and `paired`, which is Winograd's products in training, follow the machine."""
+    """Each option is chosen to suit the machine, unless it is given.
+
+    `kernel_matmul` has the kernels do the matrix products in place of Paddle's BLAS. `winograd` has them use
+    Winograd's inner product in training.
+    """
 
     name = "fused"
 
     def __init__(
-        self, *, threads: int | None = None, own_products: bool | None = None, paired: bool | None = None
+        self, *, threads: int | None = None, kernel_matmul: bool | None = None, winograd: bool | None = None
     ) -> None:
-        team = Team(threads or setup.threads())
-        if own_products is None:
+        pool = ThreadPool(threads or setup.threads())
+        if kernel_matmul is None:
             # The tile is shaped for 16 registers of 8 floats. On anything else Paddle's BLAS is the safer bet.
-            own_products = build.has("avx2", "fma") and not build.has("avx512f") and team.threads == setup.threads()
-        if paired is None:
+            kernel_matmul = build.has("avx2", "fma") and not build.has("avx512f") and pool.threads == setup.threads()
+        if winograd is None:
             # Zen 3 can start two additions beside two multiply-adds. Most processors share their ports between them.
-            paired = own_products and build.processor() == "znver3"
-        self._ops = Ops(team, own_products)
-        self._training_ops = PairedOps(team) if paired else self._ops
-        products = "their own" if own_products else "Paddle's"
-        super().__init__(f"the CPU kernels run here, on {team.threads} thread(s) with {products} matrix products")
+            winograd = kernel_matmul and build.processor() == "znver3"
+        self._ops = Ops(pool, kernel_matmul)
+        self._training_ops = WinogradOps(pool) if winograd else self._ops
+        products = "their own" if kernel_matmul else "Paddle's"
+        super().__init__(f"the CPU kernels run here, on {pool.threads} thread(s) with {products} matrix products")
 
     def encoder_layer(
         self,
@@ -56,7 +60,7 @@ class FusedBackend(ReferenceBackend):
     ) -> Tensor:
         tensors = [states, *(getattr(weights, name) for name in layer.INPUTS[1:])]
         offsets = _offsets(layout, states)
-        if offsets is None or not _suits(*tensors) or not _is_layer(states, weights, settings):
+        if offsets is None or not _supported(*tensors) or not _is_layer(states, weights, settings):
             return super().encoder_layer(states, layout, weights, settings, seed, first_only=first_only)
         ops = self._ops if seed is None else self._training_ops
         return differentiable(partial(layer.encoder_layer, ops, offsets, settings, seed, first_only), *tensors)
@@ -74,7 +78,7 @@ class FusedBackend(ReferenceBackend):
     ) -> Tensor:
         tensors = [states, *(getattr(weights, name) for name in layer.INPUTS[1:]), *chain(*factors.values())]
         offsets = _offsets(layout, states)
-        if offsets is None or not _suits(*tensors) or not _is_layer(states, weights, settings):
+        if offsets is None or not _supported(*tensors) or not _is_layer(states, weights, settings):
             return super().adapted_layer(states, layout, weights, factors, settings, seed, first_only=first_only)
         ops = self._ops if seed is None else self._training_ops
         forward = partial(layer.encoder_layer, ops, offsets, settings, seed, first_only, adapted=list(factors))
@@ -84,23 +88,23 @@ class FusedBackend(ReferenceBackend):
         self, qkv: Tensor, layout: Layout, *, heads: int, dropout: float, seed: int | None, window: int | None = None
     ) -> Tensor:
         offsets = _offsets(layout, qkv)
-        if offsets is None or not _suits(qkv) or qkv.shape[1] % (3 * heads) or (window or 0) < 0:
+        if offsets is None or not _supported(qkv) or qkv.shape[1] % (3 * heads) or (window or 0) < 0:
             return super().attention(qkv, layout, heads=heads, dropout=dropout, seed=seed, window=window)
-        ops, how = self._ops, Attention(offsets, heads, Dropout.of(dropout, seed), window)
+        ops, spec = self._ops, Attention(offsets, heads, Dropout.of(dropout, seed), window)
 
         def forward(inputs: Sequence[Tensor], _needs: Sequence[bool]) -> tuple[Tensor, Backward]:
-            return ops.attend(inputs[0], how), lambda grad: [ops.attend_backward(grad, inputs[0], how)]
+            return ops.attend(inputs[0], spec), lambda grad: [ops.attend_backward(grad, inputs[0], spec)]
 
         return differentiable(forward, qkv)
 
     def dropout(self, x: Tensor, rate: float, seed: int | None) -> Tensor:
-        ops, how = self._ops, Dropout.of(rate, seed)
-        if not how.threshold or not _suits(x):
+        ops, spec = self._ops, Dropout.of(rate, seed)
+        if not spec.threshold or not _supported(x):
             return super().dropout(x, rate, seed)
-        return differentiable(lambda inputs, _: (ops.drop(inputs[0], how), lambda grad: [ops.drop(grad, how)]), x)
+        return differentiable(lambda inputs, _: (ops.drop(inputs[0], spec), lambda grad: [ops.drop(grad, spec)]), x)
 
     def lookup(self, table: Tensor, ids: Tensor) -> Tensor:
-        fit = _suits(table) and table.ndim == 2 and isinstance(ids, paddle.Tensor) and ids.dtype == paddle.int64
+        fit = _supported(table) and table.ndim == 2 and isinstance(ids, paddle.Tensor) and ids.dtype == paddle.int64
         rows = ids.numpy() if fit and ids.ndim == 1 and ids.shape[0] else None
         if rows is None or rows.min() < 0 or rows.max() >= table.shape[0]:
             return super().lookup(table, ids)
@@ -112,8 +116,8 @@ class FusedBackend(ReferenceBackend):
         return differentiable(forward, table)
 
     def norm(self, x: Tensor, norm_layer: paddle.nn.LayerNorm, rate: float, seed: int | None) -> Tensor:
-        ops, own = self._ops, [norm_layer.weight, *([] if norm_layer.bias is None else [norm_layer.bias])]
-        if not _suits(x, *own) or x.ndim != 2 or any(tensor.shape != x.shape[1:] for tensor in own):
+        ops, affine = self._ops, [norm_layer.weight, *([] if norm_layer.bias is None else [norm_layer.bias])]
+        if not _supported(x, *affine) or x.ndim != 2 or any(tensor.shape != x.shape[1:] for tensor in affine):
             return super().norm(x, norm_layer, rate, seed)
 
         def forward(inputs: Sequence[Tensor], needs: Sequence[bool]) -> tuple[Tensor, Backward]:
@@ -127,10 +131,10 @@ class FusedBackend(ReferenceBackend):
 
             return out, backward
 
-        return self.dropout(differentiable(forward, x, *own), rate, seed)
+        return self.dropout(differentiable(forward, x, *affine), rate, seed)
 
     def activate(self, x: Tensor, name: str) -> Tensor:
-        if name not in ACTIVATIONS or not _suits(x):
+        if name not in ACTIVATIONS or not _supported(x):
             return super().activate(x, name)
         ops = self._ops
 
@@ -141,7 +145,7 @@ class FusedBackend(ReferenceBackend):
         return differentiable(forward, x)
 
     def gated(self, x: Tensor, name: str) -> Tensor:
-        if name not in ACTIVATIONS or not _suits(x) or x.ndim != 2 or x.shape[1] % 2:
+        if name not in ACTIVATIONS or not _supported(x) or x.ndim != 2 or x.shape[1] % 2:
             return super().gated(x, name)
         ops = self._ops
 
@@ -151,13 +155,13 @@ class FusedBackend(ReferenceBackend):
         return differentiable(forward, x)
 
     def rotate(self, qkv: Tensor, angles: Tensor) -> Tensor:
-        fit = _suits(qkv, angles) and qkv.ndim == angles.ndim == 2 and qkv.shape[0] == angles.shape[0]
+        fit = _supported(qkv, angles) and qkv.ndim == angles.ndim == 2 and qkv.shape[0] == angles.shape[0]
         if not fit or qkv.shape[1] % (6 * angles.shape[1]) or not angles.stop_gradient:
             return super().rotate(qkv, angles)
-        ops, turn = self._ops, (paddle.cos(angles), paddle.sin(angles))
+        ops, cos_sin = self._ops, (paddle.cos(angles), paddle.sin(angles))
 
         def forward(inputs: Sequence[Tensor], _needs: Sequence[bool]) -> tuple[Tensor, Backward]:
-            return ops.rotate(inputs[0], *turn), lambda grad: [ops.rotate(grad, *turn, back=True)]
+            return ops.rotate(inputs[0], *cos_sin), lambda grad: [ops.rotate(grad, *cos_sin, back=True)]
 
         return differentiable(forward, qkv)
 
@@ -165,16 +169,16 @@ class FusedBackend(ReferenceBackend):
         ours: list[Tensor] = []
         others: list[Tensor] = []
         for grad in grads:
-            (ours if _suits(grad) and grad.is_contiguous() else others).append(grad)
+            (ours if _supported(grad) and grad.is_contiguous() else others).append(grad)
         return self._ops.squared_norm(ours) + super().squared_norm(others)
 
     def zeros_like(self, weight: Tensor) -> Tensor:
-        if _suits(weight) and pages.worth_it(weight.shape):
+        if _supported(weight) and pages.is_large(weight.shape):
             return pages.zeros(weight.shape)
         return super().zeros_like(weight)
 
     def batched_updates(self) -> AbstractContextManager[None]:
-        return self._ops.team.in_one_go()
+        return self._ops.pool.batched()
 
     def adamw(
         self,
@@ -192,10 +196,10 @@ class FusedBackend(ReferenceBackend):
         scale: float,
     ) -> None:
         tensors = (weight, grad, mean, square)
-        if _suits(*tensors) and all(tensor.is_contiguous() and tensor.shape == weight.shape for tensor in tensors):
+        if _supported(*tensors) and all(tensor.is_contiguous() and tensor.shape == weight.shape for tensor in tensors):
             step_size, correction = lr / (1 - beta1**step), 1 / math.sqrt(1 - beta2**step)
             shrink = lr * weight_decay
-            period = _IDLE_PERIOD if shrink * _IDLE_PERIOD <= _IDLE_ERROR and pages.worth_it(weight.shape) else 1
+            period = _IDLE_PERIOD if shrink * _IDLE_PERIOD <= _IDLE_ERROR and pages.is_large(weight.shape) else 1
             self._ops.adamw(tensors, scale, beta1, beta2, eps, 1 - shrink, period, step, step_size, correction)
         else:
             super().adamw(
@@ -203,7 +207,7 @@ class FusedBackend(ReferenceBackend):
             )
 
 
-def _suits(*tensors: Tensor | None) -> bool:
+def _supported(*tensors: Tensor | None) -> bool:
     """Whether all are float32 with elements in the CPU's memory, and not stand-ins in a trace."""
     return all(
         isinstance(tensor, paddle.Tensor)

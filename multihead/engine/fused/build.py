@@ -160,10 +160,10 @@ def _add_run(module: Any) -> None:
     entry, size, threads = (builder.load(builder.gep(frame, [_LONG(slot)])) for slot in (ENTRY, SLOTS, THREADS))
     entry = builder.inttoptr(entry, entry_kind)
     builder.store(scratch, builder.gep(frame, [_LONG(SCRATCH)]))
-    with builder.if_else(builder.icmp_signed(">", threads, _LONG(1))) as (several, one):
-        with several:
+    with builder.if_else(builder.icmp_signed(">", threads, _LONG(1))) as (parallel, serial):
+        with parallel:
             builder.call(fork, [entry, frame, builder.trunc(threads, _INT), _INT(0)])
-        with one:
+        with serial:
             builder.call(entry, [frame])
     following = builder.gep(frame, [size])
     frame.add_incoming(frames, begin)

@@ -7,7 +7,7 @@ import numpy as np
 
 from multihead.engine.backend import LayerSettings, LayerWeights, dropout_seeds
 from multihead.engine.fused.autograd import Backward, Gradients
-from multihead.engine.fused.ops import Attention, Dropout, Normed, Ops, Tensor
+from multihead.engine.fused.ops import Attention, Dropout, NormCache, Ops, Tensor
 
 INPUTS = ("states", *(field.name for field in fields(LayerWeights)))
 
@@ -27,16 +27,16 @@ def encoder_layer(
     names = (*INPUTS, *(f"{name}_{side}" for name in adapted for side in ("left", "right")))
     given = dict(zip(names, inputs, strict=True))
     rates = (settings.attention_dropout, settings.output_dropout, settings.hidden_dropout)
-    on_shares, on_out, on_down = map(Dropout.of, rates, dropout_seeds(seed))
-    how = Attention(offsets, settings.heads, on_shares, first_only=first_only)
+    on_probs, on_out, on_down = map(Dropout.of, rates, dropout_seeds(seed))
+    spec = Attention(offsets, settings.heads, on_probs, first_only=first_only)
     starts = offsets[:-1] if first_only else None
 
-    with ops.team.in_one_go():
+    with ops.pool.batched():
         if adapted:
             w = replace(w, **{n: ops.product(given[f"{n}_left"], given[f"{n}_right"], given[n]) for n in adapted})
         residual = states if starts is None else ops.look_up(states, starts)
         qkv = ops.product(states, w.qkv, w.qkv_bias)
-        mixed = ops.attend(qkv, how)
+        mixed = ops.attend(qkv, spec)
         change = ops.product(mixed, w.out, w.out_bias)
         middle, first_norm = ops.norm(
             change, w.attention_gain, w.attention_shift, eps, residual=residual, dropout=on_out, numbers=starts
@@ -48,20 +48,20 @@ def encoder_layer(
             change, w.output_gain, w.output_shift, eps, residual=middle, dropout=on_down, numbers=starts
         )
 
-    @ops.team.in_one_go()
+    @ops.pool.batched()
     def backward(grad: Tensor) -> Gradients:
         found = _Gradients(ops, given, needs)
         grad_middle, grad = found.norm("output", grad, second_norm)
         found.dense("down", wide, grad)
-        grad = ops.product(grad, w.down, turned=True, times=slopes)
+        grad = ops.product(grad, w.down, transposed=True, times=slopes)
         found.dense("up", middle, grad)
-        grad_residual, grad = found.norm("attention", ops.product(grad, w.up, grad_middle, turned=True), first_norm)
+        grad_residual, grad = found.norm("attention", ops.product(grad, w.up, grad_middle, transposed=True), first_norm)
         found.dense("out", mixed, grad)
         if found.needs_any("states", "qkv", "qkv_bias", "qkv_left", "qkv_right"):
-            grad = ops.attend_backward(ops.product(grad, w.out, turned=True), qkv, how)
+            grad = ops.attend_backward(ops.product(grad, w.out, transposed=True), qkv, spec)
             found.dense("qkv", states, grad)
         if found.needs_any("states"):
-            whole = ops.product(grad, w.qkv, grad_residual if starts is None else None, turned=True)
+            whole = ops.product(grad, w.qkv, grad_residual if starts is None else None, transposed=True)
             found.grads["states"] = whole if starts is None else ops.add_rows(whole, grad_residual, starts)
         return [found.grads.get(name) for name in names]
 
@@ -88,12 +88,12 @@ class _Gradients:
         # Through the thin matrices, so that an adapter never costs a gradient of its whole matrix.
         left, right = f"{name}_left", f"{name}_right"
         if self.needs_any(left):
-            thin = self.ops.product(grad, self.given[right], turned=True)
+            thin = self.ops.product(grad, self.given[right], transposed=True)
             self.grads[left] = self.ops.weight_gradient(x, thin, bias=False)[0]
         if self.needs_any(right):
             self.grads[right] = self.ops.weight_gradient(self.ops.product(x, self.given[left]), grad, bias=False)[0]
 
-    def norm(self, name: str, grad: Tensor, normed: Normed) -> tuple[Tensor, Tensor]:
+    def norm(self, name: str, grad: Tensor, normed: NormCache) -> tuple[Tensor, Tensor]:
         """Returns the gradients of the residual, and of what was added to it."""
         for part, factors in ((f"{name}_gain", normed.normalized), (f"{name}_shift", None)):
             if self.needs[part]:

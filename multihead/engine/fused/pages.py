@@ -17,7 +17,7 @@ from multihead.engine import paddle
 _LEAST = 2**18
 
 
-def worth_it(shape: Sequence[int]) -> bool:
+def is_large(shape: Sequence[int]) -> bool:
     return math.prod(shape) >= _LEAST and hasattr(mmap, "MAP_PRIVATE")
 
 
@@ -25,7 +25,7 @@ def zeros(shape: Sequence[int]) -> paddle.Tensor:
     return _tensor(np.frombuffer(_fresh(math.prod(shape)), np.float32), shape)
 
 
-class Pool:
+class PagePool:
     """Lends the same pages again once no tensor holds them, which spares the system mapping them on every step."""
 
     def __init__(self) -> None:

@@ -7,11 +7,12 @@ import math
 
 import numpy as np
 
-from multihead.engine.fused.kernels.products import ONE, multiply, pack, pack_turned, padded, shared
+from multihead.engine.fused.kernels.products import ONE, multiply, pack, pack_transposed, padded, shared
 from multihead.engine.fused.kernels.vectors import (
     LANES,
     Floats,
     Integers,
+    absolute,
     at,
     exp,
     if_less,
@@ -19,10 +20,9 @@ from multihead.engine.fused.kernels.vectors import (
     lane_numbers,
     largest,
     load,
-    magnitude,
     null,
     row_key,
-    spread,
+    splat,
     store,
     total,
     where_kept,
@@ -52,10 +52,10 @@ def _stride(length: int) -> int:
 
 
 @shared
-def _exponentiate(row: Floats, keys: int, own: int, window: int, temperature: float) -> float:
-    """Turns a row of scores into softmax's numerators, and returns one over their sum. `own` is the query's column."""
-    low, high = max(0, own - window), min(keys, own + window + 1)
-    peak = spread(-math.inf)
+def _exponentiate(row: Floats, keys: int, position: int, window: int, temperature: float) -> float:
+    """Turns a row of scores into softmax's numerators, and returns 1 / their sum. The query is at `position`."""
+    low, high = max(0, position - window), min(keys, position + window + 1)
+    peak = splat(-math.inf)
     for j in range(0, keys, LANES):
         x = load(row, j)
         if j < low or j + LANES > high:
@@ -63,7 +63,7 @@ def _exponentiate(row: Floats, keys: int, own: int, window: int, temperature: fl
             x = if_less(columns, low, -math.inf, if_less(columns, high, x, -math.inf))
             store(row, j, x)
         peak = if_less(peak, x, x, peak)
-    top, sums = largest(peak), spread(0.0)
+    top, sums = largest(peak), splat(0.0)
     for j in range(0, keys, LANES):
         x = exp((load(row, j) - top) * temperature)
         store(row, j, x)
@@ -91,14 +91,14 @@ def attend(
     query = at(qkv, token * 3 * width + head * size)
     out = at(out, (text if first_only else token) * width + head * size)
     stride, room = _stride(length), padded(length) * padded(size)
-    turned_keys, values, scores = scratch, at(scratch, room), at(scratch, 2 * room)
-    pack_turned(at(query, width), 3 * width, turned_keys, size, size, length)
+    transposed_keys, values, scores = scratch, at(scratch, room), at(scratch, 2 * room)
+    pack_transposed(at(query, width), 3 * width, transposed_keys, size, size, length)
     pack(at(query, 2 * width), 3 * width, values, length, length, size)
     asked = min(1, length) if first_only else length
     for first in range(0, asked, QUERIES):
         count = min(QUERIES, asked - first)
         low, seen = _reach(first, count, length, window)
-        block, panels = at(query, first * 3 * width), at(turned_keys, low * size)
+        block, panels = at(query, first * 3 * width), at(transposed_keys, low * size)
         multiply(scores, stride, null(), ZERO, block, 3 * width, ONE, panels, size, count, padded(seen), size)
         for i in range(count):
             row, key = at(scores, i * stride), row_key(seed, (token + first + i) * heads + head)
@@ -107,7 +107,7 @@ def attend(
                 store(
                     row,
                     j,
-                    load(row, j) * (where_kept(key, low + j, threshold, factor) if threshold else spread(factor)),
+                    load(row, j) * (where_kept(key, low + j, threshold, factor) if threshold else splat(factor)),
                 )
         panels = at(values, low * LANES)
         multiply(at(out, first * width), width, null(), ZERO, scores, stride, ONE, panels, length, count, size, seen)
@@ -134,12 +134,12 @@ def attend_backward(
     grad_out = at(grad_out, (text if first_only else token) * width + head * size)
     stride, span = _stride(length), padded(size)
     room = padded(length) * span
-    turned_keys, turned_values, keys = scratch, at(scratch, room), at(scratch, 2 * room)
+    transposed_keys, transposed_values, keys = scratch, at(scratch, room), at(scratch, 2 * room)
     # The keys' and the values' gradients gather here, side by side, where their rows are close together.
     gathered, shares = at(scratch, 3 * room), at(scratch, 5 * room)
     grad_scores, spare = at(shares, QUERIES * stride), at(shares, 2 * QUERIES * stride)
-    pack_turned(at(query, width), wide, turned_keys, size, size, length)
-    pack_turned(at(query, 2 * width), wide, turned_values, size, size, length)
+    pack_transposed(at(query, width), wide, transposed_keys, size, size, length)
+    pack_transposed(at(query, 2 * width), wide, transposed_values, size, size, length)
     pack(at(query, width), wide, keys, length, length, size)
     for j in range(0, 2 * length * span, LANES):
         store(gathered, j, 0.0)
@@ -148,9 +148,9 @@ def attend_backward(
         count = min(QUERIES, asked - first)
         low, seen = _reach(first, count, length, window)
         block, grad = at(query, first * wide), at(grad_out, first * width)
-        panels = at(turned_keys, low * size)
+        panels = at(transposed_keys, low * size)
         multiply(shares, stride, null(), ZERO, block, wide, ONE, panels, size, count, padded(seen), size)
-        panels = at(turned_values, low * size)
+        panels = at(transposed_values, low * size)
         multiply(grad_scores, stride, null(), ZERO, grad, width, ONE, panels, size, count, padded(seen), size)
         for i in range(count):
             row, grad_row = at(shares, i * stride), at(grad_scores, i * stride)
@@ -168,7 +168,7 @@ def attend_backward(
     for i in range(length):
         for j in range(0, size, LANES):
             if i >= asked:
-                write(at(grad_query, i * wide), j, size, spread(0.0))
+                write(at(grad_query, i * wide), j, size, splat(0.0))
             write(at(grad_query, i * wide + width), j, size, load(gathered, 2 * i * span + j))
             write(at(grad_query, i * wide + 2 * width), j, size, load(gathered, (2 * i + 1) * span + j))
 
@@ -187,10 +187,10 @@ def _softmax_backward(
 ) -> None:
     """Takes numerators and the gradient of the dropped shares; leaves those shares and the gradient of the scores."""
     # A share is never negative, so its sign can carry the mask from the first loop to the second.
-    along = spread(0.0)
+    along = splat(0.0)
     for j in range(0, keys, LANES):
         share = load(row, j) * factor
-        mask = where_kept(key, low + j, threshold, scale) if threshold else spread(scale)
+        mask = where_kept(key, low + j, threshold, scale) if threshold else splat(scale)
         weighted = load(grad_row, j) * mask * share
         along += weighted
         store(grad_row, j, weighted)
@@ -198,5 +198,5 @@ def _softmax_backward(
     mean = total(along)
     for j in range(0, keys, LANES):
         signed = load(row, j)
-        store(grad_row, j, (load(grad_row, j) - magnitude(signed) * mean) * temperature)
+        store(grad_row, j, (load(grad_row, j) - absolute(signed) * mean) * temperature)
         store(row, j, if_less(signed, 0.0, 0.0, signed * scale))

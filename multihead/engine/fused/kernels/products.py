@@ -17,7 +17,7 @@ from multihead.engine.fused.kernels.vectors import (
     load,
     prefetch,
     read,
-    spread,
+    splat,
     store,
     transpose_8x8,
     write,
@@ -38,7 +38,9 @@ def padded(count: int) -> int:
 
 
 @shared
-def turn(source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, columns: int) -> None:
+def transpose_block(
+    source: Floats, source_stride: int, target: Floats, target_stride: int, rows: int, columns: int
+) -> None:
     """Writes the transpose of source [rows, columns]."""
     whole_rows, whole_columns = rows & -8, columns & -8
     for j in range(0, whole_columns, 8):
@@ -61,14 +63,14 @@ def pack(source: Floats, stride: int, panels: Floats, room: int, depth: int, col
 
 
 @shared
-def pack_turned(source: Floats, stride: int, panels: Floats, room: int, depth: int, columns: int) -> None:
+def pack_transposed(source: Floats, stride: int, panels: Floats, room: int, depth: int, columns: int) -> None:
     """Panels of the transpose of source [columns, depth]."""
     for j in range(0, columns, LANES):
         panel = at(panels, j * room)
         if columns - j < LANES:
             for k in range(depth):
                 store(panel, k * LANES, 0.0)
-        turn(at(source, j * stride), stride, panel, LANES, min(LANES, columns - j), depth)
+        transpose_block(at(source, j * stride), stride, panel, LANES, min(LANES, columns - j), depth)
 
 
 @shared
@@ -97,7 +99,7 @@ def multiply(
         a0, a1, a2 = at(left, i * left_stride), at(left, i1 * left_stride), at(left, i2 * left_stride)
         a3, a4, a5 = at(left, i3 * left_stride), at(left, i4 * left_stride), at(left, i5 * left_stride)
         for j in range(0, columns, LANES):
-            c0 = c1 = c2 = c3 = c4 = c5 = spread(0.0)
+            c0 = c1 = c2 = c3 = c4 = c5 = splat(0.0)
             if given(start):
                 c0, c1 = read(at(start, i * start_stride), j, columns), read(at(start, i1 * start_stride), j, columns)
                 c2, c3 = read(at(start, i2 * start_stride), j, columns), read(at(start, i3 * start_stride), j, columns)
@@ -133,13 +135,13 @@ def product(
     start_stride: int,
     left: Floats,
     right: Floats,
-    turned: int,
+    transposed: int,
     rows: int,
     columns: int,
     depth: int,
     block_rows: int,
 ) -> None:
-    """One block of out = start + left @ right, with `right` given as [columns, depth] if `turned`."""
+    """One block of out = start + left @ right, with `right` given as [columns, depth] if `transposed`."""
     across = (columns + BLOCK_COLUMNS - 1) // BLOCK_COLUMNS
     i, j = task // across * block_rows, task % across * BLOCK_COLUMNS
     height, width = min(block_rows, rows - i), min(BLOCK_COLUMNS, columns - j)
@@ -150,8 +152,8 @@ def product(
     for piece in range(pieces):
         k = piece * depth // pieces
         deep = (piece + 1) * depth // pieces - k
-        if turned:
-            pack_turned(at(right, j * depth + k), depth, scratch, deep, deep, width)
+        if transposed:
+            pack_transposed(at(right, j * depth + k), depth, scratch, deep, deep, width)
         else:
             pack(at(right, k * columns + j), columns, scratch, deep, deep, width)
         part = at(left, i * depth + k)
@@ -164,4 +166,4 @@ def transpose(task: int, scratch: Floats, out: Floats, x: Floats, rows: int, col
     j = task * STRIP
     for i in range(0, rows, 16):
         height, width = min(16, rows - i), min(STRIP, columns - j)
-        turn(at(x, i * columns + j), columns, at(out, j * rows + i), rows, height, width)
+        transpose_block(at(x, i * columns + j), columns, at(out, j * rows + i), rows, height, width)

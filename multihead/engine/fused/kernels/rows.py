@@ -7,17 +7,17 @@ from multihead.engine.fused.kernels.vectors import (
     Floats,
     Integers,
     Vector,
+    absolute,
     at,
     exp,
     given,
     if_less,
     inlined,
     lane_numbers,
-    magnitude,
     prefetch,
     read,
     row_key,
-    spread,
+    splat,
     total,
     where_kept,
     write,
@@ -38,7 +38,7 @@ ACTIVATIONS = {
 
 @inlined
 def _sigmoid(x: Vector) -> Vector:
-    small = exp(0.0 - magnitude(x))
+    small = exp(0.0 - absolute(x))
     return if_less(x, 0.0, small, 1.0) / (1.0 + small)
 
 
@@ -48,7 +48,7 @@ def _activation(x: Vector, kind: int) -> tuple[Vector, Vector]:
     # Each is x times a gate.
     if kind == GELU:
         # The normal distribution's tail, from formula 7.1.26 of Abramowitz and Stegun.
-        t, bell = 1.0 / (1.0 + magnitude(x) * (0.3275911 / math.sqrt(2))), exp(x * x * -0.5)
+        t, bell = 1.0 / (1.0 + absolute(x) * (0.3275911 / math.sqrt(2))), exp(x * x * -0.5)
         series = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)))
         tail = series * t * (bell * 0.5)
         gate, gate_slope = if_less(x, 0.0, tail, 1.0 - tail), bell * (1 / math.sqrt(2 * math.pi))
@@ -59,7 +59,7 @@ def _activation(x: Vector, kind: int) -> tuple[Vector, Vector]:
         gate = _sigmoid(x)
         gate_slope = gate * (1.0 - gate)
     else:
-        gate, gate_slope = if_less(0.0, x, 1.0, 0.0), spread(0.0)
+        gate, gate_slope = if_less(0.0, x, 1.0, 0.0), splat(0.0)
     return x * gate, gate + x * gate_slope
 
 
@@ -126,7 +126,7 @@ def norm(
     `normalized` gets the values before the gain and the shift, and may be `x` or `out`.
     """
     for i in range(task * ROWS, min(rows, (task + 1) * ROWS)):
-        row, key, sums = at(normalized, i * width), row_key(seed, numbers[i] if given(numbers) else i), spread(0.0)
+        row, key, sums = at(normalized, i * width), row_key(seed, numbers[i] if given(numbers) else i), splat(0.0)
         for j in range(0, width, LANES):
             value = read(at(x, i * width), j, width)
             if threshold:
@@ -135,7 +135,7 @@ def norm(
                 value += read(at(residual, i * width), j, width)
             write(row, j, width, value)
             sums += value
-        mean, squares = total(sums) / width, spread(0.0)
+        mean, squares = total(sums) / width, splat(0.0)
         for j in range(0, width, LANES):
             value = if_less(lane_numbers(), width - j, read(row, j, width) - mean, 0.0)
             squares += value * value
@@ -165,7 +165,7 @@ def norm_backward(
 ) -> None:
     """The gradient of what was normalized, which is the residual's too, and if there was dropout that of x."""
     for i in range(task * ROWS, min(rows, (task + 1) * ROWS)):
-        grad_row, row, sums, products = at(grad, i * width), at(normalized, i * width), spread(0.0), spread(0.0)
+        grad_row, row, sums, products = at(grad, i * width), at(normalized, i * width), splat(0.0), splat(0.0)
         for j in range(0, width, LANES):
             value = read(grad_row, j, width) * read(gain, j, width)
             sums += value
@@ -183,12 +183,37 @@ def column_sums(task: int, scratch: Floats, out: Floats, x: Floats, factors: Flo
     """The sum of the rows of x, or of x * factors."""
     start, end = task * COLUMNS, min(width, (task + 1) * COLUMNS)
     for j in range(start, end, LANES):
-        write(out, j, end, spread(0.0))
+        write(out, j, end, splat(0.0))
     for first in range(0, rows, 8):
         for j in range(start, end, LANES):
-            sums = spread(0.0)
+            sums = splat(0.0)
             for i in range(first, min(rows, first + 8)):
                 prefetch(x, (i + 8) * width + j)
                 value = read(at(x, i * width), j, end)
                 sums += value * read(at(factors, i * width), j, end) if given(factors) else value
             write(out, j, end, read(out, j, end) + sums)
+
+
+def rotate(
+    task: int,
+    scratch: Floats,
+    out: Floats,
+    qkv: Floats,
+    cos: Floats,
+    sin: Floats,
+    rows: int,
+    width: int,
+    half: int,
+    sign: float,
+) -> None:
+    """On qkv [rows, 3 * width], with cos and sin [rows, half]. A `sign` of -1 turns back, which is the gradient."""
+    for i in range(task * ROWS, min(rows, (task + 1) * ROWS)):
+        source, target = at(qkv, 3 * i * width), at(out, 3 * i * width)
+        for j in range(0, half, LANES):
+            c, s = read(at(cos, i * half), j, half), read(at(sin, i * half), j, half) * sign
+            for head in range(0, 2 * width, 2 * half):
+                x, y = read(at(source, head), j, half), read(at(source, head + half), j, half)
+                write(at(target, head), j, half, x * c - y * s)
+                write(at(target, head + half), j, half, y * c + x * s)
+        for j in range(2 * width, 3 * width, LANES):
+            write(target, j, 3 * width, read(source, j, 3 * width))

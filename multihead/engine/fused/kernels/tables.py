@@ -1,6 +1,6 @@
 """Looking rows up in an embedding table, and that table's gradient."""
 
-from multihead.engine.fused.kernels.vectors import LANES, Floats, Integers, all_zero, at, prefetch, read, spread, write
+from multihead.engine.fused.kernels.vectors import LANES, Floats, Integers, all_zero, at, prefetch, read, splat, write
 
 # What one task takes: ids, a table's columns, or its elements.
 IDS, COLUMNS, ELEMENTS = 256, 192, 65536
@@ -30,4 +30,4 @@ def clear(task: int, scratch: Floats, x: Floats, size: int) -> None:
     for j in range(task * ELEMENTS, end, LANES):
         prefetch(x, j + 512)
         if not all_zero(read(x, j, end)):
-            write(x, j, end, spread(0.0))
+            write(x, j, end, splat(0.0))

@@ -6,13 +6,13 @@ from multihead.engine.fused.kernels.vectors import (
     LANES,
     Doubles,
     Floats,
+    absolute,
     all_zero,
     if_less,
-    magnitude,
     prefetch,
     read,
     root,
-    spread,
+    splat,
     total,
     write,
 )
@@ -25,7 +25,7 @@ def squares(task: int, scratch: Floats, sums: Doubles, x: Floats, size: int) -> 
     """The task's own part of the sum of squares. Short runs are summed in float32, and those in float64."""
     whole = 0.0
     for start in range(task * ELEMENTS, min(size, (task + 1) * ELEMENTS), _RUN):
-        end, part = min(size, start + _RUN), spread(0.0)
+        end, part = min(size, start + _RUN), splat(0.0)
         for j in range(start, end, LANES):
             prefetch(x, j + _AHEAD)
             value = read(x, j, end)
@@ -61,7 +61,7 @@ def adamw(
         prefetch(grads, j + _AHEAD)
         grad, square = read(grads, j, end) * scale, read(mean_squares, j, end)
         # Most rows of an embedding table never get a gradient. Left unwritten, their moments take no memory.
-        if all_zero(magnitude(grad) + square):
+        if all_zero(absolute(grad) + square):
             if due:
                 prefetch(weights, j + _AHEAD)
                 write(weights, j, end, read(weights, j, end) * idle_decay)
@@ -72,7 +72,7 @@ def adamw(
         mean = read(means, j, end) * beta1 + grad * (1 - beta1)
         square = square * beta2 + grad * grad * (1 - beta2)
         # The mean of a rare word's row would decay into denormals, which some processors are very slow at.
-        mean = if_less(magnitude(mean), 1e-30, 0.0, mean)
+        mean = if_less(absolute(mean), 1e-30, 0.0, mean)
         write(means, j, end, mean)
         write(mean_squares, j, end, square)
         write(weights, j, end, read(weights, j, end) * decay - mean * step_size / (root(square) * correction + eps))

@@ -41,14 +41,14 @@ class _Model(models.PrimitiveModel):
 _vector, _pointer, _index = VectorType("multihead_vector"), types.CPointer(types.float32), types.int64
 
 
-def _spread(builder: Any, value: Any) -> Any:
+def _splat(builder: Any, value: Any) -> Any:
     empty = ir.Constant(ir.VectorType(value.type, LANES), None)
     return builder.shuffle_vector(builder.insert_element(empty, value, _INT(0)), empty, _INTS(None))
 
 
 def _operands(context: Any, builder: Any, given: Any, wanted: Any, values: Any) -> list[Any]:
     return [
-        _spread(builder, context.cast(builder, value, have, types.float32))
+        _splat(builder, context.cast(builder, value, have, types.float32))
         if want == _vector and have != _vector
         else context.cast(builder, value, have, want)
         for value, have, want in zip(values, given, wanted, strict=True)
@@ -128,7 +128,7 @@ def claim(builder: Any, pointer: Any, offset: Any) -> None:
 
 
 @primitive(_vector, _vector)
-def spread(_builder: Any, x: Any) -> Any:
+def splat(_builder: Any, x: Any) -> Any:
     return x
 
 
@@ -161,7 +161,7 @@ def store_halves(builder: Any, pointer: Any, apart: Any, x: Any) -> None:
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", _INTS(list(range(LANES))), _spread(builder, builder.trunc(count, _INT)))
+    return builder.icmp_signed("<", _INTS(list(range(LANES))), _splat(builder, builder.trunc(count, _INT)))
 
 
 @primitive(_vector, _pointer, _index)
@@ -204,7 +204,7 @@ def all_zero(builder: Any, x: Any) -> Any:
 
 
 @primitive(_vector, _vector)
-def magnitude(builder: Any, x: Any) -> Any:
+def absolute(builder: Any, x: Any) -> Any:
     return _call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, x)
 
 
@@ -270,11 +270,11 @@ def row_key(builder: Any, seed: Any, row: Any) -> Any:
 def where_kept(builder: Any, key: Any, column: Any, threshold: Any, scale: Any) -> Any:
     """`scale` in those of the 16 columns from `column` on that dropout keeps, and 0 in the others."""
     step = int(randomness.COLUMN_STEP)
-    first = _spread(builder, builder.add(key, builder.mul(column, _INT(step))))
+    first = _splat(builder, builder.add(key, builder.mul(column, _INT(step))))
     hashes = builder.add(first, _INTS([lane * step % 2**32 for lane in range(LANES)]))
     for shift, factor in ((16, randomness.COLUMN_MIX_1), (15, randomness.COLUMN_MIX_2)):
         hashes = builder.mul(builder.xor(hashes, builder.lshr(hashes, _ints(shift))), _ints(factor))
-    return builder.select(builder.icmp_unsigned("<", hashes, _spread(builder, threshold)), _FLOATS(None), scale)
+    return builder.select(builder.icmp_unsigned("<", hashes, _splat(builder, threshold)), _FLOATS(None), scale)
 
 
 @primitive(types.none, _pointer, _index, _pointer, _index)

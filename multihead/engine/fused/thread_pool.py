@@ -14,14 +14,14 @@ import numpy as np
 
 from multihead.engine import paddle
 from multihead.engine.fused import build
-from multihead.engine.fused.kernels import attention, paired, products, rotary, rows, tables, update
+from multihead.engine.fused.kernels import attention, products, rows, tables, update, winograd
 
 _KERNELS: tuple[build.Kernel, ...] = (
     *(products.product, products.transpose, attention.attend, attention.attend_backward),
     *(rows.activate, rows.times, rows.drop, rows.norm, rows.norm_backward, rows.column_sums),
-    *(rows.gated, rotary.rotate),
+    *(rows.gated, rows.rotate),
     *(tables.look_up, tables.add_rows, tables.clear, update.squares, update.adamw),
-    *((paired.prepare, paired.paired_product) if build.has("avx2", "fma") else ()),
+    *((winograd.prepare, winograd.winograd_product) if build.has("avx2", "fma") else ()),
 )
 _Run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
 _Tensor, _NUMBERS = paddle.Tensor, (int, float, bool)
@@ -60,16 +60,16 @@ class _Workspace(threading.local):
     """Each Python thread's own memory, and its calls that are waiting to run."""
 
     def __init__(self) -> None:
-        self.scratch, self.shared, self.holding = _Memory(), _Memory(), False
-        self.forget()
+        self.scratch, self.shared, self.batching = _Memory(), _Memory(), False
+        self.clear()
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         self.frames, self.most_scratch = bytearray(), 0
         self.arguments: list[tuple[Any, ...]] = []
 
 
-class Team:
-    """Any number of Python threads may use one team at once."""
+class ThreadPool:
+    """Any number of Python threads may use one pool at once."""
 
     def __init__(self, threads: int) -> None:
         self._fork = _find_fork()
@@ -84,47 +84,50 @@ class Team:
 
     def run(self, kernel: build.Kernel, tasks: int, *arguments: Any, scratch: int = 0) -> None:
         """Tensors and arrays are passed by address, and None as no address. `scratch` counts a thread's floats."""
-        (entry, layout), own = self._entries[kernel], self._workspace
+        (entry, layout), workspace = self._entries[kernel], self._workspace
         words = [each if type(each) in _NUMBERS else _word(each) for each in arguments]
         scratch += -scratch % 16
-        own.frames += layout.pack(
+        workspace.frames += layout.pack(
             0, 0, 0, entry, layout.size // 8, self.threads if tasks > 1 else 1, tasks, scratch, *words
         )
-        own.most_scratch = max(own.most_scratch, scratch)
-        own.arguments.append(arguments)  # This keeps their memory alive.
-        if not own.holding:
-            self.finish()
+        workspace.most_scratch = max(workspace.most_scratch, scratch)
+        workspace.arguments.append(arguments)  # This keeps their memory alive.
+        if not workspace.batching:
+            self.flush()
 
     def shared(self, floats: int) -> np.ndarray:
         """Memory in which one call leaves something for the next."""
         return self._workspace.shared.at_least(floats)
 
     @contextlib.contextmanager
-    def in_one_go(self) -> Iterator[None]:
-        """Holds calls back until the block ends, or until `finish`. Only kernels may read their results before then.
+    def batched(self) -> Iterator[None]:
+        """Holds calls back until the block ends, or until `flush`. Only kernels may read their results before then.
 
         Each kernel pushes the interpreter out of the cache, which makes the Python between two of them slow.
         """
-        own = self._workspace
-        own.holding = True
+        workspace = self._workspace
+        workspace.batching = True
         try:
             yield
-            self.finish()
+            self.flush()
         finally:
-            own.holding = False
-            own.forget()
+            workspace.batching = False
+            workspace.clear()
 
-    def finish(self) -> None:
+    def flush(self) -> None:
         """Runs the calls that are waiting, in order, and lets other Python threads run meanwhile."""
-        own = self._workspace
-        if not own.frames:
+        workspace = self._workspace
+        if not workspace.frames:
             return
-        frames, scratch = np.frombuffer(own.frames, np.uint64), own.scratch.at_least(self.threads * own.most_scratch)
+        frames, scratch = (
+            np.frombuffer(workspace.frames, np.uint64),
+            workspace.scratch.at_least(self.threads * workspace.most_scratch),
+        )
         start = frames.ctypes.data
         try:
             self._run(start, start + frames.nbytes, scratch.ctypes.data, self._fork)
         finally:
-            own.forget()
+            workspace.clear()
 
 
 def _word(argument: Any) -> Any:

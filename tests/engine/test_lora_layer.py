@@ -1,4 +1,4 @@
-"""A layer with adapters, on the fused path against the reference."""
+"""A layer with adapters, on the fused backend against the reference."""
 
 import random
 
@@ -23,9 +23,9 @@ def adapted_layer(width, inner, names, rank):
     return layer
 
 
-def run(layer, path, lengths, seed=3, first_only=False, below=True):
+def run(layer, backend, lengths, seed=3, first_only=False, below=True):
     states = normal(sum(lengths), layer.out.weight.shape[0], grad=below)
-    out = layer(states, layout_of(lengths), path, seed, first_only=first_only)
+    out = layer(states, layout_of(lengths), backend, seed, first_only=first_only)
     return results(out, [one for one in (states, *layer.parameters()) if not one.stop_gradient])
 
 
@@ -36,7 +36,7 @@ def test_adapted_layers_of_any_shape_agree_with_the_reference(case, reference):
     layer = adapted_layer(draw.choice([6, 32, 132]), draw.choice([30, 140]), names, rank)
     lengths = [draw.choice([1, 6, 17, 130]) for _ in range(draw.randint(1, 4))]
     options = lengths, draw.choice([None, 5]), draw.random() < 0.4, draw.random() < 0.5
-    fused = FusedBackend(threads=draw.randint(1, 3), own_products=case % 4 > 0)
+    fused = FusedBackend(threads=draw.randint(1, 3), kernel_matmul=case % 4 > 0)
     assert_agree(run(layer, fused, *options), run(layer, reference, *options))
 
 

@@ -1,4 +1,4 @@
-"""Sockets from each process to the leader, for small messages.
+"""Sockets from each process to rank 0, for small messages.
 
 Paddle's gloo gives up on a peer after 30 seconds, which a checkpoint or a dev set may well take, and NCCL waits for
 a dead one. These wait for as long as the peer lives, and no longer.
@@ -18,8 +18,8 @@ LOOPBACK = "127.0.0.1"
 _SMALL = 1 << 14
 
 
-class Links:
-    """The leader's `peers` are all the others, by rank. Any other process has only the leader."""
+class ControlChannel:
+    """Rank 0's `peers` are all the others, by rank. Any other process has only rank 0."""
 
     def __init__(self, peers: dict[int, Connection]) -> None:
         self.peers = peers
@@ -27,7 +27,7 @@ class Links:
             _tune(peer)
 
     @classmethod
-    def accept(cls, listener: Listener, size: int) -> "Links":
+    def accept(cls, listener: Listener, size: int) -> "ControlChannel":
         peers: dict[int, Connection] = {}
         while len(peers) < size - 1:
             with contextlib.suppress(AuthenticationError, EOFError, ConnectionError):
@@ -36,20 +36,20 @@ class Links:
         return cls(dict(sorted(peers.items())))
 
     @classmethod
-    def connect(cls, address: tuple[str, int], secret: bytes, rank: int) -> "Links":
-        leader = Client(address, authkey=secret)
-        leader.send_bytes(str(rank).encode())
-        return cls({0: leader})
+    def connect(cls, address: tuple[str, int], secret: bytes, rank: int) -> "ControlChannel":
+        main = Client(address, authkey=secret)
+        main.send_bytes(str(rank).encode())
+        return cls({0: main})
 
     def exchange(self, message: bytes) -> list[bytes | None]:
         """Everyone's message by rank, with None for a process that is gone. No message may be empty."""
-        if leader := self.peers.get(0):
+        if main := self.peers.get(0):
             try:
                 if len(message) > _SMALL:
-                    leader.send_bytes(b"")
-                    leader.recv_bytes()
-                leader.send_bytes(message)
-                return list(leader.recv())
+                    main.send_bytes(b"")
+                    main.recv_bytes()
+                main.send_bytes(message)
+                return list(main.recv())
             except (OSError, EOFError):
                 return [None]
         messages = [message, *map(_receive, self.peers.values())]
@@ -58,7 +58,7 @@ class Links:
                 peer.send(messages)
         return messages
 
-    def gone(self) -> list[int]:
+    def disconnected(self) -> list[int]:
         """The peers that have hung up. It reads nothing, so any thread may ask."""
         found = []
         for rank, peer in self.peers.items():
@@ -73,7 +73,7 @@ class Links:
             peer.close()
 
 
-def confine(port: int) -> bool:
+def bind_to_loopback(port: int) -> bool:
     """Has this process's listener on a port answer on the loopback interface only. It needs Linux 5.7, or root."""
     if sys.platform != "linux":
         return False
@@ -98,13 +98,13 @@ def _receive(peer: Connection) -> bytes | None:
 
 def _tune(peer: Connection) -> None:
     """Sends at once, and takes a machine that has been silent for 12 seconds as gone."""
-    with _borrowed(peer.fileno()) as own:
-        own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if sys.platform == "linux" and own.getpeername()[0] != LOOPBACK:
-            own.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 3)
-            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 3)
-            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 12_000)
+    with _borrowed(peer.fileno()) as sock:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if sys.platform == "linux" and sock.getpeername()[0] != LOOPBACK:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 3)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 3)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 12_000)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""What every path promises, against numpy where there is something to compare with."""
+"""What every backend promises, against numpy where there is something to compare with."""
 
 import math
 
@@ -17,50 +17,52 @@ ADAMW = {"lr": 0.01, "beta1": 0.8, "beta2": 0.95, "eps": 1e-3, "weight_decay": 0
 
 
 @pytest.mark.parametrize("window", [None, 2])
-def test_attention_stays_inside_each_text_and_its_window(path, window):
+def test_attention_stays_inside_each_text_and_its_window(backend, window):
     qkv, expected = normal(12, 3 * 8), []
     for text in np.split(qkv.numpy().astype(float), [3]):
         query, key, value = text.reshape(-1, 3, 2, 4).transpose(1, 2, 0, 3)
         near = np.abs(np.subtract.outer(*[np.arange(len(text))] * 2)) <= (window or 99)
         shares = np.exp(query @ key.transpose(0, 2, 1) / 2) * near
         expected.append((shares / shares.sum(-1, keepdims=True) @ value).transpose(1, 0, 2).reshape(-1, 8))
-    found = path.attention(qkv, layout_of([3, 9]), heads=2, dropout=0.5, seed=None, window=window)
+    found = backend.attention(qkv, layout_of([3, 9]), heads=2, dropout=0.5, seed=None, window=window)
     np.testing.assert_allclose(found.numpy(), np.concatenate(expected), atol=1e-5)
 
 
-def test_first_only_gives_the_first_rows_even_with_dropout(path):
+def test_first_only_gives_the_first_rows_even_with_dropout(backend):
     layer, states, layout = random_layer(), normal(30, 24), layout_of([9, 1, 20])
-    assert_agree([layer(states, layout, path, 3, True).numpy()], [layer(states, layout, path, 3).numpy()[[0, 9, 10]]])
+    assert_agree(
+        [layer(states, layout, backend, 3, True).numpy()], [layer(states, layout, backend, 3).numpy()[[0, 9, 10]]]
+    )
 
 
-def test_freezing_a_norm_does_not_change_the_gradient_that_passes_through_it(path):
+def test_freezing_a_norm_does_not_change_the_gradient_that_passes_through_it(backend):
     norm, x = random_layer().output_norm, normal(5, 24)
-    trained = results(path.norm(x, norm, 0.0, None), [x])
+    trained = results(backend.norm(x, norm, 0.0, None), [x])
     norm.weight.stop_gradient = norm.bias.stop_gradient = True
-    assert_agree(results(path.norm(x, norm, 0.0, None), [x]), trained)
+    assert_agree(results(backend.norm(x, norm, 0.0, None), [x]), trained)
 
 
-def test_dropout_drops_its_share_independently_and_follows_the_seed_alone(path):
+def test_dropout_drops_its_share_independently_and_follows_the_seed_alone(backend):
     ones = paddle.ones([400, 500])
-    one, again, other, far = (path.dropout(ones, 0.25, seed).numpy() for seed in (1, 1, 2, 2**62 + 1))
+    one, again, other, far = (backend.dropout(ones, 0.25, seed).numpy() for seed in (1, 1, 2, 2**62 + 1))
     assert (one == again).all()
     np.testing.assert_allclose(np.unique(one), [0, 4 / 3])
     assert (one == 0).mean() == pytest.approx(0.25, abs=0.005)
     for a, b in ((one, other), (one, far), (one[1:], one[:-1]), (one[:, 1:], one[:, :-1]), (one[:, 16:], one[:, :-16])):
         assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.01
-    assert path.dropout(ones, 0.25, None) is ones
-    assert not path.dropout(ones, 1.0, 1).numpy().any()
+    assert backend.dropout(ones, 0.25, None) is ones
+    assert not backend.dropout(ones, 1.0, 1).numpy().any()
 
 
 @pytest.mark.parametrize("shape", [(7,), (2100, 131)])
-def test_adamw_follows_its_formula_also_for_rows_without_a_gradient(path, shape):
+def test_adamw_follows_its_formula_also_for_rows_without_a_gradient(backend, shape):
     weight = paddle.create_parameter(shape, "float32")
-    mean, square = path.zeros_like(weight), path.zeros_like(weight)
+    mean, square = backend.zeros_like(weight), backend.zeros_like(weight)
     expected, m, v = weight.numpy().astype(float), 0, 0
     for step in (1, 2, 3):
         grad = normal(*shape, seed=step).numpy()
         grad[6 - step :] = 0
-        path.adamw(weight, paddle.to_tensor(grad), mean, square, step=step, **ADAMW)
+        backend.adamw(weight, paddle.to_tensor(grad), mean, square, step=step, **ADAMW)
         m, v = 0.8 * m + 0.2 * grad / 2, 0.95 * v + 0.05 * (grad / 2) ** 2
         expected = expected * 0.999 - 0.01 * m / (1 - 0.8**step) / (np.sqrt(v / (1 - 0.95**step)) + 1e-3)
     for found, wanted in ((weight, expected), (mean, m), (square, v)):
@@ -68,13 +70,13 @@ def test_adamw_follows_its_formula_also_for_rows_without_a_gradient(path, shape)
     assert not weight.stop_gradient
 
 
-def test_squared_norm_is_accurate_and_shows_what_is_not_finite(path):
+def test_squared_norm_is_accurate_and_shows_what_is_not_finite(backend):
     grads = [normal(3000, 301), normal(5), paddle.to_tensor(2.0), normal(6, 4).T[:2]]
     exact = sum((grad.numpy().astype(float) ** 2).sum() for grad in grads)
-    assert path.squared_norm(grads) == pytest.approx(exact, rel=1e-6)
-    assert path.squared_norm([]) == 0
+    assert backend.squared_norm(grads) == pytest.approx(exact, rel=1e-6)
+    assert backend.squared_norm([]) == 0
     for bad in (math.nan, math.inf):
-        assert not math.isfinite(path.squared_norm([*grads, paddle.to_tensor([1.0, bad])]))
+        assert not math.isfinite(backend.squared_norm([*grads, paddle.to_tensor([1.0, bad])]))
 
 
 def test_a_layout_from_padded_tensors_is_the_packed_one():
