@@ -1,5 +1,6 @@
 """Train one text encoder for several tasks, and serve them all from one model."""
 
+from multihead.core import machine as _machine  # noqa: F401 (it must see the environment before Paddle changes it)
 from multihead.core.lazy import lazy_exports
 
 __version__ = "0.1.0"

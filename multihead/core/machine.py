@@ -3,9 +3,14 @@
 import contextlib
 import math
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+# `import paddle` sets OMP_NUM_THREADS to 1 if it is unset, so `import multihead` notes how things stood at that time.
+OMP_THREADS_WERE_SET = "OMP_NUM_THREADS" in os.environ
+PADDLE_CAME_FIRST = "paddle" in sys.modules
 
 
 def read(path: str | Path) -> str:
@@ -25,6 +30,22 @@ def cores() -> int:
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     physical = {read(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed}
     return max(1, int(min(len(physical), quota())))
+
+
+def requested_threads(variable: str) -> int | None:
+    """The thread count in an environment variable, if it holds one. Of OpenMP's lists, the first entry counts."""
+    value = os.environ.get(variable, "").split(",")[0].strip()
+    return int(value) if value.isdecimal() and int(value) > 0 else None
+
+
+def cores_per_process() -> int:
+    """This process's share of the cores, among the ranks on its machine."""
+    return max(1, cores() // Launch.from_environ().local_size)
+
+
+def thread_count() -> int:
+    """`OMP_NUM_THREADS`, or else this process's share of the cores."""
+    return requested_threads("OMP_NUM_THREADS") or cores_per_process()
 
 
 def quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:

@@ -18,9 +18,62 @@ from collections.abc import Iterator
 from typing import Any
 
 from multihead.core import machine
-from multihead.core.machine import Launch
+from multihead.core.errors import warn
 
 _CRASH_SIGNALS = ("SIGTERM", "SIGSEGV", "SIGILL", "SIGFPE", "SIGABRT", "SIGBUS")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def report() -> dict[str, Any]:
+    """What was applied. A setting is None where it was left alone."""
+    return dict(_applied)
+
+
+def threads() -> int:
+    """The number of threads that one computation uses."""
+    return _applied["threads"]
+
+
+def _choose_threads(tune: bool) -> tuple[int, str]:
+    """The thread count, and where it came from."""
+    for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"):
+        if count := machine.requested_threads(name):
+            return count, name
+    return (machine.cores_per_process(), "cores available") if tune else (1, "Paddle's default")
+
+
+def _warn_of_single_thread() -> None:
+    """Speaks up when OMP_NUM_THREADS=1 leaves cores idle, and Paddle may have set it before multihead could look."""
+    cores = machine.cores_per_process()
+    if "PADDLE_LOG_DIR" in os.environ:
+        cause, remedy = "paddle.distributed.launch", f"Set OMP_NUM_THREADS={cores} for the launcher"
+    elif machine.PADDLE_CAME_FIRST and "\0OMP_NUM_THREADS=" not in "\0" + machine.read("/proc/self/environ"):
+        cause, remedy = "`import paddle`", f"Import multihead before paddle, or set OMP_NUM_THREADS={cores}"
+    else:
+        return
+    if cores > 1:
+        warn(
+            f"Computing on 1 thread of {cores}, because OMP_NUM_THREADS is 1. {cause} sets that if you do not. "
+            f"{remedy}. If you do want one thread, MKL_NUM_THREADS=1 turns this warning off."
+        )
+
+
+def _library_settings() -> dict[str, str]:
+    # An idle thread spins for a millisecond, which bridges the gap between two kernels and no more.
+    wanted = {} if "OMP_WAIT_POLICY" in os.environ else {"KMP_BLOCKTIME": "1"}
+    if machine.is_amd_with_avx2():
+        # Paddle's MKL otherwise runs code for much older processors on anything that is not Intel's.
+        wanted["MKL_DEBUG_CPU_TYPE"] = "5"
+    return {name: value for name, value in wanted.items() if name not in os.environ}
+
+
+def _keep_freed_memory() -> bool:
+    """Has glibc reuse freed tensors. It would hand them back, and each step would fault their pages in again."""
+    tuned = any(name.startswith("MALLOC_") and name.endswith("_THRESHOLD_") for name in os.environ)
+    if tuned or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or platform.libc_ver()[0] != "glibc":
+        return False
+    mallopt = ctypes.CDLL(None).mallopt
+    return bool(mallopt(_M_MMAP_THRESHOLD, 1 << 30) and mallopt(_M_TRIM_THRESHOLD, 1 << 30))
 
 
 @contextlib.contextmanager
@@ -64,68 +117,13 @@ def _signals_kept() -> Iterator[None]:
             sigaction(number, action, None)
 
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def report() -> dict[str, Any]:
-    """What was applied. A setting is None where it was left alone."""
-    return dict(_applied)
-
-
-def threads() -> int:
-    """The number of threads that one computation uses."""
-    return _applied["threads"]
-
-
-def _asked_threads() -> tuple[int, str] | None:
-    """The user's own thread count, and the variable that gave it."""
-    for name in ("MKL_NUM_THREADS", "OMP_NUM_THREADS"):
-        value = os.environ.get(name, "").split(",")[0].strip()
-        if value.isdecimal() and int(value) > 0:
-            return int(value), name
-    return None
-
-
-def _paddle_wrote_threads() -> bool:
-    """Whether OMP_NUM_THREADS is only the 1 that an earlier `import paddle` put there.
-
-    The environment keeps the order in which it was written, and that import sets CUSTOM_DEVICE_ROOT first.
-    `paddle.distributed.launch` makes that import too, and hands its environment down.
-    """
-    launched = "PADDLE_LOG_DIR" in os.environ
-    if not (launched or "paddle" in sys.modules) or os.environ.get("OMP_NUM_THREADS") != "1":
-        return False
-    inherited = not launched and "\0OMP_NUM_THREADS=" in "\0" + machine.read("/proc/self/environ")
-    names = list(os.environ)
-    return not inherited and "CUSTOM_DEVICE_ROOT" in names[: names.index("OMP_NUM_THREADS")]
-
-
-def _library_settings() -> dict[str, str]:
-    # An idle thread spins for a millisecond, which bridges the gap between two kernels and no more.
-    wanted = {} if "OMP_WAIT_POLICY" in os.environ else {"KMP_BLOCKTIME": "1"}
-    if machine.is_amd_with_avx2():
-        # Paddle's MKL otherwise runs code for much older processors on anything that is not Intel's.
-        wanted["MKL_DEBUG_CPU_TYPE"] = "5"
-    return {name: value for name, value in wanted.items() if name not in os.environ}
-
-
-def _keep_freed_memory() -> bool:
-    """Has glibc reuse freed tensors. It would hand them back, and each step would fault their pages in again."""
-    tuned = any(name.startswith("MALLOC_") and name.endswith("_THRESHOLD_") for name in os.environ)
-    if tuned or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or platform.libc_ver()[0] != "glibc":
-        return False
-    mallopt = ctypes.CDLL(None).mallopt
-    return bool(mallopt(_M_MMAP_THRESHOLD, 1 << 30) and mallopt(_M_TRIM_THRESHOLD, 1 << 30))
-
-
 def _start() -> tuple[Any, dict[str, Any]]:
     tune = not machine.switched_off("MULTIHEAD_CPU_SETUP")
-    if tune and _paddle_wrote_threads():
-        del os.environ["OMP_NUM_THREADS"]
-    share = max(1, machine.cores() // Launch.from_environ().local_size)
-    count, source = _asked_threads() or ((share, "cores available") if tune else (1, "Paddle's default"))
-    settings = _library_settings() if tune else {}
     imported_before = "paddle" in sys.modules
+    if tune and imported_before and not machine.OMP_THREADS_WERE_SET and os.environ.get("OMP_NUM_THREADS") == "1":
+        del os.environ["OMP_NUM_THREADS"]  # Paddle's default, which child processes should not inherit either
+    count, source = _choose_threads(tune)
+    settings = _library_settings() if tune else {}
     with machine.temporary_environ({**settings, "OMP_NUM_THREADS": str(count)}):
         with _process_state_kept():
             module = importlib.import_module("paddle")
@@ -136,6 +134,8 @@ def _start() -> tuple[Any, dict[str, Any]]:
         module.matmul(square, square)
     if not imported_before and os.environ.get("CUSTOM_DEVICE_ROOT") == "":
         del os.environ["CUSTOM_DEVICE_ROOT"]
+    if tune and (count, source) == (1, "OMP_NUM_THREADS") and module.get_device() == "cpu":
+        _warn_of_single_thread()
     return module, {
         "tuned": tune,
         "threads": count,

@@ -11,9 +11,9 @@ import numpy as np
 
 from multihead.core.batch import Batch, Tokens
 from multihead.core.errors import ConfigError, missing_extra
+from multihead.core.machine import thread_count
 from multihead.core.saved import DamagedError
 from multihead.inference.onnx_graph import STATES, WANTED, HeadPorts, padded, port
-from multihead.inference.threads import thread_count
 from multihead.model.manifest import rebuilding
 
 # Attention pads a pass to its longest sequence. This many pairs of places at a time stay near the processor's cache.

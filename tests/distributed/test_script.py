@@ -59,9 +59,9 @@ def test_each_rank_builds_only_its_rows_and_with_dropout_all_keep_the_very_same_
     assert agreed(seen, "weights") and all(agreed(seen, "losses"))
 
 
-def test_the_rendezvous_is_confined_to_loopback_and_the_cores_are_divided(seen):
+def test_the_rendezvous_is_confined_to_loopback_and_the_launchers_thread_count_stands(seen):
     assert [own["listeners"] for own in seen] == [["lo"], [], []]
-    assert agreed(seen, "threads") == "cores available"
+    assert agreed(seen, "threads") == "OMP_NUM_THREADS"
 
 
 def test_hooks_run_in_rank_0_and_all_stop_together(seen):

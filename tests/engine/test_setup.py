@@ -52,10 +52,38 @@ def test_importing_uses_every_core_in_every_thread_and_leaves_the_host_alone():
 
 
 @linux
-def test_the_thread_count_that_paddle_wrote_itself_is_not_taken_for_the_users():
-    found, _ = probe("import paddle")
+def test_the_ranks_on_a_machine_divide_its_cores():
+    found, _ = probe(PADDLE_LOCAL_SIZE="2")
+    assert (found["mkl"], found["threads_from"]) == (max(1, machine.cores() // 2), "cores available")
+
+
+@linux
+def test_paddle_imported_after_multihead_does_not_take_the_threads_away():
+    found, printed = probe("import multihead, paddle")
     assert found["threads"] == found["mkl"] == machine.cores()
-    assert found["left"] is None
+    assert found["left"] is None and "MultiheadWarning" not in printed
+
+
+@linux
+@pytest.mark.skipif(machine.cores() < 2, reason="One thread leaves no core idle.")
+@pytest.mark.parametrize(
+    ("first", "variables", "remedy"),
+    [
+        ("import paddle", {}, "Import multihead before paddle"),
+        ("", {"OMP_NUM_THREADS": "1", "PADDLE_LOG_DIR": "log"}, f"OMP_NUM_THREADS={machine.cores()} for the launcher"),
+    ],
+)
+def test_a_single_thread_that_paddle_may_have_chosen_gets_one_warning_with_the_remedy(first, variables, remedy):
+    found, printed = probe(first, **variables)
+    assert found["threads"] == found["mkl"] == 1
+    assert printed.count("MultiheadWarning") == 1 and remedy in printed
+
+
+@linux
+@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "MKL_NUM_THREADS"])
+def test_a_single_thread_that_the_user_chose_gets_no_warning(variable):
+    found, printed = probe("import paddle", **{variable: "1"})
+    assert (found["mkl"], found["threads_from"]) == (1, variable) and "MultiheadWarning" not in printed
 
 
 @linux
