@@ -4,15 +4,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from multihead.core.encoder import EncoderInfo
+from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import ConfigError, unknown
 from multihead.core.options import NonNegative, Rate
 from multihead.core.records import Schema
 from multihead.core.spec import Spec
 from multihead.engine import paddle
 from multihead.heads.base import Tensors
-from multihead.heads.pooling import Pooling
-from multihead.heads.sentence import SentenceHead
+from multihead.heads.pooling import Pooling, pooling_of
+from multihead.heads.portable import Takeover
+from multihead.heads.sentence import SentenceHead, outputs_of
 
 
 class Classify(SentenceHead):
@@ -33,6 +34,12 @@ class Classify(SentenceHead):
         super().__init__(pooling=pooling, **options)
         self.class_weights = class_weights
         self.label_smoothing = label_smoothing
+
+    @classmethod
+    def takes_over(cls, pretrained: OwnHead) -> Takeover | None:
+        if pretrained.problem_type in ("regression", "multi_label_classification") or outputs_of(pretrained) < 2:
+            return None
+        return Takeover({"pooling": pooling_of(pretrained)}, {"labels": list(pretrained.labels)})
 
     def build(self, encoder: EncoderInfo, schema: Schema) -> None:
         super().build(encoder, schema)

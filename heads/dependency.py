@@ -74,8 +74,9 @@ class Dependency(Head):
         above = np.where(heads > 0, starts + heads - 1, np.arange(len(heads)))
         places = np.where(known, above - starts, -1)
 
-        own, head = _rows(scores["relation_dependents"], firsts), _rows(scores["relation_heads"], firsts[above])
-        total = _choices(self.relations(paddle.concat([own * head, own, head], axis=1)), inputs["relations"])
+        dependent, head = _rows(scores["relation_dependents"], firsts), _rows(scores["relation_heads"], firsts[above])
+        features = paddle.concat([dependent * head, dependent, head], axis=1)
+        total = _choices(self.relations(features), inputs["relations"])
         # Sentences of like length are scored together, so that one long sentence does not widen all the others.
         classes = np.where(lengths > 0, np.ceil(np.log2(np.maximum(lengths, _SHORT))), 0)
         for size in np.unique(classes[classes > 0]):

@@ -12,7 +12,7 @@ from multihead.core.spec import EMBEDDING_TABLE, TOKEN_STATES, Spec
 from multihead.engine import paddle
 from multihead.engine.reference import activation
 from multihead.heads.base import Head, Tensors, adopt, linear
-from multihead.heads.portable import Form, Norm, require_last_layer, weights_of
+from multihead.heads.portable import Form, Norm, Takeover, require_last_layer, weights_of
 
 
 class MaskLM(Head):
@@ -33,6 +33,10 @@ class MaskLM(Head):
             "reader": {"masked": Spec("int64", ("masks",)), "masked_ids": Spec("int64", ("masks",), target=True)},
             "backbone": {"token_states": TOKEN_STATES} | ({"embedding_table": EMBEDDING_TABLE} if tied else {}),
         }
+
+    @classmethod
+    def takes_over(cls, pretrained: OwnHead) -> Takeover | None:
+        return Takeover({"tied": "mlm.decoder.weight" not in pretrained.weights}) if pretrained.kind == "mlm" else None
 
     def build(self, encoder: EncoderInfo, schema: Schema) -> None:
         self.encoder_info = encoder

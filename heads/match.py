@@ -9,8 +9,9 @@ from multihead.core.records import Schema
 from multihead.core.spec import Spec
 from multihead.engine import paddle
 from multihead.heads.base import Tensors
-from multihead.heads.pooling import Pooling
-from multihead.heads.sentence import SentenceHead
+from multihead.heads.pooling import Pooling, pooling_of
+from multihead.heads.portable import Takeover
+from multihead.heads.sentence import SentenceHead, outputs_of
 
 
 class Match(SentenceHead):
@@ -30,11 +31,17 @@ class Match(SentenceHead):
         super().__init__(pooling=pooling, **options)
         self.margin = margin
 
+    @classmethod
+    def takes_over(cls, pretrained: OwnHead) -> Takeover | None:
+        if pretrained.problem_type in ("regression", "multi_label_classification") or outputs_of(pretrained) != 1:
+            return None
+        return Takeover({"pooling": pooling_of(pretrained)})
+
     def output_names(self, schema: Schema) -> tuple[str, ...]:
         return ("match",)
 
-    def columns_in(self, own: OwnHead) -> Sequence[int]:
-        return () if own.problem_type == "regression" else [0]
+    def columns_in(self, pretrained: OwnHead) -> Sequence[int]:
+        return () if pretrained.problem_type == "regression" else [0]
 
     def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor]:
         logits, relevance, ranked = scores["logits"].astype("float32").squeeze(1), inputs["relevance"], inputs["ranked"]

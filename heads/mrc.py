@@ -13,7 +13,7 @@ from multihead.decoding.mrc import MAX_ANSWER_LEN
 from multihead.engine import paddle
 from multihead.heads.base import Head, Tensors, adopt, linear
 from multihead.heads.pooling import Pooler
-from multihead.heads.portable import Form, require_last_layer, weights_of
+from multihead.heads.portable import Form, Takeover, require_last_layer, weights_of
 
 
 class MRC(Head):
@@ -43,6 +43,10 @@ class MRC(Head):
     ) -> None:
         super().__init__(dropout=dropout, **options)
         self.pooler_activation = pooler_activation
+
+    @classmethod
+    def takes_over(cls, pretrained: OwnHead) -> Takeover | None:
+        return Takeover() if pretrained.kind == "qa" else None
 
     def build(self, encoder: EncoderInfo, schema: Schema) -> None:
         self.encoder_info = encoder

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from multihead.core.encoder import EncoderInfo
+from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.options import Share
 from multihead.core.records import Schema
 from multihead.core.spec import Spec
 from multihead.engine import paddle
 from multihead.heads.base import Tensors
-from multihead.heads.pooling import Pooling
-from multihead.heads.sentence import SentenceHead
+from multihead.heads.pooling import Pooling, pooling_of
+from multihead.heads.portable import Takeover
+from multihead.heads.sentence import SentenceHead, outputs_of
 
 
 class MultiLabel(SentenceHead):
@@ -23,6 +24,12 @@ class MultiLabel(SentenceHead):
 
     def __init__(self, *, pooling: Pooling = "first", threshold: Share | None = None, **options: Any) -> None:
         super().__init__(pooling=pooling, **options)
+
+    @classmethod
+    def takes_over(cls, pretrained: OwnHead) -> Takeover | None:
+        if pretrained.problem_type != cls.problem_type or not outputs_of(pretrained):
+            return None
+        return Takeover({"pooling": pooling_of(pretrained)}, {"labels": list(pretrained.labels)})
 
     def build(self, encoder: EncoderInfo, schema: Schema) -> None:
         super().build(encoder, schema)

@@ -19,11 +19,11 @@ def reduction_of(pooling: Pooling) -> str:
     return {"pooler": "first", "mean_pooler": "mean"}.get(pooling, pooling)
 
 
-def pooling_of(own: OwnHead) -> Pooling:
+def pooling_of(pretrained: OwnHead) -> Pooling:
     """The pooling that a checkpoint's own classifier was trained on."""
-    if "pooler.weight" in own.weights:
-        return "mean_pooler" if own.pooling == "mean" else "pooler"
-    return "mean" if own.pooling == "mean" else "first"
+    if "pooler.weight" in pretrained.weights:
+        return "mean_pooler" if pretrained.pooling == "mean" else "pooler"
+    return "mean" if pretrained.pooling == "mean" else "first"
 
 
 def needs(pooling: Pooling) -> dict[str, Specs]:
@@ -73,9 +73,9 @@ class Pooler(paddle.nn.Layer):
         states = self.activation(self.dense(states))
         return states if self.norm is None else self.norm(states)
 
-    def start_from(self, own: OwnHead) -> None:
-        if adopt(self.dense, own.weights, "pooler") and self.norm is not None:
-            adopt(self.norm, own.weights, "pooler.norm")
+    def start_from(self, pretrained: OwnHead) -> None:
+        if adopt(self.dense, pretrained.weights, "pooler") and self.norm is not None:
+            adopt(self.norm, pretrained.weights, "pooler.norm")
 
     def own_weights(self) -> dict[str, np.ndarray]:
         return weights_of(self.dense, "pooler") | ({} if self.norm is None else self.norm.own_weights("pooler.norm"))

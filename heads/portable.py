@@ -1,6 +1,12 @@
-"""What the heads share that can be written as a checkpoint's own head."""
+"""What the heads share that can be read from, or written as, a checkpoint's own head.
 
-from dataclasses import dataclass
+A built-in head that can answer for a fine-tuned checkpoint has a class method `takes_over(pretrained)`, which gives a
+`Takeover` for the checkpoints that are its kind and None for all others.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +16,14 @@ from multihead.engine import paddle
 from multihead.heads.base import Head
 
 _SMALL = 2.0**-13
+
+
+@dataclass(frozen=True)
+class Takeover:
+    """The options with which a head and its task's reader give what a checkpoint's own head gives."""
+
+    head: Mapping[str, Any] = field(default_factory=dict)
+    reader: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from multihead.core.encoder import OwnHead
+from multihead.core.errors import CheckpointError
 from multihead.core.records import Schema
 from multihead.core.spec import Spec
 from multihead.decoding.regression import Scale
 from multihead.engine import paddle
 from multihead.heads.base import Tensors
-from multihead.heads.pooling import Pooling
-from multihead.heads.sentence import SentenceHead
+from multihead.heads.pooling import Pooling, pooling_of
+from multihead.heads.portable import Takeover
+from multihead.heads.sentence import SentenceHead, outputs_of
 
 
 class Regression(SentenceHead):
@@ -29,6 +31,17 @@ class Regression(SentenceHead):
     def __init__(self, *, pooling: Pooling = "first", **options: Any) -> None:
         super().__init__(pooling=pooling, **options)
 
+    @classmethod
+    def takes_over(cls, pretrained: OwnHead) -> Takeover | None:
+        if pretrained.problem_type != cls.problem_type or not (outputs := outputs_of(pretrained)):
+            return None
+        if outputs > 1:
+            raise CheckpointError(
+                f"This checkpoint predicts {outputs} numbers at once, but a regression task has one.\n"
+                "Use it as a `backbone`, and train a task for each number."
+            )
+        return Takeover({"pooling": pooling_of(pretrained)})
+
     def output_names(self, schema: Schema) -> tuple[str, ...]:
         return ("value",)
 
@@ -36,11 +49,11 @@ class Regression(SentenceHead):
         errors = scores["logits"].astype("float32").squeeze(1) - inputs["values"]
         return (errors * errors * inputs["known"]).sum(), inputs["known"].sum()
 
-    def columns_in(self, own: OwnHead) -> Sequence[int]:
+    def columns_in(self, pretrained: OwnHead) -> Sequence[int]:
         # A checkpoint does not record its scale. Most are of the order of 1, and on another they are a bad start.
         scale = Scale.of(self.schema)
         usual = 0.1 <= scale.std <= 10 and abs(scale.mean) <= 10 * scale.std
-        return [0] if own.problem_type == "regression" and usual else ()
+        return [0] if pretrained.problem_type == "regression" and usual else ()
 
     def set_classifier(self, weight: np.ndarray, bias: np.ndarray) -> None:
         scale = Scale.of(self.schema)
@@ -48,7 +61,7 @@ class Regression(SentenceHead):
 
     def as_own_head(self) -> OwnHead:
         """Its logit is the value on the user's scale."""
-        own, scale = super().as_own_head(), Scale.of(self.schema)
-        weight, bias = own.weights["classifier.weight"], own.weights["classifier.bias"]
+        exported, scale = super().as_own_head(), Scale.of(self.schema)
+        weight, bias = exported.weights["classifier.weight"], exported.weights["classifier.bias"]
         scaled = {"classifier.weight": weight * scale.std, "classifier.bias": bias * scale.std + scale.mean}
-        return replace(own, weights={**own.weights, **scaled})
+        return replace(exported, weights={**exported.weights, **scaled})

@@ -61,9 +61,9 @@ class SentenceHead(Head):
             bias = own.weights.get("classifier.bias", np.zeros(len(columns), np.float32))
             self.set_classifier(weight[:, columns], bias[list(columns)])
 
-    def columns_in(self, own: OwnHead) -> Sequence[int]:
+    def columns_in(self, pretrained: OwnHead) -> Sequence[int]:
         """Each output's column in the checkpoint's classifier of the same shape; empty if it does another task."""
-        places = {label.strip(): index for index, label in enumerate(own.labels)}
+        places = {label.strip(): index for index, label in enumerate(pretrained.labels)}
         return [places[label] for label in self.schema.labels] if places.keys() == set(self.schema.labels) else ()
 
     def set_classifier(self, weight: np.ndarray, bias: np.ndarray) -> None:
@@ -88,3 +88,8 @@ class SentenceHead(Head):
         weights = self.pooler.own_weights() | weights_of(self.classifier, "classifier")
         reduction = reduction_of(self.pooling)
         return OwnHead("sequence", weights, names, self.problem_type, reduction, self.pooler.activation_name)
+
+
+def outputs_of(pretrained: OwnHead) -> int:
+    """How many scores a checkpoint's head gives for a whole sequence: 0 if it is another kind of head."""
+    return pretrained.weights["classifier.weight"].shape[1] if pretrained.kind == "sequence" else 0

@@ -31,6 +31,9 @@ class Registry:
     def names(self) -> list[str]:
         return [*self._built_in, *self._added]
 
+    def built_in_names(self) -> list[str]:
+        return list(self._built_in)
+
     def register(self, name: str) -> Callable[[Part], Part]:
         """A class decorator that makes a user's part known under a name, in any letter case."""
         if not isinstance(name, str):

@@ -86,6 +86,8 @@ def new_task(name: str, reader: Any, head: Any, *, head_of: str | None = None, a
     """The task of a bound reader and a head."""
     kind = getattr(head, "decoder", None)
     if kind is None:
-        raise ConfigError(f'{type(head).__name__} names no decoder. Give the class one: decoder = "classify", say.')
+        raise ConfigError(
+            f"{type(head).__name__} names no decoder. Set the class's `decoder` to one of: {listing(DECODERS.names())}."
+        )
     decoder = (DECODERS.get(kind) if isinstance(kind, str) else kind)(reader.schema, head.get_config())
     return Task(name, reader, decoder, HEADS.name_of(type(head)), head_of or name, auxiliary)

@@ -12,6 +12,7 @@ from multihead import backbones, heads
 from multihead.backbones.writing import transformers_config, transformers_weights
 from multihead.core.batch import Batch
 from multihead.engine.selection import choose_backend
+from multihead.heads.portable import Takeover
 from multihead.model.hub_model import read_hub_model
 from multihead.model.network import Network
 from tests.backbones.test_against_transformers import AUTO, written
@@ -77,6 +78,26 @@ def test_a_hub_classifier_takes_one_text_or_a_pair(tmp_path):
     written(tmp_path, "bert", "sequence")
     alone, paired = mh.load(tmp_path, fused=False).predict(["a b", {"text": "a b", "text_b": "c"}])
     assert alone["classify"]["score"] != paired["classify"]["score"]
+
+
+def test_a_plugin_does_not_change_what_a_checkpoint_loads_as(tmp_path):
+    @mh.register_head("a_greedy_classifier")
+    class Greedy(heads.Classify):
+        @classmethod
+        def takes_over(cls, pretrained):
+            return Takeover()
+
+    written(tmp_path / "tagger", "bert", "token")
+    assert list(mh.load(tmp_path / "tagger", fused=False).tasks) == ["sequence_label"]
+    written(tmp_path / "bare", "bert")
+    with pytest.raises(mh.CheckpointError, match="bare encoder"):
+        mh.load(tmp_path / "bare")
+
+
+def test_a_checkpoint_that_predicts_several_numbers_is_refused(tmp_path):
+    written(tmp_path, "bert", "sequence", problem_type="regression")
+    with pytest.raises(mh.CheckpointError, match="predicts 3 numbers at once"):
+        mh.load(tmp_path)
 
 
 def test_a_bare_encoder_cannot_predict(tmp_path):

@@ -14,7 +14,7 @@ from multihead.core.spec import check_arrays
 from multihead.decoding.sequence_label import SequenceLabelDecoder
 from multihead.engine import paddle
 from multihead.heads import SequenceLabel
-from multihead.heads.crf import crf_loss
+from multihead.heads.sequence_label import crf_loss
 from multihead.readers import SequenceLabelReader
 from tests.text.samples import tokenizer_of
 
