@@ -4,15 +4,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from multihead.core.batch import Mode
-from multihead.core.errors import ConfigError, listing
-from multihead.core.options import Configurable
+from multihead.core.errors import ConfigError, listing, warn
+from multihead.core.options import Configurable, check_options
 from multihead.core.registry import OPS
 
 Key = str | int
-
-
-def _listed(value: Any) -> tuple[Any, ...]:
-    return () if value is None else (value,) if isinstance(value, str | int) else tuple(value)
 
 
 class Op(Configurable):
@@ -26,6 +22,7 @@ class Op(Configurable):
     default_inputs: tuple[Key, ...] = ()
     changes_count = False
     every_pass = False
+    _arguments: dict[str, Any]
 
     def __init__(
         self,
@@ -36,22 +33,30 @@ class Op(Configurable):
         modes: Mode | list[Mode] | None = None,
     ) -> None:
         self._function = function
-        self.inputs: tuple[Key, ...] = _listed(inputs) or self.default_inputs
-        self.outputs: tuple[Key, ...] = _listed(outputs)
-        self.modes: tuple[Mode, ...] = self.possible_modes if modes is None else _listed(modes)
         kind = type(self).__name__
         if not isinstance(self, Map | Filter | Expand | Augment):
             raise ConfigError(f"{kind} is no kind of op. Use or subclass Map, Filter, Expand or Augment.")
         if (function is None) == (type(self).apply is Op.apply):
             raise ConfigError(f"{kind} needs either a function or an `apply` method of its own, and not both.")
-        if impossible := [mode for mode in self.modes if mode not in self.possible_modes]:
-            reason = "each input must get one output" if self.changes_count else "its results must not be random"
-            raise ConfigError(
-                f"The op {self.name} cannot run in {impossible[0]} mode, where {reason}. "
-                f"Choose its modes from: {listing(self.possible_modes)}."
-            )
-        if isinstance(self, Filter) and self.outputs:
-            raise ConfigError(f"The op {self.name} is a filter, and writes nothing. Remove its `outputs`.")
+        self.inputs: tuple[Key, ...] = _resolved(self, "inputs", inputs)
+        self.modes: tuple[Mode, ...] = _resolved(self, "modes", modes)
+        self.outputs: tuple[Key, ...] = _resolved(self, "outputs", outputs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Setting `inputs`, `outputs` or `modes` later is the same as giving it to the constructor."""
+        if name not in ("inputs", "outputs", "modes") or "_arguments" not in vars(self):
+            return super().__setattr__(name, value)
+        given = check_options(Op, {name: value})[name]
+        value = _resolved(self, name, given)
+        if value != getattr(self, name):
+            if name in self._arguments:
+                self._arguments = self._arguments | {name: given}
+            else:
+                warn(
+                    f"{type(self).__name__} takes no `{name}`, so its new value is not saved with the run or the "
+                    "model. Give the class a constructor that passes it on."
+                )
+        return super().__setattr__(name, value)
 
     @property
     def name(self) -> str:
@@ -91,6 +96,24 @@ class Augment(Op):
 
     possible_modes = ("train",)
     every_pass = True
+
+
+def _resolved(op: Op, option: str, given: Any) -> tuple[Any, ...]:
+    """The op's `inputs`, `outputs` or `modes` as a tuple, with its default filled in."""
+    items = () if given is None else (given,) if isinstance(given, str | int) else tuple(given)
+    if option == "inputs":
+        return items or op.default_inputs
+    if option == "outputs":
+        if items and isinstance(op, Filter):
+            raise ConfigError(f"The op {op.name} is a filter, and writes nothing. Remove its `outputs`.")
+        return items
+    if impossible := [mode for mode in items if mode not in op.possible_modes]:
+        reason = "each input must get one output" if op.changes_count else "its results must not be random"
+        raise ConfigError(
+            f"The op {op.name} cannot run in {impossible[0]} mode, where {reason}. "
+            f"Choose its modes from: {listing(op.possible_modes)}."
+        )
+    return op.possible_modes if given is None else items
 
 
 def as_ops(given: Any) -> list[Op]:

@@ -1,3 +1,4 @@
+import copy
 import json
 import pickle
 import random
@@ -32,7 +33,7 @@ BUILT_IN = [
 def test_a_built_in_op_works_as_written_rebuilt_and_pickled(op, wanted):
     reader = Rows(ROWS, ops=[op])
     (built,) = reader.get_config()["ops"]
-    written = json.loads(json.dumps({"type": OPS.name_of(type(built)), **built.get_config()}))
+    written = written_down(built)
     for one in (reader, Rows(ROWS, ops=[written]), pickle.loads(pickle.dumps(reader))):
         assert pairs(one) == wanted
     assert ROWS[0]["text"] == "It Works. Buy it!"
@@ -190,3 +191,57 @@ def test_augmentation_keeps_what_was_learnt_from_other_rows():
     first = reader.read()[0]
     assert first.target.rivals == ("b",)
     assert reader.augment([first], [0]) == [replace(first, inputs={"text": "some query here!", "text_b": "a"})]
+
+
+def written_down(op):
+    return json.loads(json.dumps({"type": OPS.name_of(type(op)), **op.get_config()}))
+
+
+@pytest.mark.parametrize(
+    "name, value, wanted",
+    [
+        ("inputs", ("title",), [("hi", 1), (None, "0")]),
+        ("inputs", "title", [("hi", 1), (None, "0")]),
+        ("outputs", ("label",), [("It Works. Buy it!", "it works. buy it!"), ("NO", "no")]),
+        ("modes", ("predict",), [("It Works. Buy it!", 1), ("NO", "0")]),
+    ],
+)
+def test_an_attribute_that_is_set_later_is_both_used_and_written_down(name, value, wanted):
+    op = ops.Lowercase(outputs="text")
+    reader = Rows(ROWS, ops=[op])
+    setattr(op, name, value)
+    assert pairs(reader) == pairs(Rows(ROWS, ops=[written_down(op)])) == wanted
+    assert op.get_config() == ops.Lowercase(**{"outputs": "text", name: value}).get_config()
+
+
+def test_an_op_that_is_not_changed_keeps_its_arguments_as_they_were_given():
+    join, labels = ops.Join(inputs=["title", "text"]), ops.MapLabels(mapping={0: 1})
+    labels.modes, labels.inputs = labels.modes, "label"
+    copy.copy(join).inputs = "title"
+    assert join.get_config() == {"separator": " ", "inputs": ["title", "text"], "outputs": None, "modes": None}
+    assert labels.get_config() == {"mapping": {0: 1}, "inputs": None, "outputs": None, "modes": None}
+
+
+@pytest.mark.parametrize(
+    "name, value, message",
+    [("modes", "predict", "cannot run in predict"), ("modes", "test", "modes is 'test'"), ("outputs", "a", "filter")],
+)
+def test_an_attribute_is_checked_as_the_argument_is(name, value, message):
+    op = ops.LengthFilter()
+    with pytest.raises(ConfigError, match=message):
+        setattr(op, name, value)
+    assert (op.modes, op.outputs, op.get_config()) == (("train", "eval"), (), ops.LengthFilter().get_config())
+
+
+def test_a_change_that_the_constructor_could_not_repeat_is_warned_of():
+    class Shout(ops.Map):
+        def __init__(self):
+            super().__init__(inputs="title")
+
+        def apply(self, text):
+            return text.upper()
+
+    op = Shout()
+    with pytest.warns(MultiheadWarning, match="takes no `inputs`"):
+        op.inputs = "text"
+    assert pairs(Rows(ROWS, ops=[op]))[0] == ("IT WORKS. BUY IT!", 1)
