@@ -16,7 +16,8 @@ from multihead.core.errors import CheckpointError, ConfigError, listing
 from multihead.core.options import Rate, checked
 from multihead.core.registry import BACKBONES
 from multihead.core.saved import model_in
-from multihead.text.tokenizer import FILES, Tokenizer
+from multihead.text.tokenizer import Tokenizer
+from multihead.text.vocabularies import FILES
 
 Word = Annotated[str, Field(min_length=1)]
 _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")

@@ -73,10 +73,10 @@ class LabelNames:
         """The labels and their counts, given every named label of the training data."""
         counts = Counter(labels_seen)
         labels = self.fixed or _by_number(counts) or tuple(sorted(counts))
-        if strangers := [label for label in counts if self.fixed and label not in self.fixed]:
+        if unknown := [label for label in counts if self.fixed and label not in self.fixed]:
             raise DataError(
-                f"{self._first_seen.get(strangers[0], 'The training data')}: the label {strangers[0]!r} is not in "
-                f"`labels` ({listing(labels)}).\nAdd {listing(map(repr, strangers))} to `labels`, or mend the data."
+                f"{self._first_seen.get(unknown[0], 'The training data')}: the label {unknown[0]!r} is not in "
+                f"`labels` ({listing(labels)}).\nAdd {listing(map(repr, unknown))} to `labels`, or mend the data."
             )
         spellings = defaultdict(list)
         for label in labels:
@@ -87,10 +87,10 @@ class LabelNames:
 
 
 def note_unknown_labels(what: str, labels: Iterable[tuple[str, str]], known: Container[str], notes: Notes) -> None:
-    """Notes those of some (label, where) that are not known."""
-    if strangers := [(label, where) for label, where in labels if label not in known]:
-        names = listing(dict.fromkeys(repr(label) for label, _ in strangers), 10)
-        notes.add(f"{what} that training lacks count as misses: {names}", strangers[0][1], len(strangers))
+    """Notes the labels that training lacks. `labels` holds pairs of a label and where it was found."""
+    if unknown := [(label, where) for label, where in labels if label not in known]:
+        names = listing(dict.fromkeys(repr(label) for label, _ in unknown), 10)
+        notes.add(f"{what} that training lacks count as misses: {names}", unknown[0][1], len(unknown))
 
 
 def _numbering(numbered: Iterable[tuple[int, str]]) -> dict[str, str]:

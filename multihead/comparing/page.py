@@ -14,7 +14,7 @@ from multihead.config.yaml_text import dump_yaml
 from multihead.report.markup import Markup, clipped, counted, table, tag, write_document
 from multihead.runs.layout import REPORT
 
-_LOOKS = {"helped": "ins", "hurt": "del"}
+_VERDICT_TAGS = {"helped": "ins", "hurt": "del"}
 _MOMENTS = {
     "start": ("At the start", "the backbone as it came, under the trained heads"),
     "trained": ("After training", "the saved model"),
@@ -24,13 +24,13 @@ Row = tuple[str, Sequence[float | None]]
 _WIDTH, _HEIGHT, _GAP = 58, 26, 2
 _LETTER, _LONGEST = 7, 18
 # The pairs grow as the square of the tasks. Past this many, the rest are left to the map of all layers together.
-_MOST_PAIRS = 45
+_MAX_PAIRS = 45
 
 
 def write_page(path: Path, comparison: Comparison, config: Mapping[str, Any]) -> None:
     facts = counted(len(comparison.tasks), "task"), counted(len(comparison.seeds), "seed")
     answer, *advice = wording.advice(comparison)
-    scores = [[*row[:-1], tag(_LOOKS.get(row[-1], "span"), row[-1])] for row in wording.score_rows(comparison)]
+    scores = [[*row[:-1], tag(_VERDICT_TAGS.get(row[-1], "span"), row[-1])] for row in wording.score_rows(comparison)]
     body = tag(
         "main",
         tag(
@@ -68,12 +68,14 @@ def _gradients(comparison: Comparison) -> Iterator[Markup]:
         "of its gradient is signal: unless that is well above 0, read nothing into its pairs. "
         "A dash means no gradient.",
     )
-    yield scale()
+    yield tag("div.scale", _heat_map("The colours' scale", [], [[("cosine", [-1, -0.5, -0.1, 0, 0.1, 0.5, 1])]]))
     moments = [(found[key]["cosines"], name, tag("span", note)) for key, (name, note) in _MOMENTS.items()]
-    yield tag("div.pair", (tag("div", tag("h3", name, note), pair_map(own["all"])) for own, name, note in moments))
-    for own, name, _ in moments:
+    yield tag(
+        "div.pair", (tag("div", tag("h3", name, note), pair_map(cosines["all"])) for cosines, name, note in moments)
+    )
+    for cosines, name, _ in moments:
         yield tag("h3", name, tag("span", "layer by layer"))
-        yield layer_map(own)
+        yield layer_map(cosines)
     rows = [
         [name, f"{count:,}", *(f"{found[key]['norms']['all'][name] or 0:.3g}" for key in _MOMENTS)]
         for name, count in found["examples"].items()
@@ -84,48 +86,43 @@ def _gradients(comparison: Comparison) -> Iterator[Markup]:
 
 def _runs(comparison: Comparison) -> Markup:
     def link(folder: Path, score: float) -> Markup:
-        return tag(
-            "a", f"{score:.4f}", href=quote(Path(os.path.relpath(folder / REPORT, comparison.folder)).as_posix())
-        )
+        report = Path(os.path.relpath(folder / REPORT, comparison.folder))
+        return tag("a", f"{score:.4f}", href=quote(report.as_posix()))
 
     rows = []
-    for name, finding in comparison.tasks.items():
-        main = finding.metrics[finding.metric]
-        for way, runs, scores in (
-            ("alone", finding.alone.runs, main.alone),
+    for name, task in comparison.tasks.items():
+        main = task.metrics[task.metric]
+        for arm, runs, scores in (
+            ("alone", task.alone.runs, main.alone),
             ("together", comparison.together.runs, main.together),
         ):
-            rows.append([name, way, *(link(run.folder, score) for run, score in zip(runs, scores, strict=True))])
+            rows.append([name, arm, *(link(run.folder, score) for run, score in zip(runs, scores, strict=True))])
     return table(["task", "", *(f"seed {seed}" for seed in comparison.seeds)], rows, texts=2)
 
 
 def pair_map(cosines: Pairs) -> Markup:
-    rows = [(clipped(name, _LONGEST), list(own.values())) for name, own in cosines.items()]
-    return _map("Cosines between the tasks' gradients", [name for name, _ in rows], [rows])
+    rows = [(clipped(name, _LONGEST), list(row.values())) for name, row in cosines.items()]
+    return _heat_map("Cosines between the tasks' gradients", [name for name, _ in rows], [rows])
 
 
 def layer_map(by_layer: Mapping[str, Pairs]) -> Markup:
     """A row for each pair, and then one for each task with itself."""
     layers, overall = [*(layer for layer in by_layer if layer != "all"), "all"], by_layer["all"]
     pairs = list(combinations(overall, 2))
-    shown = set(sorted(pairs, key=lambda pair: overall[pair[0]][pair[1]] or 0.0)[:_MOST_PAIRS])
+    shown = set(sorted(pairs, key=lambda pair: overall[pair[0]][pair[1]] or 0.0)[:_MAX_PAIRS])
 
-    def row(one: str, other: str) -> Row:
-        label = f"{clipped(one, _LONGEST)} × {'itself' if one == other else clipped(other, _LONGEST)}"
-        return label, [by_layer[layer][one][other] for layer in layers]
+    def row(task: str, other: str) -> Row:
+        label = f"{clipped(task, _LONGEST)} × {'itself' if task == other else clipped(other, _LONGEST)}"
+        return label, [by_layer[layer][task][other] for layer in layers]
 
     blocks = [[row(*pair) for pair in pairs if pair in shown], [row(name, name) for name in overall]]
-    rest = f"These are the {_MOST_PAIRS} pairs that agree least. gradients.json has all {len(pairs)}."
+    rest = f"These are the {_MAX_PAIRS} pairs that agree least. gradients.json has all {len(pairs)}."
     heads = ["embed." if layer == "embeddings" else layer for layer in layers]
-    picture = _map("Cosines between the tasks' gradients in each layer", heads, blocks)
-    return tag("div", picture, tag("p.quiet", rest) if len(pairs) > _MOST_PAIRS else None)
+    picture = _heat_map("Cosines between the tasks' gradients in each layer", heads, blocks)
+    return tag("div", picture, tag("p.quiet", rest) if len(pairs) > _MAX_PAIRS else None)
 
 
-def scale() -> Markup:
-    return tag("div.scale", _map("The colours' scale", [], [[("cosine", [-1, -0.5, -0.1, 0, 0.1, 0.5, 1])]]))
-
-
-def _map(title: str, columns: Sequence[str], blocks: Sequence[Sequence[Row]]) -> Markup:
+def _heat_map(title: str, columns: Sequence[str], blocks: Sequence[Sequence[Row]]) -> Markup:
     rows = [row for block in blocks for row in block]
     left, longest = _LETTER * max(len(label) for label, _ in rows) + 10, max(map(len, columns), default=0)
     slanted = _LETTER * longest > _WIDTH
@@ -151,8 +148,7 @@ def _cell(value: float | None, x: int, y: int) -> Iterator[Markup]:
     yield tag("rect", **box)
     if value:
         # Cosines between tasks are mostly small, so the colour deepens as their root.
-        yield tag(
-            "rect.along" if value > 0 else "rect.against", fill_opacity=f"{0.7 * math.sqrt(abs(value)):.2f}", **box
-        )
+        opacity = 0.7 * math.sqrt(abs(value))
+        yield tag("rect.along" if value > 0 else "rect.against", fill_opacity=f"{opacity:.2f}", **box)
     text = "–" if value is None else f"{round(value, 2) + 0.0:.2f}".replace("-", "−")
     yield tag("text.cell", text, x=x + (_WIDTH - _GAP) // 2, y=y + 16, text_anchor="middle")

@@ -21,14 +21,14 @@ _T = {1: 6.314, 2: 2.920, 3: 2.353, 4: 2.132, 5: 2.015, 6: 1.943, 7: 1.895, 8: 1
 
 @dataclass(frozen=True)
 class Paired:
-    """One metric's scores, seed by seed. A seed gives both ways the same dev split and the same first head."""
+    """One metric's scores, seed by seed. A seed gives both arms the same dev split and the same first head."""
 
     alone: Sequence[float]
     together: Sequence[float]
 
     @classmethod
     def of(cls, metric: str, alone: Sequence[Metrics], together: Sequence[Metrics]) -> "Paired":
-        return cls([one[metric] for one in alone], [one[metric] for one in together])
+        return cls([run[metric] for run in alone], [run[metric] for run in together])
 
     @property
     def difference(self) -> float:
@@ -37,12 +37,12 @@ class Paired:
     @property
     def margin(self) -> float | None:
         """Half the width of the difference's 90% confidence interval."""
-        deviation, seeds = spread(np.subtract(self.together, self.alone).tolist()), len(self.alone)
+        deviation, seeds = std(np.subtract(self.together, self.alone).tolist()), len(self.alone)
         return None if deviation is None else _T[max(n for n in _T if n < seeds)] * deviation / math.sqrt(seeds)
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Significance:
     """`metric` is the one that the verdict rests on, and `margin` the noise in its difference."""
 
     metric: str
@@ -54,14 +54,14 @@ def mean(values: Sequence[float]) -> float:
     return float(np.mean(values))
 
 
-def spread(values: Sequence[float]) -> float | None:
+def std(values: Sequence[float]) -> float | None:
     """The sample's standard deviation."""
     return float(np.std(values, ddof=1)) if len(values) > 1 else None
 
 
 def decide_verdict(
     decoder: Decoder, alone: Sequence[Metrics], together: Sequence[Metrics], dev_examples: int
-) -> Judgement:
+) -> Significance:
     """Goes by the metric that chooses the task's best weights, which for nearly every decoder is the main one."""
     sample, merit = alone[0], decoder.merit(alone[0])
     gains = {
@@ -71,17 +71,17 @@ def decide_verdict(
     lower = metric in decoder.lower_is_better or gains[metric] < 0
     paired = Paired.of(metric, alone, together)
     if paired.margin is None:
-        return Judgement(metric, None, "unknown")
+        return Significance(metric, None, "unknown")
     # On a small dev set every seed may differ by the same one example, which looks like no noise at all.
     margin = paired.margin if lower else max(paired.margin, 1 / dev_examples)
     if not abs(paired.difference) > margin + 1e-9:
-        return Judgement(metric, margin, "within noise")
-    return Judgement(metric, margin, "helped" if (paired.difference < 0) == lower else "hurt")
+        return Significance(metric, margin, "within noise")
+    return Significance(metric, margin, "helped" if (paired.difference < 0) == lower else "hurt")
 
 
 @dataclass(frozen=True)
 class Arm:
-    """The runs of one task alone, or of all together, by seed."""
+    """One side of a comparison: the runs of one task alone, or of all together, by seed."""
 
     runs: Sequence[Finished]
     serving: Serving
@@ -95,8 +95,8 @@ class Arm:
 
     def scores(self, sets: Sequence[str]) -> list[Metrics]:
         """Each run's metrics, as means over these dev sets."""
-        found = [[run.scores[name] for name in sets] for run in self.runs]
-        return [{key: mean([one[key] for one in own]) for key in own[0] if all(key in o for o in own)} for own in found]
+        by_run = [[run.scores[name] for name in sets] for run in self.runs]
+        return [{key: mean([scores[key] for scores in by_set]) for key in _shared_keys(by_set)} for by_set in by_run]
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class TaskComparison:
     metrics: Mapping[str, Paired]
     sets: Mapping[str, Paired]
     lower_is_better: bool
-    judgement: Judgement
+    significance: Significance
     budget: int
     alone: Arm
 
@@ -115,15 +115,15 @@ class TaskComparison:
         cls, decoder: Decoder, dev_sizes: Mapping[str, int], budget: int, alone: Arm, together: Arm
     ) -> "TaskComparison":
         both = alone.scores(list(dev_sizes)), together.scores(list(dev_sizes))
-        names = [key for key in both[0][0] if all(key in one for way in both for one in way)]
+        names = _shared_keys([*both[0], *both[1]])
         sets = {
             name.partition("/")[2]: Paired.of(names[0], alone.scores([name]), together.scores([name]))
             for name in dev_sizes
             if "/" in name
         }
         metrics = {name: Paired.of(name, *both) for name in names}
-        judgement = decide_verdict(decoder, *both, sum(dev_sizes.values()))
-        return cls(metrics, sets, names[0] in decoder.lower_is_better, judgement, budget, alone)
+        significance = decide_verdict(decoder, *both, sum(dev_sizes.values()))
+        return cls(metrics, sets, names[0] in decoder.lower_is_better, significance, budget, alone)
 
     @property
     def metric(self) -> str:
@@ -143,38 +143,41 @@ class Comparison:
 
     @property
     def costs(self) -> dict[str, dict[str, Any]]:
-        """Of each way as a whole: a model for each task, or one for all."""
-        each = [finding.alone.cost for finding in self.tasks.values()]
-        total = {
-            key: None if any(one[key] is None for one in each) else sum(one[key] for one in each) for key in each[0]
-        }
+        """Of each arm as a whole: a model for each task, or one for all."""
+        each = [task.alone.cost for task in self.tasks.values()]
+        by_key = {key: [cost[key] for cost in each] for key in each[0]}
+        total = {key: None if None in values else sum(values) for key, values in by_key.items()}
         return {"alone": total, "together": self.together.cost}
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
         """The comparison as `multihead compare --json` prints it."""
-        return {name: self._entry(finding) for name, finding in self.tasks.items()}
+        return {name: self._entry(task) for name, task in self.tasks.items()}
 
-    def _entry(self, finding: TaskComparison) -> dict[str, Any]:
-        main, ways = finding.metrics[finding.metric], {"alone": finding.alone, "together": self.together}
+    def _entry(self, task: TaskComparison) -> dict[str, Any]:
+        main, arms = task.metrics[task.metric], {"alone": task.alone, "together": self.together}
         return {
             **_means(main),
-            "metric": finding.metric,
-            "lower_is_better": finding.lower_is_better,
-            "alone_spread": spread(main.alone),
-            "together_spread": spread(main.together),
+            "metric": task.metric,
+            "lower_is_better": task.lower_is_better,
+            "alone_spread": std(main.alone),
+            "together_spread": std(main.together),
             "difference": main.difference,
-            "verdict": finding.judgement.verdict,
-            "verdict_metric": finding.judgement.metric,
-            "margin": finding.judgement.margin,
+            "verdict": task.significance.verdict,
+            "verdict_metric": task.significance.metric,
+            "margin": task.significance.margin,
             "seeds": list(self.seeds),
             "alone_scores": list(main.alone),
             "together_scores": list(main.together),
-            "metrics": {name: _means(one) for name, one in finding.metrics.items()},
-            "sets": {name: _means(one) for name, one in finding.sets.items()},
-            "budget": finding.budget,
-            **{f"{name}_cost": way.cost for name, way in ways.items()},
-            **{f"{name}_runs": [str(run.folder) for run in way.runs] for name, way in ways.items()},
+            "metrics": {name: _means(paired) for name, paired in task.metrics.items()},
+            "sets": {name: _means(paired) for name, paired in task.sets.items()},
+            "budget": task.budget,
+            **{f"{name}_cost": arm.cost for name, arm in arms.items()},
+            **{f"{name}_runs": [str(run.folder) for run in arm.runs] for name, arm in arms.items()},
         }
+
+
+def _shared_keys(metrics: Sequence[Metrics]) -> list[str]:
+    return [key for key in metrics[0] if all(key in other for other in metrics)]
 
 
 def _means(paired: Paired) -> dict[str, float]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from multihead.comparing.summary import Comparison, Paired, mean, spread
+from multihead.comparing.summary import Comparison, Paired, mean, std
 from multihead.core.errors import listing
 
 SCORE_HEAD = ("task", "metric", "alone", "together", "difference", "verdict")
@@ -17,20 +17,22 @@ _REMEDIES = (
 
 def score_rows(comparison: Comparison) -> Iterator[list[str]]:
     """A row for each task. Below it come its named dev sets, and the verdict's metric if that is another."""
-    for name, finding in comparison.tasks.items():
-        judged = finding.judgement
-        for metric in dict.fromkeys([finding.metric, judged.metric]):
-            margin, verdict = (judged.margin, judged.verdict) if metric == judged.metric else (None, "")
-            lower = " (lower is better)" if finding.lower_is_better and metric == finding.metric else ""
-            yield [name, metric + lower, *_cells(finding.metrics[metric], margin), verdict]
-        for key, paired in finding.sets.items() if len(finding.sets) > 1 else ():
-            yield [f"{name}/{key}", finding.metric, *_cells(paired, None), ""]
+    for name, task in comparison.tasks.items():
+        significance = task.significance
+        for metric in dict.fromkeys([task.metric, significance.metric]):
+            margin, verdict = (
+                (significance.margin, significance.verdict) if metric == significance.metric else (None, "")
+            )
+            lower = " (lower is better)" if task.lower_is_better and metric == task.metric else ""
+            yield [name, metric + lower, *_cells(task.metrics[metric], margin), verdict]
+        for key, paired in task.sets.items() if len(task.sets) > 1 else ():
+            yield [f"{name}/{key}", task.metric, *_cells(paired, None), ""]
 
 
 def cost_rows(comparison: Comparison) -> Iterator[list[str]]:
     totals = comparison.costs
-    for name, finding in comparison.tasks.items():
-        yield [f"{name} alone", *_costs(finding.alone.cost)]
+    for name, task in comparison.tasks.items():
+        yield [f"{name} alone", *_costs(task.alone.cost)]
     if len(comparison.tasks) > 1:
         yield [f"{len(comparison.tasks)} models alone", *_costs(totals["alone"])]
     yield ["1 model together", *_costs(totals["together"])]
@@ -53,18 +55,16 @@ def cost_note(comparison: Comparison) -> str:
 def advice(comparison: Comparison) -> list[str]:
     """The answer to "should these tasks share a model?", and what to do next."""
 
-    def those(verdict: str) -> list[str]:
-        return [name for name, finding in comparison.tasks.items() if finding.judgement.verdict == verdict]
+    def tasks_with(verdict: str) -> list[str]:
+        return [name for name, task in comparison.tasks.items() if task.significance.verdict == verdict]
 
-    if those("unknown"):
+    if tasks_with("unknown"):
         return ["One seed cannot tell a difference from noise. Run again with --seeds 3, which reuses these runs."]
-    helped, hurt, level = those("helped"), those("hurt"), those("within noise")
+    helped, hurt, level = tasks_with("helped"), tasks_with("hurt"), tasks_with("within noise")
     gain = f" It helps {listing(helped)}." if helped else ""
-    lines = (
-        [f"Sharing hurts {listing(hurt)}.{gain}", _REMEDIES]
-        if hurt
-        else [f"Sharing hurts no task beyond the noise.{gain}"]
-    )
+    lines = [f"Sharing hurts {listing(hurt) if hurt else 'no task beyond the noise'}.{gain}"]
+    if hurt:
+        lines.append(_REMEDIES)
     if level:
         lines.append(
             f"For {listing(level)}, the true difference may lie anywhere in its interval. More seeds narrow that."
@@ -73,11 +73,11 @@ def advice(comparison: Comparison) -> list[str]:
 
 
 def _cells(paired: Paired, margin: float | None) -> list[str]:
-    scores = [_within(f"{mean(own):.4f}", spread(own)) for own in (paired.alone, paired.together)]
-    return [*scores, _within(f"{paired.difference:+.4f}", margin)]
+    scores = [_plus_minus(f"{mean(arm):.4f}", std(arm)) for arm in (paired.alone, paired.together)]
+    return [*scores, _plus_minus(f"{paired.difference:+.4f}", margin)]
 
 
-def _within(value: str, width: float | None) -> str:
+def _plus_minus(value: str, width: float | None) -> str:
     return value if width is None else f"{value} ± {width:.4f}"
 
 

@@ -70,13 +70,15 @@ def align(tokenizer: Tokenizer, sentences: Sequence[Sentence], max_len: int, ove
     counts[long] = list(map(len, spans.values()))
     owners, first_window = np.repeat(np.arange(len(sentences)), counts), offsets_of(counts)
     # Each window's first word and the one after its last; and each word's window.
-    edges, homes = np.stack([bounds[owners], bounds[owners + 1]], axis=1), first_window[sentence_of]
-    for i, own in spans.items():
-        edges[first_window[i] : first_window[i + 1]] = bounds[i] + np.array(own)
-        homes[bounds[i] : bounds[i + 1]] += best_windows(own)
+    edges, window_of = np.stack([bounds[owners], bounds[owners + 1]], axis=1), first_window[sentence_of]
+    for i, word_ranges in spans.items():
+        edges[first_window[i] : first_window[i + 1]] = bounds[i] + np.array(word_ranges)
+        window_of[bounds[i] : bounds[i + 1]] += best_windows(word_ranges)
     begins, ends = starts[edges].T
     tokens, places = frame_all(tokenizer, ids, begins, ends - begins)
-    return Alignment(sentences, tokens, starts[:-1] + (places - begins)[homes], bounds, owners if long else None, cut)
+    return Alignment(
+        sentences, tokens, starts[:-1] + (places - begins)[window_of], bounds, owners if long else None, cut
+    )
 
 
 def _by_word(tokenizer: Tokenizer, sentences: Sequence[Sequence[str]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -85,8 +87,8 @@ def _by_word(tokenizer: Tokenizer, sentences: Sequence[Sequence[str]]) -> tuple[
     bounds = offsets_of(list(map(len, sentences)))
     # Places count characters as if all the sentences were one text.
     word_starts = offsets_of(np.fromiter(map(len, chain.from_iterable(sentences)), np.int64) + 1)
-    ids, shifts = flat([one.ids for one in found]), np.repeat(word_starts[bounds[:-1]], list(map(len, found)))
-    places = flat([one.offsets[:, 0] for one in found]) + shifts
+    ids, shifts = flat([pieces.ids for pieces in found]), np.repeat(word_starts[bounds[:-1]], list(map(len, found)))
+    places = flat([pieces.offsets[:, 0] for pieces in found]) + shifts
     sizes = np.bincount(np.searchsorted(word_starts[1:], places, side="right"), minlength=bounds[-1])
     if not sizes.all():
         ids, sizes = np.insert(ids, np.cumsum(sizes)[sizes == 0], tokenizer.unk_id), np.maximum(sizes, 1)

@@ -14,9 +14,9 @@ import numpy as np
 from multihead import __version__
 from multihead.core.batch import offsets_of, ranges
 from multihead.core.cache import Cache
-from multihead.text.tokenizer import Tokenizer, digest_of, split, through
+from multihead.text.tokenizer import Tokenizer, digest_of, encode_all, with_lookup
 
-# Raise it when `tokenizer.split` gives other rows than it did, or a table is laid out anew.
+# Raise it when `tokenizer.encode_all` gives other rows than it did, or a table is laid out anew.
 VERSION = 1
 _FEW_TEXTS = 128
 _PATIENCE_SECONDS = 30
@@ -25,7 +25,7 @@ _HASH = np.dtype("S16")
 _LONG = np.dtype("<i8")
 
 
-def hashes(texts: Iterable[str]) -> np.ndarray:
+def _hashes(texts: Iterable[str]) -> np.ndarray:
     digests = [hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest() for text in texts]
     return np.frombuffer(b"".join(digests), _HASH)
 
@@ -34,7 +34,7 @@ def hashes(texts: Iterable[str]) -> np.ndarray:
 class PieceTable:
     """The text whose hash is `keys[i]` has `sizes[i]` of the `rows` from `starts[i]` on. `keys` is sorted.
 
-    `rows` are those of `tokenizer.split`, in the narrowest type that holds them.
+    `rows` are those of `tokenizer.encode_all`, in the narrowest type that holds them.
     """
 
     keys: np.ndarray
@@ -47,10 +47,6 @@ class PieceTable:
         order = np.argsort(keys)
         narrow = rows.astype(np.min_scalar_type(rows.max(initial=0)))
         return cls(keys[order], offsets_of(sizes)[order], sizes[order], narrow)
-
-    @classmethod
-    def empty(cls) -> "PieceTable":
-        return cls.of(hashes([]), np.zeros((0, 4), np.int64), np.zeros(0, np.int64))
 
     @classmethod
     def joined(cls, tables: Sequence["PieceTable"]) -> "PieceTable":
@@ -83,7 +79,7 @@ class PieceTable:
         return np.where(self.keys[places] == keys, places, -1)
 
     def take(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What `tokenizer.split` gives for the texts at these indexes."""
+        """What `tokenizer.encode_all` gives for the texts at these indexes."""
         sizes = self.sizes[places]
         return self.rows.take(ranges(self.starts[places], sizes), axis=0), sizes
 
@@ -101,67 +97,67 @@ class TokenCache:
 
         `texts` is a digest of the data set's texts.
         """
-        recipe = repr((VERSION, __version__, digest_of(tokenizer), texts))
-        key = hashlib.blake2b(recipe.encode(), digest_size=16).hexdigest()
+        identity = repr((VERSION, __version__, digest_of(tokenizer), texts))
+        key = hashlib.blake2b(identity.encode(), digest_size=16).hexdigest()
         if key not in self._entries:
             self._entries[key] = _Entry(tokenizer, key, self._cache, examples)
         with self._entries[key].recording():
-            yield through(tokenizer, self._entries[key].split)
+            yield with_lookup(tokenizer, self._entries[key].lookup)
 
 
 class _Entry:
     def __init__(self, tokenizer: Tokenizer, key: str, cache: Cache | None, examples: int) -> None:
         self._tokenizer, self._key, self._cache = tokenizer, key, cache
-        self._patience = _PATIENCE_SECONDS + _SECONDS_PER_EXAMPLE * examples
-        self._table = self._stored() or PieceTable.empty()
-        self._learned: list[PieceTable] | None = None
-        self._turn = ExitStack()
+        self._timeout = _PATIENCE_SECONDS + _SECONDS_PER_EXAMPLE * examples
+        self._table = self._stored() or PieceTable.of(_hashes([]), *encode_all(tokenizer, []))
+        self._recorded: list[PieceTable] | None = None
+        self._lock = ExitStack()
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        self._learned = []
-        with self._turn:
+        self._recorded = []
+        with self._lock:
             try:
                 yield
-                if self._learned:
-                    self._table = PieceTable.joined([self._table, *self._learned])
+                if self._recorded:
+                    self._table = PieceTable.joined([self._table, *self._recorded])
                     if self._cache:
                         self._cache.write(self._key, self._table.to_bytes())
             finally:
-                self._learned = None
+                self._recorded = None
 
-    def split(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        keys = hashes(texts)
-        if self._learned == []:
+    def lookup(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        keys = _hashes(texts)
+        if self._recorded == []:
             self._wait_for(keys)
         places = self._table.find(keys)
         known = places >= 0
         if known.all():
             return self._table.take(places)
-        lacking = np.flatnonzero(~known)
-        lacking = lacking[np.unique(keys[lacking], return_index=True)[1]]
-        new = PieceTable.of(keys[lacking], *split(self._tokenizer, [texts[index] for index in lacking.tolist()]))
-        if self._learned is not None:
-            _pile(self._learned, new)
+        missing = np.flatnonzero(~known)
+        missing = missing[np.unique(keys[missing], return_index=True)[1]]
+        new = PieceTable.of(keys[missing], *encode_all(self._tokenizer, [texts[index] for index in missing.tolist()]))
+        if self._recorded is not None:
+            _append_merging(self._recorded, new)
         if known.any():
             new = PieceTable.joined([new, PieceTable.of(keys[known], *self._table.take(places[known]))])
         return new.take(new.find(keys))
 
     def _wait_for(self, keys: np.ndarray) -> None:
-        """Another process may be at work on what is lacking. If none was, this one keeps the turn until it is done."""
+        """Another process may be at work on what is missing. If none was, this one keeps the lock until it is done."""
         if self._cache and (self._table.find(keys) < 0).any():
-            self._turn.enter_context(self._cache.lock(self._key, self._patience))
+            self._lock.enter_context(self._cache.lock(self._key, self._timeout))
             if (stored := self._stored()) and len(stored.keys) > len(self._table.keys):
                 self._table = stored
             if (self._table.find(keys) >= 0).all():
-                self._turn.close()
+                self._lock.close()
 
     def _stored(self) -> PieceTable | None:
         content = self._cache and self._cache.read(self._key)
         return PieceTable.from_bytes(content) if content else None
 
 
-def _pile(tables: list[PieceTable], new: PieceTable) -> None:
+def _append_merging(tables: list[PieceTable], new: PieceTable) -> None:
     """Small tables are joined as they come, or a reader that asks for one text at a time would fill the memory."""
     while tables and len(tables[-1].keys) <= len(new.keys) < _FEW_TEXTS:
         new = PieceTable.joined([tables.pop(), new])

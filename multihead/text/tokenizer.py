@@ -16,12 +16,11 @@ import tokenizers
 
 from multihead.core.batch import Framed, Tokens, offsets_of, ranges
 from multihead.core.errors import CheckpointError
-from multihead.text.vocabularies import FILES, ROLES, read_vocabulary
+from multihead.text.vocabularies import ROLES, read_vocabulary
 
-__all__ = ["FILES", "Pieces", "Tokenizer", "digest_of", "frame_all", "memoized", "original", "split", "through"]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _Piece = tuple[int, int, int, int]  # id, start, end, word
-Split = Callable[[Sequence[str]], tuple[np.ndarray, np.ndarray]]
+EncodeAll = Callable[[Sequence[str]], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +55,8 @@ class Template:
         texts = [[at for at, owner in enumerate(sample.sequence_ids) if owner == text] for text in range(1 + pair)]
         starts, ends = [0, *(places[-1] + 1 for places in texts)], [*(places[0] for places in texts), len(ids)]
         gaps = list(map(slice, starts, ends))
-        own = tuple(sample.type_ids[places[0]] for places in texts)
-        return cls(tuple(ids[gap] for gap in gaps), tuple(segments[gap] for gap in gaps), own)
+        text_segments = tuple(sample.type_ids[places[0]] for places in texts)
+        return cls(tuple(ids[gap] for gap in gaps), tuple(segments[gap] for gap in gaps), text_segments)
 
     @property
     def overhead(self) -> int:
@@ -81,9 +80,9 @@ class Template:
         places = offsets[:-1] + len(self.ids[0])
         tokens, segments = np.empty(offsets[-1], np.int64), np.full(offsets[-1], self.text_segments[0], np.int64)
         tokens[ranges(places, sizes)] = ids[ranges(starts, sizes)]
-        for at, own_ids, own_segments in zip((offsets[:-1], places + sizes), self.ids, self.segments, strict=True):
-            special = at[:, None] + np.arange(len(own_ids))
-            tokens[special], segments[special] = own_ids, own_segments
+        for side, at in enumerate((offsets[:-1], places + sizes)):
+            special = at[:, None] + np.arange(len(self.ids[side]))
+            tokens[special], segments[special] = self.ids[side], self.segments[side]
         return Tokens(tokens, segments, offsets), places
 
 
@@ -93,7 +92,7 @@ class Tokenizer:
     def __init__(self, definition: str, roles: Mapping[str, str]) -> None:
         """`definition` is the text of a tokenizer.json; `roles` names special tokens, as in `mask_token`."""
         self._definition = definition
-        self._source: Split | None = None
+        self._source: EncodeAll | None = None
         self._original: Tokenizer | None = None
         self._core = core = tokenizers.Tokenizer.from_str(definition)
         core.no_padding()
@@ -144,8 +143,8 @@ class Tokenizer:
 
     def pieces(self, texts: Iterable[str], *, keep_mask: bool = False) -> list[Pieces]:
         """Each text's pieces. A special token that is typed in a text is plain text, bar the mask with `keep_mask`."""
-        source = self._source or functools.partial(split, self)
-        rows, sizes = _flat(list(map(self._around_masks, texts))) if keep_mask else source(list(texts))
+        source = self._source or functools.partial(encode_all, self)
+        rows, sizes = _flat(list(map(self._encode_with_masks, texts))) if keep_mask else source(list(texts))
         ids, offsets, words = (rows[:, columns].astype(np.int64) for columns in (0, slice(1, 3), 3))
         return [Pieces(ids[a:b], offsets[a:b], words[a:b]) for a, b in pairwise(offsets_of(sizes).tolist())]
 
@@ -159,37 +158,37 @@ class Tokenizer:
 
     def tokens(self, ids: Sequence[int] | np.ndarray) -> list[str]:
         """Each piece as the vocabulary spells it. An id that it lacks is spelled as the unknown token."""
-        return [self._core.id_to_token(int(one)) or self._roles["unk_token"] for one in ids]
+        return [self._core.id_to_token(int(token_id)) or self._roles["unk_token"] for token_id in ids]
 
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
         """The text that the pieces spell, special tokens included."""
-        return self._core.decode([int(one) for one in ids], skip_special_tokens=False)
+        return self._core.decode([int(token_id) for token_id in ids], skip_special_tokens=False)
 
     @functools.cached_property
     def _digest(self) -> str:
-        recipe = repr((tokenizers.__version__, self._roles)) + self._definition
-        return hashlib.sha256(recipe.encode()).hexdigest()
+        identity = repr((tokenizers.__version__, self._roles)) + self._definition
+        return hashlib.sha256(identity.encode()).hexdigest()
 
-    def _plain(self, text: str) -> list[_Piece]:
+    def _encode(self, text: str) -> list[_Piece]:
         if not text.isascii():
             text = _SURROGATE.sub("\ufffd", text)
         encoding = self._core.encode(text, add_special_tokens=False)
         ids = encoding.ids
         found = [
-            (one, end - len(text[start:end].lstrip()) if text[start : start + 1].isspace() else start, end, word or 0)
-            for one, (start, end), word in zip(ids, encoding.offsets, encoding.word_ids, strict=True)
+            (id, end - len(text[start:end].lstrip()) if text[start : start + 1].isspace() else start, end, word or 0)
+            for id, (start, end), word in zip(ids, encoding.offsets, encoding.word_ids, strict=True)
         ]
         if self.special_ids.isdisjoint(ids):
             return found
-        return [part for piece in found for part in self._spelled_out(piece, text)]
+        return [part for piece in found for part in self._split_special(piece, text)]
 
-    def _spelled_out(self, piece: _Piece, text: str) -> list[_Piece]:
+    def _split_special(self, piece: _Piece, text: str) -> list[_Piece]:
         """A SentencePiece vocabulary holds the special tokens as pieces too, so a typed one has to be broken up."""
-        one, start, end, word = piece
-        if one not in self.special_ids:
+        token_id, start, end, word = piece
+        if token_id not in self.special_ids:
             return [piece]
-        [token] = self.tokens([one])
-        if one == self.unk_id and text[start:end] != token:
+        [token] = self.tokens([token_id])
+        if token_id == self.unk_id and text[start:end] != token:
             return [piece]
         parts = []
         for shift, half in ((0, token[:1]), (1, token[1:])):
@@ -198,9 +197,9 @@ class Tokenizer:
                 parts.append((part.id, min(first, end), min(last, end), word))
         return parts
 
-    def _around_masks(self, text: str) -> list[_Piece]:
+    def _encode_with_masks(self, text: str) -> list[_Piece]:
         if self.mask_token is None or self.mask_id is None or self.mask_token not in text:
-            return self._plain(text)
+            return self._encode(text)
         found: list[_Piece] = []
         parts, at = text.split(self.mask_token), 0
         for index, part in enumerate(parts):
@@ -208,7 +207,7 @@ class Tokenizer:
             kept = part.lstrip() if index and self._mask_strips[1] else part
             shift, words = at + len(part) - len(kept), found[-1][3] + 1 if found else 0
             kept = kept.rstrip() if before_mask and self._mask_strips[0] else kept
-            found += [(one, start + shift, end + shift, word + words) for one, start, end, word in self._plain(kept)]
+            found += [(id, start + shift, end + shift, word + words) for id, start, end, word in self._encode(kept)]
             at += len(part) + len(self.mask_token)
             if before_mask:
                 found.append((self.mask_id, at - len(self.mask_token), at, found[-1][3] + 1 if found else 0))
@@ -218,10 +217,10 @@ class Tokenizer:
 # Users' readers hold a tokenizer, which makes each of its methods a promise. What only this package needs is below.
 
 
-def split(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+def encode_all(tokenizer: Tokenizer, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """The texts' pieces end to end, as rows of id, start, end and word, and how many each text has."""
     # One text at a time: the library's batch call starts a thread pool, which then warns at every fork.
-    return _flat(list(map(tokenizer._plain, texts)))
+    return _flat(list(map(tokenizer._encode, texts)))
 
 
 def frame_all(
@@ -236,22 +235,22 @@ def digest_of(tokenizer: Tokenizer) -> str:
     return tokenizer._digest
 
 
-def through(tokenizer: Tokenizer, source: Split) -> Tokenizer:
-    """A tokenizer like this one, whose `pieces` come from a faster equal of `split`. A pickle leaves that out."""
+def with_lookup(tokenizer: Tokenizer, source: EncodeAll) -> Tokenizer:
+    """A tokenizer like this one, whose `pieces` come from a faster equal of `encode_all`. A pickle leaves that out."""
     other = object.__new__(type(tokenizer))
     vars(other).update(vars(tokenizer), _source=source, _original=original(tokenizer))
     return other
 
 
 def original(tokenizer: Tokenizer) -> Tokenizer:
-    """The tokenizer that `through` made this one from, or else this one."""
+    """The tokenizer that `with_lookup` made this one from, or else this one."""
     return tokenizer._original or tokenizer
 
 
 def memoized(tokenizer: Tokenizer) -> Tokenizer:
     """A tokenizer that works on each text only once. It forgets none, so use it for one batch."""
-    plain = functools.cache(tokenizer._plain)
-    return through(tokenizer, lambda texts: _flat(list(map(plain, texts))))
+    encode = functools.cache(tokenizer._encode)
+    return with_lookup(tokenizer, lambda texts: _flat(list(map(encode, texts))))
 
 
 def _flat(found: Sequence[Sequence[_Piece]]) -> tuple[np.ndarray, np.ndarray]:

@@ -27,8 +27,8 @@ _WORD = regex.compile(
 )
 _CHARACTERS = regex.compile(_CHARACTER)
 _CLITICS = (regex.compile(r"(?:n't|'\p{L}{1,2})$"), regex.compile(r"^\p{L}{1,4}'"))
-_MOST_WORDS = 10_000
-_MOST_LETTERS = 40
+_MAX_WORDS = 10_000
+_MAX_LETTERS = 40
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Splitter:
         by_first: defaultdict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
         votes: Counter[str] = Counter()
         for word, count in counts.items():
-            if len(word) <= _MOST_LETTERS and not (word.isascii() and word.isalnum()):
+            if len(word) <= _MAX_LETTERS and not (word.isascii() and word.isalnum()):
                 parts = tuple(word[start:end] for start, end in self.split(word))
                 if len(parts) > 1 and "".join(parts) == word:
                     by_first[parts[0]][parts], votes[word] = word, count
@@ -123,7 +123,7 @@ class Splitter:
                 for size in sizes.get(first, ()):
                     if at + size <= len(words) and (found := by_first[first].get(words[at : at + size])):
                         votes[found] -= 1
-        return frozenset(word for word, _ in (+votes).most_common(_MOST_WORDS))
+        return frozenset(word for word, _ in (+votes).most_common(_MAX_WORDS))
 
 
 def _fold(word: str) -> str:

@@ -13,7 +13,7 @@ from multihead.core.records import Record
 from multihead.readers.formats.delimited import Row
 from multihead.readers.formats.memory import read_objects, with_class_names
 from multihead.readers.formats.options import ReadOptions
-from multihead.readers.formats.table import TITLE_ROWS, filled, read_table
+from multihead.readers.formats.table import TITLE_ROWS, count_filled, read_table
 
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 
@@ -42,7 +42,7 @@ def read_workbook(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             heads = {sheet: [cells for _, cells in islice(_rows(sheet), TITLE_ROWS)] for sheet in visible}
-            known = {sheet: max(sum(map(options.knows, row)) for row in rows) for sheet, rows in heads.items() if rows}
+            known = {sheet: max(map(options.count_known, rows)) for sheet, rows in heads.items() if rows}
             if not known:
                 return
             sheet = max(known, key=known.__getitem__)
@@ -60,16 +60,16 @@ def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
     last = 0
     for number, row in enumerate(sheet.iter_rows(), 1):
-        cells = [_shown(cell) for cell in row]
+        cells = [_cell_text(cell) for cell in row]
         while cells and not cells[-1]:
             cells.pop()
-        if filled(cells):
+        if count_filled(cells):
             yield from ((empty, [""]) for empty in range(last + 1, number) if last)
             yield number, cells
             last = number
 
 
-def _shown(cell: Any) -> str:
+def _cell_text(cell: Any) -> str:
     value = cell.value
     if value is None:
         return ""

@@ -13,21 +13,8 @@ from multihead.readers.formats.options import MAX_BYTES, ReadOptions, too_large
 FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _COMMENT = re.compile(r"# *([\w.:-]+(?: [\w.:-]+)?) += (.*)")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")
-_HEADINGS = {
-    "word",
-    "words",
-    "token",
-    "tokens",
-    "form",
-    "text",
-    "tag",
-    "tags",
-    "label",
-    "labels",
-    "ner",
-    "pos",
-    "chunk",
-}
+_WORD_HEADINGS = {"word", "words", "token", "tokens", "form", "text"}
+_HEADINGS = _WORD_HEADINGS | {"tag", "tags", "label", "labels", "ner", "pos", "chunk"}
 
 
 def cells_of(line: str) -> list[str]:

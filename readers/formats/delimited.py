@@ -19,10 +19,10 @@ _INSIDE = re.compile(r'(?:[^"]++|"")*+')
 _QUOTED = re.compile(r' *"((?:[^"]++|"")*+)" *')
 _OPENING = re.compile(' *"')
 _LOOK_AHEAD = 1000
-_KEPT = "Quotation marks that may be quoting were kept as text; set `quoting` to true or false to settle it"
+_QUOTES_KEPT = "Quotation marks that may be quoting were kept as text; set `quoting` to true or false to settle it"
 
 
-def split(line: str, delimiter: str, more: Callable[[], str]) -> tuple[list[str], int] | None:
+def _split_row(line: str, delimiter: str, more: Callable[[], str]) -> tuple[list[str], int] | None:
     """A row's cells, still in their quotes, and how many further lines it took from `more`.
 
     None if a quoted cell runs on past its line and is never properly closed.
@@ -53,13 +53,13 @@ def unquote(cell: str) -> str:
     return quoted[1].replace('""', '"') if quoted else cell
 
 
-def sample_rows(sample: Sequence[str], delimiter: str, *, wary: bool = True) -> list[list[str]]:
+def sample_rows(sample: Sequence[str], delimiter: str, *, check_spans: bool = True) -> list[list[str]]:
     """The rows of some lines, still in their quotes and without the empty ones, read so that nothing can fail."""
     rows, at = [], 0
     while at < len(sample):
         line, following = sample[at], (sample[index] for index in range(at + 1, len(sample)))
-        found = split(line, delimiter, lambda rest=following: next(rest, ""))  # type: ignore[misc]
-        if found is None or (wary and _swallows_rows(sample[at : at + 1 + found[1]], found[0], delimiter)):
+        found = _split_row(line, delimiter, lambda rest=following: next(rest, ""))  # type: ignore[misc]
+        if found is None or (check_spans and _swallows_rows(sample[at : at + 1 + found[1]], found[0], delimiter)):
             found = line.rstrip("\r\n").split(delimiter), 0
         if line.strip():
             rows.append(found[0])
@@ -82,7 +82,7 @@ def _swallows_rows(spanned: Sequence[str], cells: Sequence[str], delimiter: str)
 
 def _uses_quoting(sample: Sequence[str]) -> bool | None:
     """Whether a TSV was written with CSV's quoting; None if it reads as well either way."""
-    rows = sample_rows(sample, "\t", wary=False)
+    rows = sample_rows(sample, "\t", check_spans=False)
     quoted = [cell for row in rows for cell in row if '"' in cell]
     # Some programs quote every text.
     whole_column = len(rows) > 1 and any(all('"' in cell for cell in column) for column in zip(*rows, strict=False))
@@ -114,19 +114,22 @@ def read_rows(lines: LineReader, delimiter: str, options: ReadOptions) -> Iterat
         if '"' not in line or quoting is False:
             yield number, line.rstrip("\r\n").split(delimiter)
             continue
-        cells = _tentative(line, lines, options, sure=bool(quoting)) if guessed else _strict(line, lines, delimiter)
+        if guessed:
+            cells = _split_leniently(line, lines, options, sure=bool(quoting))
+        else:
+            cells = _split_strictly(line, lines, delimiter)
         if quoting:
             yield number, [unquote(cell) if '"' in cell else cell for cell in cells]
             continue
         cells = [unquote(cell) if _needs_quotes(cell) else cell for cell in cells]
         if any(map(_QUOTED.fullmatch, cells)):
-            options.notes.add(_KEPT, f"{lines.name}, line {number}")
+            options.notes.add(_QUOTES_KEPT, f"{lines.name}, line {number}")
         yield number, cells
 
 
-def _strict(line: str, lines: LineReader, delimiter: str) -> list[str]:
+def _split_strictly(line: str, lines: LineReader, delimiter: str) -> list[str]:
     first = lines.number
-    found = split(line, delimiter, lambda: next(lines, ""))
+    found = _split_row(line, delimiter, lambda: next(lines, ""))
     if found is None:
         raise DataError(
             f"{lines.name}, line {first}: a cell opens with a quotation mark, and is not closed within the limit of "
@@ -137,7 +140,7 @@ def _strict(line: str, lines: LineReader, delimiter: str) -> list[str]:
     return found[0]
 
 
-def _tentative(line: str, lines: LineReader, options: ReadOptions, *, sure: bool) -> list[str]:
+def _split_leniently(line: str, lines: LineReader, options: ReadOptions, *, sure: bool) -> list[str]:
     """A TSV row, whose quotation marks are plain characters wherever they do not work as quoting."""
     spanned = [line]
 
@@ -147,9 +150,9 @@ def _tentative(line: str, lines: LineReader, options: ReadOptions, *, sure: bool
                 spanned.append(following)
                 yield following
 
-    found = split(line, "\t", chain(ahead(), [""]).__next__)
+    found = _split_row(line, "\t", chain(ahead(), [""]).__next__)
     if found is not None and not sure and _swallows_rows(spanned, found[0], "\t"):
-        options.notes.add(_KEPT, lines.where)
+        options.notes.add(_QUOTES_KEPT, lines.where)
         found = None
     if found is None:
         return line.rstrip("\r\n").split("\t")

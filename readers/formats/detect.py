@@ -25,14 +25,14 @@ def detect_format(sample: Sequence[str], suffix: str, options: ReadOptions) -> s
         return "conllu"
     if suffix in _CONLL or _is_conll(sample, options):
         return "conll"
-    if suffix in (".tsv", ".tab") or any(_names(sample, mark, options, least=2) for mark in DELIMITERS):
+    if suffix in (".tsv", ".tab") or any(_count_known_names(sample, mark, options) for mark in DELIMITERS):
         return "tsv"
     width, share = usual_width(sample_rows(sample, "\t"))
     if width > 1 and share > (0.9 if options.keep_blank else 0.5):
         return "tsv"
     # Sentences have commas too, so only a user who counts columns in labelled data makes this a table.
     counted = options.by_index and not options.keep_blank
-    return "csv" if counted and any(_fit(sample, mark) > 0.9 for mark in ";,") else "lines"
+    return "csv" if counted and any(_evenness(sample, mark) > 0.9 for mark in ";,") else "lines"
 
 
 def json_layout(full: Sequence[str], suffix: str) -> str:
@@ -47,31 +47,32 @@ def json_layout(full: Sequence[str], suffix: str) -> str:
 def detect_delimiter(sample: Sequence[str], usual: str, options: ReadOptions) -> str:
     """The mark that sets the usual names apart, or failing that, the one that gives the most even rows."""
     marks = usual + DELIMITERS.replace(usual, "")
-    named = max(marks, key=lambda mark: _names(sample, mark, options, least=2))
-    if _names(sample, named, options, least=2):
+    named = max(marks, key=lambda mark: _count_known_names(sample, mark, options))
+    if _count_known_names(sample, named, options):
         return named
     first = next((line for line in sample if line.strip()), "")
     mislabelled = options.by_index and not options.keep_blank and not any("\t" in line for line in sample)
-    if (usual == "\t" and not mislabelled) or options.knows(unquote(first.strip())):
+    if (usual == "\t" and not mislabelled) or options.is_known(unquote(first.strip())):
         return usual
     # Semicolons come before commas, since a file that has them in every row has its commas in texts and numbers.
-    best = max(DELIMITERS, key=lambda mark: _fit(sample, mark))
-    return best if _fit(sample, best) > 0.5 else usual
+    best = max(DELIMITERS, key=lambda mark: _evenness(sample, mark))
+    return best if _evenness(sample, best) > 0.5 else usual
 
 
-def _fit(sample: Sequence[str], mark: str) -> float:
+def _evenness(sample: Sequence[str], mark: str) -> float:
+    """The share of rows that have the usual number of cells, if this mark makes a table of them."""
     rows = sample_rows(sample, mark)
     width, share = usual_width(rows)
     cuts_quotes = mark != "\t" and rows and all(any(cell.count('"') % 2 for cell in row) for row in rows)
     return share if width > 1 and not cuts_quotes else 0
 
 
-def _names(sample: Sequence[str], mark: str, options: ReadOptions, least: int) -> int:
-    """How many usual names the best header has that this mark gives, in a table of at least so many columns."""
+def _count_known_names(sample: Sequence[str], mark: str, options: ReadOptions) -> int:
+    """How many usual names the best header has that this mark gives, in a table of several columns."""
     rows = sample_rows(sample[: 3 * TITLE_ROWS], mark)
     best = 0
     for index, row in enumerate(rows[:TITLE_ROWS]):
-        known = sum(options.knows(unquote(cell)) for cell in row) if len(row) >= least else 0
+        known = options.count_known(map(unquote, row)) if len(row) > 1 else 0
         width, share = usual_width(rows[index:])
         if known > 1 or (width == len(row) and (index == 0 or (share == 1 and 2 * index < len(rows)))):
             best = max(best, known)
@@ -82,9 +83,8 @@ def _is_conllu(full: Sequence[str]) -> bool:
     rows = [line.rstrip().split("\t") for line in full if not line.startswith("#")]
     if not rows or rows[0][0] not in ("1", "1-2", "1-3", "0.1") or usual_width(rows)[0] != len(FIELDS):
         return False
-    return all(re.fullmatch(r"\d+|_", row[6]) for row in rows if len(row) == len(FIELDS)) and any(
-        "_" in row for row in rows
-    )
+    heads = [row[6] for row in rows if len(row) == len(FIELDS)]
+    return all(re.fullmatch(r"\d+|_", head) for head in heads) and any("_" in row for row in rows)
 
 
 def _is_conll(sample: Sequence[str], options: ReadOptions) -> bool:

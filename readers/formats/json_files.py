@@ -24,8 +24,8 @@ def read_jsonl(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
         if line.isspace():
             options.notes.add(EMPTY_ROWS, lines.where)
         for value in parse_values(line, lines.name, lines.number, options.notes):
-            if is_squad(value):
-                yield from read_questions(value, lines.where)
+            if _is_squad(value):
+                yield from _read_questions(value, lines.where)
             else:
                 yield to_record(value, lines.where)
 
@@ -34,34 +34,35 @@ def read_json(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
     """An array of records, an object that wraps one, an object of columns, or SQuAD."""
     values = list(parse_values(lines.rest(), lines.name, 1, options.notes))
     items = _items(values[0], lines.name, options) if len(values) == 1 else values
-    if options.format == "squad" or any(map(is_squad, items)):
+    if options.format == "squad" or any(map(_is_squad, items)):
         for number, item in enumerate(items, 1):
-            yield from read_questions(item, f"{lines.name}, article {number}")
+            yield from _read_questions(item, f"{lines.name}, article {number}")
     else:
         yield from read_objects(items, lines.name, options)
 
 
 def _items(document: Any, name: str, options: ReadOptions) -> list[Any]:
+    """The records of a document, in whichever layout it has them."""
     if isinstance(document, list):
         return document
-    if not isinstance(document, dict) or is_squad(document):
+    if not isinstance(document, dict) or _is_squad(document):
         return [document]
     parts = list(document.values())
     names, rows = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(rows, list) and all(_is_row(row, len(names)) for row in rows):
         return [dict(zip(map(str, names), row, strict=True)) for row in rows]
-    if any(map(options.knows, document)):
+    if any(map(options.is_known, document)):
         if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
             return [{key: column[index] for key, column in document.items()} for index in parts[0]]
         # A lone sentence is an object of lists too, but its words are not whole texts.
         if all(isinstance(part, list) for part in parts) and not _is_sentence(document):
             return list(rows_of_columns(document, name))
     arrays = [key for key, part in document.items() if isinstance(part, list) and part and isinstance(part[0], dict)]
-    if any(options.knows(key) and key != "id" and key not in arrays for key in document):
+    if any(options.is_known(key) and key != "id" and key not in arrays for key in document):
         return [document]
     if len(arrays) > 1:
         raise DataError(f"{name} holds several lists of records ({listing(arrays)}). Give each a file of its own.")
-    if not arrays and parts and all(isinstance(part, dict) and any(map(options.knows, part)) for part in parts):
+    if not arrays and parts and all(isinstance(part, dict) and any(map(options.is_known, part)) for part in parts):
         return [{"id": key, **part} for key, part in document.items()]
     return document[arrays[0]] if arrays else [document]
 
@@ -75,25 +76,27 @@ def _is_sentence(document: dict[str, list[Any]]) -> bool:
     return bool(words) and all(isinstance(word, str) and len(word.split()) <= 1 for word in words or ())
 
 
-def is_squad(item: Any) -> bool:
-    """Whether this is an article or a paragraph."""
-    return isinstance(item, dict) and ("qas" in item or (isinstance(item.get("paragraphs"), list) and _has_qas(item)))
+def _is_squad(item: Any) -> bool:
+    """Whether this is an article or a paragraph of SQuAD."""
+    if not isinstance(item, dict):
+        return False
+    return "qas" in item or (isinstance(item.get("paragraphs"), list) and all(map(_is_paragraph, item["paragraphs"])))
 
 
-def _has_qas(article: dict[str, Any]) -> bool:
-    return all(isinstance(one, dict) and ("qas" in one or "context" in one) for one in article["paragraphs"])
+def _is_paragraph(item: Any) -> bool:
+    return isinstance(item, dict) and ("qas" in item or "context" in item)
 
 
-def read_questions(item: Any, where: str) -> Iterator[Record]:
+def _read_questions(item: Any, where: str) -> Iterator[Record]:
     """`answers` is empty for a question that has no answer, and absent for one that is not labelled."""
     if isinstance(item, dict) and "qas" in item:
-        yield from _questions(item, where)
-        return
-    for number, paragraph in enumerate(_field(item, "paragraphs", list, where), 1):
-        yield from _questions(paragraph, f"{where}, paragraph {number}")
+        yield from _read_paragraph(item, where)
+    else:
+        for number, paragraph in enumerate(_field(item, "paragraphs", list, where), 1):
+            yield from _read_paragraph(paragraph, f"{where}, paragraph {number}")
 
 
-def _questions(paragraph: Any, where: str) -> Iterator[Record]:
+def _read_paragraph(paragraph: Any, where: str) -> Iterator[Record]:
     context = _field(paragraph, "context", str, where)
     for number, entry in enumerate(_field(paragraph, "qas", list, where), 1):
         place = f"{where}, question {number}"
@@ -108,9 +111,8 @@ def _questions(paragraph: Any, where: str) -> Iterator[Record]:
 
 def _field(holder: Any, key: str, kind: type, where: str) -> Any:
     if not isinstance(holder, dict) or not isinstance(holder.get(key), kind):
-        raise DataError(
-            f"{where}: SQuAD's layout needs {'a list' if kind is list else 'a string'} {key!r} here. Add it."
-        )
+        wanted = "a list" if kind is list else "a string"
+        raise DataError(f"{where}: SQuAD's layout needs {wanted} {key!r} here. Add it.")
     return holder[key]
 
 

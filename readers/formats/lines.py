@@ -10,7 +10,7 @@ from typing import Any, Self
 from multihead.core.errors import ConfigError, DataError
 from multihead.readers.formats.options import MAX_BYTES, is_too_large, too_large
 
-SAMPLE = 200
+SAMPLE_LINES = 200
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -71,7 +71,7 @@ class LineReader:
     def where(self) -> str:
         return f"{self.name}, line {self.number}"
 
-    def peek(self, count: int = SAMPLE) -> list[str]:
+    def peek(self, count: int = SAMPLE_LINES) -> list[str]:
         """The next lines, which stay to be taken. There are fewer at the end, or once they exceed a record's size."""
         size = sum(map(len, self._ahead))
         while len(self._ahead) < count and size <= MAX_BYTES and (line := self._read()):

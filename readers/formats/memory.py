@@ -7,25 +7,25 @@ from multihead.core.errors import DataError, listing
 from multihead.core.records import Record
 from multihead.readers.formats.options import ReadOptions, is_too_large, too_large
 
-_PLAIN = {int, bool, type(None)}
+_SCALARS = {int, bool, type(None)}
 
 
-def plain(value: Any, where: str) -> Any:
+def _to_builtin(value: Any, where: str) -> Any:
     """The value in Python's own types, with None for each library's mark of a missing one."""
     if isinstance(value, str):
         if is_too_large(value):
             raise too_large(where)
         return value
-    if type(value) in _PLAIN:
+    if type(value) in _SCALARS:
         return value
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, float):
         return None if value != value else value
     if isinstance(value, list | tuple):
-        return [plain(item, where) for item in value]
+        return [_to_builtin(item, where) for item in value]
     if isinstance(value, Mapping):
-        return {key: plain(item, where) for key, item in value.items()}
+        return {key: _to_builtin(item, where) for key, item in value.items()}
     if isinstance(value, bytes):
         try:
             return value.decode()
@@ -38,7 +38,7 @@ def to_record(row: Any, where: str) -> Record:
     """A mapping goes by its keys and a sequence by index; a bare string is a `text`."""
     if hasattr(row, "_asdict"):
         row = row._asdict()
-    row = plain(row, where)
+    row = _to_builtin(row, where)
     if row is None or isinstance(row, str):
         row = {"text": row}
     elif isinstance(row, list):
@@ -70,9 +70,8 @@ def read_objects(rows: Iterable[Any], name: str, options: ReadOptions) -> Iterat
 def _is_header(cells: list[Any], options: ReadOptions) -> bool:
     if options.header is False or not all(isinstance(cell, str) for cell in cells):
         return False
-    return bool(options.header and not options.borrowed) or (all if options.by_index else any)(
-        map(options.knows, cells)
-    )
+    known = map(options.is_known, cells)
+    return bool(options.header and not options.borrowed) or (all(known) if options.by_index else any(known))
 
 
 def rows_of_columns(columns: Mapping[Any, Any], name: str) -> Iterator[dict[Any, Any]]:
@@ -88,19 +87,19 @@ def rows_of_columns(columns: Mapping[Any, Any], name: str) -> Iterator[dict[Any,
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
 
-def class_names(feature: Any) -> list[str] | None:
+def _class_names(feature: Any) -> list[str] | None:
     """The names of a Hugging Face ClassLabel, or of a list of them, given as an object or in its JSON form."""
     if isinstance(feature, list):
-        return class_names(feature[0]) if feature else None
+        return _class_names(feature[0]) if feature else None
     if feature is None:
         return None
     fields = feature if isinstance(feature, Mapping) else {k: getattr(feature, k, None) for k in ("names", "feature")}
-    return fields["names"] if isinstance(fields.get("names"), list) else class_names(fields.get("feature"))
+    return fields["names"] if isinstance(fields.get("names"), list) else _class_names(fields.get("feature"))
 
 
 def with_class_names(records: Iterator[Record], features: Mapping[str, Any]) -> Iterator[Record]:
     """Class numbers become their names. A negative one marks an unlabelled row."""
-    classes = {key: names for key, feature in features.items() if (names := class_names(feature))}
+    classes = {key: names for key, feature in features.items() if (names := _class_names(feature))}
 
     def named(value: Any, names: list[str]) -> Any:
         if isinstance(value, list):

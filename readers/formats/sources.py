@@ -15,7 +15,6 @@ from typing import IO, Any
 
 from multihead.core.errors import ConfigError, DataError, listing, unknown
 from multihead.core.files import expand_path
-from multihead.core.notes import Notes
 from multihead.core.records import Record
 from multihead.readers.formats.binary import read_parquet, read_workbook
 from multihead.readers.formats.conll import read_conll, read_conllu
@@ -24,12 +23,12 @@ from multihead.readers.formats.detect import detect_delimiter, detect_format, js
 from multihead.readers.formats.json_files import read_json, read_jsonl
 from multihead.readers.formats.lines import LineReader, PeekableStream
 from multihead.readers.formats.memory import read_memory
-from multihead.readers.formats.options import EMPTY_ROWS, ReadOptions, loosen
+from multihead.readers.formats.options import EMPTY_ROWS, ReadOptions, adapt_to_file
 from multihead.readers.formats.table import read_table
 
 FORMATS = ("tsv", "csv", "jsonl", "json", "parquet", "xlsx", "lines", "conll", "conllu", "squad")
 _BINARY = {"parquet": (b"PAR1\x15", read_parquet), "xlsx": (b"PK\x03\x04", read_workbook)}
-_FOREIGN = {
+_UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an xls or a locked workbook",
     b"\xfd7zXZ": "an xz archive",
     b"BZh91AY": "a bzip2 archive",
@@ -37,25 +36,9 @@ _FOREIGN = {
 
 
 def read_records(
-    source: Any,
-    *,
-    names: Iterable[str] = (),
-    by_index: bool = False,
-    notes: Notes,
-    format: str | None = None,
-    encoding: str | None = None,
-    header: bool | None = None,
-    delimiter: str | None = None,
-    quoting: bool | None = None,
-    keep_blank: bool = False,
-    borrowed: bool = False,
+    source: Any, *, names: Iterable[str] = (), format: str | None = None, delimiter: str | None = None, **others: Any
 ) -> Iterator[Record]:
-    """A source's records, in order. All formats but JSON documents are read as they are asked for.
-
-    `names` are the column names that the caller would recognise; they tell a header from data. With `by_index`, a
-    first row is data unless it plainly is a header. With `keep_blank`, a blank input is a record like any other.
-    `borrowed` says that the options were chosen for another file, and yield where this one plainly differs.
-    """
+    """A source's records, in order. All formats but JSON documents are streamed. `ReadOptions` has the options."""
     if source is None:
         raise ConfigError("The reader has no data. Give it a path, a list of paths, or records in memory.")
     if format is not None and (format := format.lower()) not in FORMATS:
@@ -64,7 +47,7 @@ def read_records(
     if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
         raise ConfigError(f"delimiter is {delimiter!r}, but should be one character, such as ',' or ';'.")
     known = frozenset(name.strip().lower() for name in names)
-    options = ReadOptions(known, by_index, notes, format, encoding, header, delimiter, quoting, keep_blank, borrowed)
+    options = ReadOptions(names=known, format=format, delimiter=delimiter, **others)
     for part in split_source(source):
         if _is_path(part):
             yield from _read_path(part, options)
@@ -92,15 +75,16 @@ def _is_path(source: Any) -> bool:
 def _read_path(source: Any, options: ReadOptions) -> Iterator[Record]:
     name = describe_source(source)
     if source == "-":
-        yield from read_file(getattr(sys.stdin, "buffer", None) or io.BytesIO(sys.stdin.read().encode()), name, options)
+        stdin = getattr(sys.stdin, "buffer", None) or io.BytesIO(sys.stdin.read().encode())
+        yield from _read_file(stdin, name, options)
         return
     path = expand_path(source)
     try:
         if path.is_dir():
-            yield from read_folder(path, options)
-            return
-        with path.open("rb") as file:
-            yield from read_file(file, name, options)
+            yield from _read_folder(path, options)
+        else:
+            with path.open("rb") as file:
+                yield from _read_file(file, name, options)
     except FileNotFoundError:
         raise DataError(f"There is no file {name!r:.200}. {_advice(name, path)}") from None
     except OSError as error:
@@ -116,7 +100,7 @@ def _advice(name: str, path: Path) -> str:
     return f"Did you mean {near[0]!r}?" if near else "Check the path."
 
 
-def read_file(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[Record]:
+def _read_file(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[Record]:
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
     try:
         stream = PeekableStream(file)
@@ -124,12 +108,12 @@ def read_file(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[Reco
         if packed:
             stream = PeekableStream(gzip.GzipFile(fileobj=stream))
         if options.borrowed:
-            options = loosen(options, suffix, stream.head)
+            options = adapt_to_file(options, suffix, stream.head)
         for kind, (magic, read) in _BINARY.items():
             if options.format == kind or (not options.format and (stream.head.startswith(magic) or suffix[1:] == kind)):
                 yield from read(file if file.seekable() and not packed else io.BytesIO(stream.readall()), name, options)
                 return
-        for magic, kind in _FOREIGN.items():
+        for magic, kind in _UNSUPPORTED.items():
             if stream.head.startswith(magic):
                 raise DataError(f"{name} is {kind}, which cannot be read. Save its data as xlsx, CSV or JSONL.")
         yield from _read_text(LineReader(stream, name, options.encoding), suffix, options)
@@ -155,7 +139,7 @@ def _read_text(lines: LineReader, suffix: str, options: ReadOptions) -> Iterator
 
 def _read_lines(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
     first = "".join(lines.peek(1))
-    if options.header or (options.header is None and not options.keep_blank and options.knows(first)):
+    if options.header or (options.header is None and not options.keep_blank and options.is_known(first)):
         next(lines, None)
         options.notes.add("A first line that names the column was skipped", lines.where, int(not options.header))
     columns: tuple[Any, ...] = ("text",)
@@ -166,7 +150,8 @@ def _read_lines(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
             options.notes.add(EMPTY_ROWS, lines.where)
 
 
-def read_folder(folder: Path, options: ReadOptions) -> Iterator[Record]:
+def _read_folder(folder: Path, options: ReadOptions) -> Iterator[Record]:
+    """Parallel files: `seq.in` has the texts, `seq.out` their tags and `label` their classes."""
     if not (folder / "seq.in").is_file():
         raise DataError(
             f"{folder} is a folder with no seq.in. Name a file, a list of files, or a folder that has one. "
@@ -175,10 +160,8 @@ def read_folder(folder: Path, options: ReadOptions) -> Iterator[Record]:
     names = [name for name in ("seq.in", "seq.out", "label") if (folder / name).is_file()]
     paths = [folder / name for name in names]
     with ExitStack() as stack:
-        files = [
-            LineReader(PeekableStream(stack.enter_context(path.open("rb"))), str(path), options.encoding)
-            for path in paths
-        ]
+        streams = [PeekableStream(stack.enter_context(path.open("rb"))) for path in paths]
+        files = [LineReader(stream, str(path), options.encoding) for stream, path in zip(streams, paths, strict=True)]
         for number, row in enumerate(zip_longest(*files), 1):
             where = f"{files[0].name}, line {number}"
             if not any(line and line.strip() for line in row) and not (options.keep_blank and row[0]):

@@ -12,12 +12,12 @@ from multihead.readers.ops.base import Augment, Expand, Filter, Map
 
 _SENTENCE = re.compile(r"""\S.*?(?:[.!?]+["'”’)]*(?=\s+[^\sa-z])|[。！？]+[”’」）]*|$)""", re.MULTILINE)
 # PALM's files have \x02 between words.
-WORD = re.compile(r"[^\s\x02]+")
+_WORD = re.compile(r"[^\s\x02]+")
 
 
 class Lowercase(Map):
     def apply(self, *values: Any) -> Any:
-        return edit(str.lower, values)
+        return _edit_strings(str.lower, values)
 
 
 class Normalize(Map):
@@ -28,7 +28,7 @@ class Normalize(Map):
         self._form = form
 
     def apply(self, *values: Any) -> Any:
-        return edit(lambda text: unicodedata.normalize(self._form, text), values)
+        return _edit_strings(lambda text: unicodedata.normalize(self._form, text), values)
 
 
 class Replace(Map):
@@ -44,7 +44,7 @@ class Replace(Map):
         self._replacement = replacement
 
     def apply(self, *values: Any) -> Any:
-        return edit(lambda text: self._pattern.sub(self._replacement, text), values)
+        return _edit_strings(lambda text: self._pattern.sub(self._replacement, text), values)
 
 
 class Join(Map):
@@ -58,7 +58,8 @@ class Join(Map):
         self._separator = separator
 
     def apply(self, *values: Any) -> Any:
-        texts = (" ".join(map(str, one)) if isinstance(one, list) else str(one) for one in values if one is not None)
+        present = (value for value in values if value is not None)
+        texts = (" ".join(map(str, value)) if isinstance(value, list) else str(value) for value in present)
         return self._separator.join(text for text in texts if text.strip())
 
 
@@ -69,15 +70,15 @@ class MapLabels(Map):
 
     def __init__(self, *, mapping: dict[Any, Any], **options: Any) -> None:
         super().__init__(**options)
-        self._mapping = {label_of(old): new for old, new in mapping.items()}
+        self._mapping = {_label_key(old): new for old, new in mapping.items()}
 
     def apply(self, *values: Any) -> Any:
-        return result([self._renamed(value) for value in values])
+        return _as_result([self._renamed(value) for value in values])
 
     def _renamed(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self._renamed(item) for item in value]
-        return None if value is None else self._mapping.get(label_of(value), value)
+        return None if value is None else self._mapping.get(_label_key(value), value)
 
 
 class LengthFilter(Filter):
@@ -101,7 +102,7 @@ class LengthFilter(Filter):
         return min(lengths) >= self._min and (self._max is None or max(lengths) <= self._max)
 
     def _length(self, value: Any) -> int:
-        words = words_of(value)
+        words = _words_of(value)
         if self._unit == "words":
             return len(words)
         return len(value if isinstance(value, str) else " ".join(map(str, words)))
@@ -114,11 +115,11 @@ class DropLabels(Filter):
 
     def __init__(self, *, labels: list[Any], **options: Any) -> None:
         super().__init__(**options)
-        self._labels = set(map(label_of, labels))
+        self._labels = set(map(_label_key, labels))
 
     def apply(self, *values: Any) -> Any:
         found = (item for value in values for item in (value if isinstance(value, list) else [value]))
-        return self._labels.isdisjoint(label_of(item) for item in found if item is not None)
+        return self._labels.isdisjoint(_label_key(item) for item in found if item is not None)
 
 
 class SplitSentences(Expand):
@@ -147,15 +148,15 @@ class WordDropout(Augment):
         self._rate = rate
 
     def apply(self, *values: Any, rng: Random) -> Any:
-        count = len(words_of(values[0]))
+        count = len(_words_of(values[0]))
         kept = [place for place in range(count) if rng.random() >= self._rate]
         if count and not kept:
             kept = [rng.randrange(count)]
-        return result([self._keep(value, kept, count) for value in values])
+        return _as_result([self._keep(value, kept, count) for value in values])
 
     @staticmethod
     def _keep(value: Any, kept: list[int], count: int) -> Any:
-        words = words_of(value)
+        words = _words_of(value)
         if words and len(words) != count:
             raise ValueError(f"its inputs have {count} and {len(words)} items; give each text of a pair its own op")
         if not words or len(kept) == count:
@@ -172,7 +173,7 @@ class Typos(Augment):
         self._rate = rate
 
     def apply(self, *values: Any, rng: Random) -> Any:
-        return edit(lambda text: WORD.sub(lambda word: self._mistyped(word[0], rng), text), values)
+        return _edit_strings(lambda text: _WORD.sub(lambda word: self._mistyped(word[0], rng), text), values)
 
     def _mistyped(self, word: str, rng: Random) -> str:
         places = [place for place in range(len(word) - 1) if word[place : place + 2].isalpha()]
@@ -183,7 +184,7 @@ class Typos(Augment):
         return word[:at] + rng.choice((second + first, first, first + first + second)) + word[at + 2 :]
 
 
-def edit(change: Callable[[str], str], values: Sequence[Any]) -> Any:
+def _edit_strings(change: Callable[[str], str], values: Sequence[Any]) -> Any:
     """A map's result, with every string changed, whether it stands alone or in a list."""
 
     def edited(value: Any) -> Any:
@@ -191,17 +192,17 @@ def edit(change: Callable[[str], str], values: Sequence[Any]) -> Any:
             return [edited(item) for item in value]
         return change(value) if isinstance(value, str) else value
 
-    return result([edited(value) for value in values])
+    return _as_result([edited(value) for value in values])
 
 
-def result(values: Sequence[Any]) -> Any:
+def _as_result(values: Sequence[Any]) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 
 
-def words_of(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else WORD.findall(str(value))
+def _words_of(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else _WORD.findall(str(value))
 
 
-def label_of(value: Any) -> str:
+def _label_key(value: Any) -> str:
     """One spelling for 1, 1.0, "1" and " 1", and for true, which YAML and JSON read as a flag."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()

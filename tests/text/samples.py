@@ -6,7 +6,8 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from multihead.text.tokenizer import FILES, Tokenizer
+from multihead.text.tokenizer import Tokenizer
+from multihead.text.vocabularies import FILES
 
 BERT = "google/bert_uncased_L-2_H-128_A-2"
 ROBERTA = "FacebookAI/roberta-base"

@@ -69,7 +69,7 @@ def alone(backbone, reader, head=None, **options):
 
 def without_tables(monkeypatch, work):
     with monkeypatch.context() as patch:
-        patch.setattr(token_cache, "through", lambda tokenizer, source: tokenizer)
+        patch.setattr(token_cache, "with_lookup", lambda tokenizer, source: tokenizer)
         return work()
 
 
