@@ -24,7 +24,7 @@ WITNESS = """
 import time
 from multihead.text.tokenizer import Tokenizer
 
-plain = Tokenizer._plain
+plain = Tokenizer._encode
 
 def logged(self, text):
     time.sleep(0.005)  # so that the other process arrives while this one is at work
@@ -32,7 +32,7 @@ def logged(self, text):
         log.write(text + "\\n")
     return plain(self, text)
 
-Tokenizer._plain = logged
+Tokenizer._encode = logged
 """
 
 
@@ -45,8 +45,8 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def tokenized(monkeypatch):
     """The texts that have reached the tokenizer itself."""
-    seen, plain = [], Tokenizer._plain
-    monkeypatch.setattr(Tokenizer, "_plain", lambda self, text: seen.append(text) or plain(self, text))
+    seen, plain = [], Tokenizer._encode
+    monkeypatch.setattr(Tokenizer, "_encode", lambda self, text: seen.append(text) or plain(self, text))
     return seen
 
 
