@@ -1,19 +1,16 @@
 """LoRA (Hu et al., 2021): a dense layer's matrix stays as it is, and a product of two thin matrices is added to it."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterator
 
+from multihead.backbones.base import Backbone, LoraState
 from multihead.core.errors import ConfigError, unknown
 from multihead.core.seeds import derive_seed
 from multihead.engine import paddle
 from multihead.engine.layer import LoraLinear
 
-if TYPE_CHECKING:
-    from multihead.backbones.base import Backbone
-
 
 def adapt(
-    backbone: "Backbone",
+    backbone: Backbone,
     *,
     rank: int,
     alpha: float,
@@ -26,8 +23,8 @@ def adapt(
     Every other weight is frozen. Adapters that are there already stay if they are like these, and are merged if not.
     """
     form = {"rank": rank, "alpha": alpha, "targets": None if targets is None else sorted(targets)}
-    if form == adapters_of(backbone):
-        backbone.__dict__["lora_rate"] = lr_scale
+    if (state := backbone.lora_state) and state.form == form and (state.seed == seed or has_learned(backbone)):
+        state.lr_scale = lr_scale
         return
     merge(backbone)
     found = list(_places(backbone.layers, paddle.nn.Linear))
@@ -43,17 +40,7 @@ def adapt(
     for place, parent, name in found:
         if targets is None or name in targets:
             setattr(parent, name, LoraLinear(getattr(parent, name), rank, alpha / rank, derive_seed(seed, place)))
-    backbone.__dict__.update(lora_form=form, lora_rate=lr_scale, frozen_for_lora=frozen)
-
-
-def adapters_of(backbone: "Backbone") -> Mapping[str, Any] | None:
-    """The arguments of `adapt` that give adapters like the backbone's, if it has any."""
-    return vars(backbone).get("lora_form")
-
-
-def adapter_rate(part: paddle.nn.Layer) -> float:
-    """How many times as fast as their layers the part's weights learn. Where there are adapters, nothing else does."""
-    return float(vars(part).get("lora_rate", 1.0))
+    backbone.lora_state = LoraState(form, lr_scale, seed, frozen)
 
 
 def has_learned(part: paddle.nn.Layer) -> bool:
@@ -68,11 +55,11 @@ def merge(part: paddle.nn.Layer) -> None:
         with paddle.no_grad():
             adapted.dense.weight.set_value(adapted.weight)
         setattr(parent, name, adapted.dense)
-    vars(part).pop("lora_form", None)
-    vars(part).pop("lora_rate", None)
-    weights = dict(part.named_parameters())
-    for name in vars(part).pop("frozen_for_lora", ()):
-        weights[name].stop_gradient = False
+    if isinstance(part, Backbone) and part.lora_state:
+        weights = dict(part.named_parameters())
+        for name in part.lora_state.frozen:
+            weights[name].stop_gradient = False
+        part.lora_state = None
 
 
 def merged_weights(part: paddle.nn.Layer) -> dict[str, paddle.Tensor]:

@@ -1,6 +1,8 @@
 """The contract of a backbone: embeddings, then a stack of layers, on packed tokens."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from multihead.backbones.checkpoints.names import Names
@@ -8,12 +10,22 @@ from multihead.backbones.checkpoints.reading import read_weights
 from multihead.backbones.checkpoints.weights import Checkpoint
 from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.seeds import derive_seed
-from multihead.core.spec import EMBEDDING_TABLE, FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, Specs
+from multihead.core.spec import BACKBONE_SPECS, TOKEN_SPECS, Specs
 from multihead.engine import paddle
 from multihead.engine.backend import Backend
 from multihead.engine.layer import recomputed
 from multihead.engine.layout import Layout
 from multihead.text.tokenizer import Tokenizer
+
+
+@dataclass
+class LoraState:
+    """`form` is the adapters' rank, alpha and targets. `frozen` names the weights that learned before they came."""
+
+    form: Mapping[str, Any]
+    lr_scale: float
+    seed: int
+    frozen: Sequence[str]
 
 
 class Backbone(paddle.nn.Layer):
@@ -23,16 +35,24 @@ class Backbone(paddle.nn.Layer):
     `layer(states, layout, path, seed, first_only=False)`. A `seed` of None turns dropout off. With
     `first_only`, a layer returns only each sequence's first row.
 
+    To give heads another output, add it to `outputs_attr` and define something of that name. An attribute is passed
+    as it is, like `embedding_table`. A method is called as `name(token_states, layout)` for each task that asks for
+    it, on that task's sequences in the layer that its head reads.
+
     `names` says what transformers calls the weights, if it has the architecture. `dropout_keys` are the keys of
     the config that the `dropout` of `backbones.load` sets, besides any that are there with "dropout" in their name.
     """
 
     inputs_attr: Specs = TOKEN_SPECS
-    outputs_attr: Specs = {"token_states": TOKEN_STATES, "first_token": FIRST_TOKEN, "embedding_table": EMBEDDING_TABLE}
+    outputs_attr: Specs = BACKBONE_SPECS
     info: EncoderInfo
     layers: paddle.nn.LayerList
     names: Names | None = None
     dropout_keys: tuple[str, ...] = ("dropout",)
+    # The trainer's records, which a subclass leaves alone. `saved_in` is the trained model that it was loaded from.
+    saved_in: Path | None = None
+    lora_state: LoraState | None = None
+    first_digest: int | None = None
 
     def __init__(self, config: Mapping[str, Any], tokenizer: Tokenizer) -> None:
         super().__init__()
@@ -119,12 +139,12 @@ def run_layers(
     """From the states `start` to those after each of `layers`."""
     deepest, found = max(layers), {start: states}
     for number in range(start + 1, deepest + 1):
-        own_seed = None if seed is None else derive_seed(seed, number)
+        layer_seed = None if seed is None else derive_seed(seed, number)
         layer, only = layer_at(number), first_only and number == deepest
         if recompute:
-            states = recomputed(layer, states, layout, path, own_seed, first_only=only)
+            states = recomputed(layer, states, layout, path, layer_seed, first_only=only)
         else:
-            states = layer(states, layout, path, own_seed, first_only=only)
+            states = layer(states, layout, path, layer_seed, first_only=only)
         if number in layers:
             found[number] = states
     return {number: found[number] for number in layers}

@@ -21,6 +21,7 @@ class Branch(paddle.nn.Layer):
 
     def __init__(self, backbone: Backbone, count: int, top: int) -> None:
         super().__init__()
+        self.first_digest: int | None = None
         self.count, self.start, self.top = count, backbone.info.depth - count, top
         runs = [backbone.layer_at(number) for number in range(self.start + 1, top + 1)]
         distinct = {id(layer): layer for layer in runs}

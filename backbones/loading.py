@@ -1,21 +1,25 @@
 """From a name to a backbone with its pretrained weights."""
 
 import os
+from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
+from safetensors import SafetensorError, safe_open
 
+from multihead.backbones.adapters import adapt, merge
 from multihead.backbones.base import Backbone
 from multihead.backbones.checkpoints.configs import read_config
 from multihead.backbones.checkpoints.sources import Hub, Source, locate
 from multihead.backbones.checkpoints.weights import PDPARAMS, Checkpoint, weights_file
-from multihead.backbones.saved import load_trained, read_trained
 from multihead.core.errors import CheckpointError, ConfigError, listing
 from multihead.core.options import Rate, checked
 from multihead.core.registry import BACKBONES
-from multihead.core.saved import model_in
+from multihead.core.saved import MANIFEST, WEIGHTS, DamagedError, model_in, read_trained
+from multihead.engine import paddle
 from multihead.text.tokenizer import Tokenizer
 from multihead.text.vocabularies import FILES
 
@@ -31,6 +35,18 @@ def load(
     `revision` is a branch, tag or commit on the hub. `dropout` replaces every dropout rate of the encoder. `type`
     names a registered backbone to build, in place of the one that the config's `model_type` names.
     """
+    return open_backbone(name, revision=revision, dropout=dropout, type=type, weights=True)
+
+
+def open_backbone(
+    name: str | os.PathLike[str],
+    *,
+    revision: str | None = None,
+    dropout: float | None = None,
+    type: str | None = None,
+    weights: bool,
+) -> Backbone:
+    """Without `weights`, only the config and the tokenizer are read. Such a backbone serves to plan, and cannot run."""
     given = Path(name) if isinstance(name, os.PathLike) else checked("The backbone's name", name, Word)
     revision = checked("The backbone's revision", revision, Word | None)
     dropout = checked("The backbone's dropout", dropout, Rate | None)
@@ -38,28 +54,33 @@ def load(
 
     source = locate(given, revision)
     folder = None if isinstance(source, Hub) or source.has("config.json") else model_in(Path(source.name))
-    backbone = _pretrained(source, chosen, dropout) if folder is None else _trained(folder, chosen, dropout)
+    backbone = _trained(folder, chosen, dropout, weights) if folder else _pretrained(source, chosen, dropout, weights)
     backbone.origin = {"name": source.name, "revision": revision, "dropout": dropout, "type": type}
     return backbone
 
 
-def _pretrained(source: Source, chosen: Any, dropout: float | None) -> Backbone:
+def _pretrained(source: Source, chosen: Any, dropout: float | None, weights: bool) -> Backbone:
     config = read_config(source)
     cls = chosen or _class_for(config, source)
-    from_paddle = weights_file(source) == PDPARAMS or "paddlenlp_version" in config
+    if weights:
+        weights_file(source)  # a source with none should say so before anything else is fetched
     tokenizer = _tokenizer(source)
-    if from_paddle and not chosen and config["model_type"] == "roberta" and not _starts_at_zero(config, tokenizer):
+    if not chosen and _is_bert_called_roberta(source, config, tokenizer):
         cls, config["model_type"] = BACKBONES.get("bert"), "bert"
-    backbone = _built(cls, _with_dropout(config, cls, dropout), tokenizer, source)
-    backbone.load_pretrained(Checkpoint.open(source))
+    backbone = _built(cls, _with_dropout(config, cls, dropout), tokenizer, source, allocate=weights)
+    if weights:
+        backbone.load_pretrained(Checkpoint.open(source))
     return backbone
 
 
-def _trained(folder: Path, chosen: Any, dropout: float | None) -> Backbone:
+def _trained(folder: Path, chosen: Any, dropout: float | None, weights: bool) -> Backbone:
     manifest, source = read_trained(folder), Source(str(folder))
     cls = chosen or BACKBONES.get(manifest["backbone"]["type"])
-    backbone = _built(cls, _with_dropout(manifest["backbone"]["config"], cls, dropout), _tokenizer(source), source)
-    load_trained(backbone, folder, manifest)
+    config = _with_dropout(manifest["backbone"]["config"], cls, dropout)
+    backbone = _built(cls, config, _tokenizer(source), source, allocate=weights)
+    if weights:
+        _read_trained_weights(backbone, folder, manifest)
+    backbone.saved_in = folder.resolve()
     return backbone
 
 
@@ -87,18 +108,24 @@ def _tokenizer(source: Source) -> Tokenizer:
     return Tokenizer.from_folder(paths[0].parent)
 
 
-def _starts_at_zero(config: dict[str, Any], tokenizer: Tokenizer) -> bool:
+def _is_bert_called_roberta(source: Source, config: dict[str, Any], tokenizer: Tokenizer) -> bool:
     """PaddleNLP shifts RoBERTa's positions only if a sequence opens with the id 0. Its Chinese ones are BERTs."""
-    return config.get("cls_token_id") == 0 or tokenizer.frame(np.zeros(0, np.int64)).ids[:1].tolist() == [0]
+    if config["model_type"] != "roberta" or config.get("cls_token_id") == 0:
+        return False
+    starts_at_zero = tokenizer.frame(np.zeros(0, np.int64)).ids[:1].tolist() == [0]
+    return not starts_at_zero and ("paddlenlp_version" in config or weights_file(source) == PDPARAMS)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _built(cls: Any, config: dict[str, Any], tokenizer: Tokenizer, source: Source) -> Backbone:
+def _built(cls: Any, config: dict[str, Any], tokenizer: Tokenizer, source: Source, *, allocate: bool) -> Backbone:
+    # A user's own constructor may compute with its parameters, and so always gets their memory.
+    lazy = not allocate and cls.__module__.startswith("multihead.")
     try:
-        backbone = cls(config, tokenizer)
+        with paddle.LazyGuard() if lazy else nullcontext():
+            backbone = cls(config, tokenizer)
     except ConfigError as error:
         raise CheckpointError(f"The config of {source.name} cannot be used: {error}") from None
     except MemoryError:
@@ -109,3 +136,19 @@ def _built(cls: Any, config: dict[str, Any], tokenizer: Tokenizer, source: Sourc
             f"{backbone.info.vocab_size}. Use the tokenizer that the weights were trained with."
         )
     return backbone
+
+
+def _read_trained_weights(backbone: Backbone, folder: Path, manifest: Mapping[str, Any]) -> None:
+    """Sets every weight. A checkpoint's adapters are merged."""
+    if "lora" in manifest:
+        try:
+            adapt(backbone, **manifest["lora"])
+        except TypeError as error:
+            raise DamagedError(f"{folder / MANIFEST} is damaged ({error}). Restore it from a copy.") from None
+    try:
+        with safe_open(str(folder / WEIGHTS), "numpy") as file:
+            for name, weight in backbone.state_dict().items():
+                weight.set_value(file.get_tensor(f"backbone.{name}"))
+    except (OSError, SafetensorError, AssertionError, ValueError) as error:  # Paddle asserts that the shape fits
+        raise DamagedError(f"{folder / WEIGHTS} is missing or damaged ({error}). Restore it from a copy.") from None
+    merge(backbone)

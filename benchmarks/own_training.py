@@ -10,6 +10,7 @@ from harness import ROOT, data_folder, take_turns
 from training_rows import ROWS, WARM_STEPS, Row, side_parser
 
 from multihead.config.file import ConfigFile
+from multihead.training.from_config import start_config
 
 
 def useful_flops(backbone: Any, lengths: np.ndarray, first_only: bool) -> float:
@@ -26,15 +27,15 @@ def useful_flops(backbone: Any, lengths: np.ndarray, first_only: bool) -> float:
 def turns(row: Row, backbone: str, steps: int) -> Iterator[dict[str, float]]:
     data_folder()
     settings = {"backbone": backbone, "batch_size": row.batch_size, "devices": "cpu"}
-    stepper, feeder = ConfigFile(ROOT / "demo" / f"{row.data}.yaml", settings).trainer()._parts
-    with feeder.prefetching(range(stepper.course.plan.total_steps)) as batches:
+    session = start_config(ConfigFile(ROOT / "demo" / f"{row.data}.yaml", settings))
+    with session.feeder.prefetching(range(session.setup.plan.total_steps)) as batches:
         for count in itertools.chain([WARM_STEPS], itertools.repeat(steps)):
             offsets, start = [], time.perf_counter()
             for batch in itertools.islice(batches, count):
-                stepper.step(batch)
-                offsets += [piece.batch.tokens.offsets for piece in batch.pieces]
+                session.stepper.step(batch)
+                offsets += [part.batch.tokens.offsets for part in batch.micro_batches]
             seconds, lengths = time.perf_counter() - start, np.concatenate([np.diff(bounds) for bounds in offsets])
-            flops = useful_flops(stepper.course.network.backbone, lengths, row.first_only)
+            flops = useful_flops(session.setup.network.backbone, lengths, row.first_only)
             yield {"seconds": seconds, "sequences": len(lengths), "tokens": int(lengths.sum()), "flops": flops}
 
 

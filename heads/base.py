@@ -1,6 +1,7 @@
 """The contract of a head: parameters, scores and a loss."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -13,6 +14,21 @@ from multihead.core.spec import Specs
 from multihead.engine import paddle
 
 Tensors = Mapping[str, paddle.Tensor]
+LossTerm = tuple[paddle.Tensor, paddle.Tensor | float]
+
+
+@dataclass
+class Attachment:
+    """What a head was built for. It stays with the head, so that a later run can go on from it.
+
+    `seed` gave its first weights. `branch` is its private layers: tasks that share the head share them. They are no
+    sublayer of the head, whose weights learn at another rate.
+    """
+
+    encoder: EncoderInfo
+    schema: Schema
+    seed: int | None = None
+    branch: paddle.nn.Layer | None = None
 
 
 class Head(Configurable, paddle.nn.Layer):
@@ -20,10 +36,18 @@ class Head(Configurable, paddle.nn.Layer):
 
     `layer` is the encoder layer that it reads: 0 for the embeddings, -1 for the last, or "mix" for a
     learned mix of them all.
+
+    Set `couples_examples` if the loss compares the examples of a batch with one another, as a contrastive one does.
+    The task's batches are then never divided into micro-batches or among processes.
     """
 
     inputs_attrs: Mapping[str, Specs] = {"reader": {}, "backbone": {}}
     decoder: ClassVar[str]
+    couples_examples: bool = False
+    # The trainer's records, which a subclass leaves alone.
+    attachment: Attachment | None = None
+    first_digest: int | None = None
+    _settable = ("layer",)
 
     def __init__(self, *, dropout: Rate = 0.1, layer: int | Literal["mix"] = -1) -> None:
         super().__init__()
@@ -44,8 +68,11 @@ class Head(Configurable, paddle.nn.Layer):
         """
         raise NotImplementedError
 
-    def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor | float]:
-        """The summed loss and the count to divide it by. The count depends on the reader's arrays alone."""
+    def loss(self, scores: Tensors, inputs: Tensors) -> LossTerm | Mapping[str, LossTerm]:
+        """The summed loss and the count to divide it by. The count depends on the reader's arrays alone.
+
+        A loss of several terms is a dict of such pairs by name. Each is divided by its own count, and they are added.
+        """
         raise NotImplementedError
 
     def attach(self, encoder: EncoderInfo, schema: Schema) -> None:

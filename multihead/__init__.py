@@ -14,7 +14,7 @@ __getattr__, __all__ = lazy_exports(
         "AdamW": "multihead.config.sections",
         "Scheduler": "multihead.core.scheduler",
         "Hook": "multihead.training.hooks.base",
-        "get_train_hooks": "multihead.training.hooks.base",
+        "get_train_hooks": "multihead.config.settings",
         "load": "multihead.inference.loading",
         "export": "multihead.exporting.run",
         "compare": "multihead.comparing.run",

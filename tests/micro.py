@@ -102,6 +102,14 @@ def three_tasks(backbone, *, epochs=3, dropout=None, intent=None, slots=None, mo
     return trainer
 
 
+def fitted_trainer(config_file):
+    from multihead.training.from_config import build_trainer
+
+    trainer = build_trainer(config_file)
+    trainer.fit_readers_with_mixratio(config_file.readers("train"))
+    return trainer
+
+
 class StopAt(mh.Hook):
     def __init__(self, step: int):
         self.step = step

@@ -13,7 +13,7 @@ import pytest
 
 from multihead.config.file import ConfigFile
 from tests.conftest import ROOT
-from tests.micro import command, run_command
+from tests.micro import command, fitted_trainer, run_command
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -44,7 +44,7 @@ def test_a_pages_python_runs(page, folder, tiny, monkeypatch):
 @pytest.mark.parametrize("page", [ROOT / "README.md", ROOT / "docs" / "config.md"], ids=lambda page: page.stem)
 def test_a_pages_config_makes_a_plan(page, folder, tiny):
     (folder / "config.yaml").write_text(blocks(page, "yaml", tiny)[0])
-    assert ["intent", "slots"] in ConfigFile(folder / "config.yaml").trainer().plan.groups
+    assert ["intent", "slots"] in fitted_trainer(ConfigFile(folder / "config.yaml")).plan.groups
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

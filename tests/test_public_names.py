@@ -22,6 +22,8 @@ GIVEN = (
     *("text.tokenizer:Tokenizer", "text.tokenizer:Pieces", "core.notes:Notes", "core.encoder:EncoderInfo"),
     "backbones.checkpoints.weights:Checkpoint",
 )
+# The trainer's own records on a user's parts.
+INTERNAL = {"attachment", "first_digest", "lora_state", "saved_in"}
 # Users give these as a mapping of their options.
 SECTIONS = (
     *("config.sections:Checkpointing", "config.sections:Evaluating"),
@@ -52,7 +54,7 @@ def members(prefix, cls):
         names |= {*vars(base), *inspect.get_annotations(base)}
         if (init := vars(base).get("__init__")) and not dataclasses.is_dataclass(base):
             names |= set(re.findall(r"self\.(\w+)(?=[^=(\n]* = )", inspect.getsource(init)))
-    for name in (one for one in names if not one.startswith("_")):
+    for name in (one for one in names - INTERNAL if not one.startswith("_")):
         member = getattr(cls, name, None)
         yield f"{prefix}.{name}{arguments(member) if inspect.isfunction(member) or inspect.ismethod(member) else ''}"
 

@@ -28,7 +28,7 @@ def multihead(
 # The list of commands cuts a description that is longer than its line, so those have a short one too.
 app.command(short_help="Train and try three tasks on the built-in data.")(demo.demo)
 app.command(short_help="Show the data as it was understood, or its batches.")(inspect.inspect)
-app.command()(train.plan)
+app.command(short_help="Show each task's steps, and which tasks share a pass.")(train.plan)
 app.command()(train.train)
 app.command(short_help="Find out whether the tasks should share a model.")(compare.compare)
 app.command()(evaluate.evaluate)

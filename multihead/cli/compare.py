@@ -22,14 +22,14 @@ def compare(
     plugins: Plugins = None,
 ) -> None:
     """Train each task alone and all together, and say whether they should share a model."""
-    recipe = open_config(config, overrides, plugins)
+    config_file = open_config(config, overrides, plugins)
 
     from multihead.comparing import wording
     from multihead.comparing.run import run_comparison
     from multihead.report.terminal import console, table
     from multihead.runs.layout import REPORT
 
-    comparison = run_comparison(recipe, seeds, output)
+    comparison = run_comparison(config_file, seeds, output)
     if as_json:
         print_json(comparison.to_dict())
         return

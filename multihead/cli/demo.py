@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from multihead.cli.arguments import Overrides
-from multihead.cli.train import run_recipe
+from multihead.cli.train import run_training
 
 _REQUESTS = (
     "Book a table for four in Helsinki on Friday at 7:30",
@@ -28,15 +28,15 @@ def demo(
     from multihead.report.terminal import console, show_scores
 
     config = Path(str(resources.files("multihead.demo"))) / "config.yaml"
-    recipe = ConfigFile(config, {"output": str(output)} | parse_overrides(overrides or ()))
+    config_file = ConfigFile(config, {"output": str(output)} | parse_overrides(overrides or ()))
     # The demo may be run again, but it replaces only a run of its own.
-    earlier = recipe.output / "config.yaml"
+    earlier = config_file.output / "config.yaml"
     mark = str(Path("multihead", "demo", "requests.train.jsonl")).encode()
-    run_recipe(recipe, overwrite=earlier.is_file() and mark in earlier.read_bytes())
+    run_training(config_file, overwrite=earlier.is_file() and mark in earlier.read_bytes())
 
-    model, out = load(recipe.output), console()
+    model, out = load(config_file.output), console()
     out.print("\nTest scores. The data is small and model-labelled, so they prove nothing about quality.\n")
-    out.print(show_scores(model.evaluate(recipe.readers("test"))))
+    out.print(show_scores(model.evaluate(config_file.readers("test"))))
     out.print()
     for text, answer in zip(_REQUESTS, model.predict(_REQUESTS, tasks=["intent", "slots"]), strict=True):
         slots = ", ".join(f"{span['label']} = {span['text']}" for span in answer["slots"]["spans"])
@@ -44,6 +44,6 @@ def demo(
     for text, answer in zip(_REVIEWS, model.predict(_REVIEWS, tasks=["sentiment"]), strict=True):
         out.print(f"{text}\n  sentiment: {answer['sentiment']['label']}")
     out.print(
-        f'\nTry your own:  echo "a taxi to the station at 9" | multihead predict {recipe.output} -', soft_wrap=True
+        f'\nTry your own:  echo "a taxi to the station at 9" | multihead predict {config_file.output} -', soft_wrap=True
     )
-    out.print(f"See the run:   {recipe.output / 'report.html'}\nIts config:    {config}", soft_wrap=True)
+    out.print(f"See the run:   {config_file.output / 'report.html'}\nIts config:    {config}", soft_wrap=True)

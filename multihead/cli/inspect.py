@@ -26,33 +26,33 @@ def inspect(
     from multihead.cli.inspection.examples import described
     from multihead.config.file import SPLITS
 
-    recipe = open_config(config, overrides, plugins)
-    for what, given, known in (("task", task, recipe.tasks), ("split", split, SPLITS), ("mode", mode, _MODES)):
+    config_file = open_config(config, overrides, plugins)
+    for what, given, known in (("task", task, config_file.tasks), ("split", split, SPLITS), ("mode", mode, _MODES)):
         if given is not None and given not in known:
             raise ConfigError(unknown(what, given, known))
-    tasks = list(recipe.tasks) if task is None else [task]
+    tasks = list(config_file.tasks) if task is None else [task]
     how: Any = mode
     if as_json and not batches:
         if len(tasks) > 1:
             raise ConfigError(f"--json prints the examples of one task. Choose it with --task: {listing(tasks)}.")
-        for example in described(recipe, tasks[0], split or "train", epoch, how):
+        for example in described(config_file, tasks[0], split or "train", epoch, how):
             print_json(example)
         return
 
     from multihead.cli.inspection.batches import show_batch
-    from multihead.cli.inspection.fitted import Fitted
+    from multihead.cli.inspection.inspector import Inspector
     from multihead.report.terminal import console
 
-    fitted, out = Fitted(recipe, tasks, epoch), console()
+    inspector, out = Inspector(config_file, tasks, epoch), console()
     if batches or mode:
-        found = fitted.batches(batches or 1, how or ("train" if split in (None, "train") else "eval"), split)
+        found = inspector.batches(batches or 1, how or ("train" if split in (None, "train") else "eval"), split)
         if as_json:
             for shown in found:
                 print_json(shown.to_dict())
             return
         blocks = [block for shown in found for block in show_batch(shown, examples)]
     else:
-        blocks = list(fitted.summary(split or "train", examples, out.width))
+        blocks = list(inspector.summary(split or "train", examples, out.width))
     for index, block in enumerate(blocks):
         out.line(min(index, 1))
         out.print(block)

@@ -15,10 +15,13 @@ if TYPE_CHECKING:
 
 
 def plan(config: Config, overrides: Overrides = None, as_json: AsJson = False, plugins: Plugins = None) -> None:
-    """Show each task's steps, and which tasks share a pass."""
-    from multihead.report.terminal import console, show_plan
+    """Show each task's steps, and which tasks share a pass. It loads no weights."""
+    config_file = open_config(config, overrides, plugins)
 
-    made = open_config(config, overrides, plugins).trainer().plan
+    from multihead.report.terminal import console, show_plan
+    from multihead.training.from_config import plan_config
+
+    made = plan_config(config_file).plan
     if as_json:
         print_json(made.to_dict())
     else:
@@ -37,9 +40,9 @@ def train(
     """Train a model, and print its dev scores."""
     from multihead.report.terminal import console, show_scores
 
-    recipe = open_config(config, overrides, plugins)
-    with ranks(nproc, _devices(recipe)) as world:
-        result = run_recipe(recipe, resume=resume, overwrite=overwrite)
+    config_file = open_config(config, overrides, plugins)
+    with ranks(nproc, _devices(config_file)) as world:
+        result = run_training(config_file, resume=resume, overwrite=overwrite)
     if not world.is_main:
         return
     if as_json:
@@ -48,13 +51,15 @@ def train(
         console().print(show_scores(result.scores))
 
 
-def run_recipe(recipe: "ConfigFile", *, resume: bool = False, overwrite: bool = False) -> "Result":
+def run_training(config_file: "ConfigFile", *, resume: bool = False, overwrite: bool = False) -> "Result":
     from multihead.runs.folder import RunFolder
 
     if Launch.from_environ().rank == 0:
-        RunFolder(recipe.output).check_early(resume=resume, overwrite=overwrite)
-    splits = {split: recipe.readers(split) for split in ("dev", "test")}
-    return recipe.trainer().train(recipe.output, **splits, resume=resume, overwrite=overwrite)
+        RunFolder(config_file.output).check_early(resume=resume, overwrite=overwrite)
+
+    from multihead.training.from_config import train_config
+
+    return train_config(config_file, resume=resume, overwrite=overwrite)
 
 
 def benchmark(
@@ -66,12 +71,12 @@ def benchmark(
     plugins: Plugins = None,
 ) -> None:
     """Time training and its data pipeline, and say which is the bottleneck."""
-    recipe = open_config(config, overrides, plugins)
-    with ranks(nproc, _devices(recipe)) as world:
+    config_file = open_config(config, overrides, plugins)
+    with ranks(nproc, _devices(config_file)) as world:
         from multihead.training import benchmark as timing
-        from multihead.training.trainer import parts_of
+        from multihead.training.from_config import start_config
 
-        result = timing.benchmark(*parts_of(recipe.trainer()), steps)
+        result = timing.benchmark(start_config(config_file), steps)
     if not world.is_main:
         return
     if as_json:
@@ -88,7 +93,7 @@ def benchmark(
     print(f"The {result.bottleneck} is the bottleneck: {waited}.{remedy}")
 
 
-def _devices(recipe: "ConfigFile") -> str | list[int]:
+def _devices(config_file: "ConfigFile") -> str | list[int]:
     from multihead.config.settings import checked_devices
 
-    return checked_devices(recipe.config.get("devices"))
+    return checked_devices(config_file.content.get("devices"))

@@ -60,16 +60,17 @@ def agreement(network: Network, tasks: Mapping[str, Task], halves: Halves) -> di
 
 def _accumulate(network: Network, task: Task, batches: Batches) -> float:
     """Leaves the gradient of the summed loss in the weights, with dropout off, and gives the loss's count."""
-    head, total = network.heads[task.name], 0.0
+    total = 0.0
     for number, examples in enumerate(batches):
         seeds = [derive_seed("gradients", examples[0].where, number, row) for row in range(len(examples))]
         batch = Batch.merge({task.name: task.collate(examples, "train", seeds)})
         with paddle.enable_grad():
-            inputs = network.inputs(batch, targets=True)[task.name]
-            loss, count = head.loss(head(inputs), inputs)
-            if float(count):
-                loss.backward()
-                total += float(count)
+            terms = network.loss_terms(network.head_inputs(network.to_device(batch, targets=True)))
+            if counted := [(loss, float(count)) for loss, count in terms.values() if float(count)]:
+                # Further terms are put on the first one's count, so that each weighs as it does in training.
+                (loss, count), *others = counted
+                sum((other * (count / other_count) for other, other_count in others), loss).backward()
+                total += count
     return total
 
 

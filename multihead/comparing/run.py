@@ -9,9 +9,9 @@ from typing import Any
 
 from multihead.comparing.gradients import start_and_end
 from multihead.comparing.page import write_page
+from multihead.comparing.run_cache import GRADIENTS, SUMMARY, RunCache, read_saved, write_saved
+from multihead.comparing.run_key import digest
 from multihead.comparing.serving import Serving, open_model, serving
-from multihead.comparing.shelf import GRADIENTS, SUMMARY, Shelf, read_saved, write_saved
-from multihead.comparing.stamp import digest
 from multihead.comparing.summary import Arm, Comparison, TaskComparison
 from multihead.comparing.survey import Survey
 from multihead.comparing.trials import Trial, Trials
@@ -41,61 +41,65 @@ def compare(
     """Does what `multihead compare` does, and gives what it prints with `--json`. `overrides` are by dotted key."""
     import_plugins(plugins)
     path = expand_path(checked("config", config, str | Path))
-    recipe = ConfigFile(path, checked("overrides", overrides, dict[str, Any] | None))
-    return run_comparison(recipe, seeds, checked("output", output, str | Path | None)).to_dict()
+    config_file = ConfigFile(path, checked("overrides", overrides, dict[str, Any] | None))
+    return run_comparison(config_file, seeds, checked("output", output, str | Path | None)).to_dict()
 
 
-def run_comparison(recipe: ConfigFile, count: int, output: Place | None) -> Comparison:
-    settings = RunSettings(**{key: recipe.config[key] for key in ("seed", "progress", "fused") if key in recipe.config})
-    seeds, names = range(settings.seed, settings.seed + checked("seeds", count, Count)), _compared(recipe)
-    shelf, screen = Shelf(_folder(recipe, output)), console(stderr=True, quiet=not settings.progress)
-    trials = Trials(recipe, shelf, names, seeds, lambda line: screen.print(line, soft_wrap=True))
+def run_comparison(config_file: ConfigFile, count: int, output: Place | None) -> Comparison:
+    settings = RunSettings(
+        **{key: config_file.content[key] for key in ("seed", "progress", "fused") if key in config_file.content}
+    )
+    seeds, names = range(settings.seed, settings.seed + checked("seeds", count, Count)), _compared(config_file)
+    cache, screen = RunCache(_folder(config_file, output)), console(stderr=True, quiet=not settings.progress)
+    trials = Trials(config_file, cache, names, seeds, lambda line: screen.print(line, soft_wrap=True))
     found = trials.run()
-    with shelf.summing_up():
-        comparison = _sum_up(shelf, trials, found, seeds, fused=settings.fused)
+    with cache.summing_up():
+        comparison = _sum_up(cache, trials, found, seeds, fused=settings.fused)
         for name, content in ((SUMMARY, comparison.to_dict()), (GRADIENTS, comparison.gradients)):
-            atomic_write(shelf.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
-        write_page(shelf.path / REPORT, comparison, to_jsonable(recipe.config, "", []))
+            atomic_write(cache.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+        write_page(cache.path / REPORT, comparison, to_jsonable(config_file.content, "", []))
     return comparison
 
 
-def _compared(recipe: ConfigFile) -> list[str]:
+def _compared(config_file: ConfigFile) -> list[str]:
     """The tasks that are not auxiliary. What would stop the comparison later stops it now."""
     if Launch.from_environ().size > 1:
         raise ConfigError("compare takes no launcher. Start it several times over instead: they share out the runs.")
-    if len(recipe.tasks) < 2:
-        raise ConfigError(f"{recipe.path} has one task, so alone and together are the same. Add another.")
+    if len(config_file.tasks) < 2:
+        raise ConfigError(f"{config_file.path} has one task, so alone and together are the same. Add another.")
     names = [
-        n for n, task in recipe.tasks.items() if not TaskSettings(auxiliary=task.get("auxiliary", False)).auxiliary
+        n for n, task in config_file.tasks.items() if not TaskSettings(auxiliary=task.get("auxiliary", False)).auxiliary
     ]
     unscored = [
         name
         for name in names
-        if not recipe.reader(name, "dev") and not as_schedule(recipe.reader(name, "train")).at(0).dev_fraction
+        if not config_file.reader(name, "dev") and not as_schedule(config_file.reader(name, "train")).at(0).dev_fraction
     ]
     if unscored:
         raise ConfigError(
-            f"{recipe.path}: these tasks have no dev data to be compared on: {listing(unscored)}. "
+            f"{config_file.path}: these tasks have no dev data to be compared on: {listing(unscored)}. "
             "Give each a `dev` file or a `dev_fraction`, or make it `auxiliary`."
         )
     return names
 
 
-def _folder(recipe: ConfigFile, output: Place | None) -> Path:
-    own = recipe.output.resolve()
+def _folder(config_file: ConfigFile, output: Place | None) -> Path:
+    own = config_file.output.resolve()
     folder = own.parent / f"{own.name}-compare" if output is None else expand_path(output).resolve()
     if folder == own:
         raise ConfigError(f"{folder} is the config's own output, which is kept for `train`. Choose another with -o.")
     return folder
 
 
-def _sum_up(shelf: Shelf, trials: Trials, found: Survey, seeds: range, *, fused: bool) -> Comparison:
+def _sum_up(cache: RunCache, trials: Trials, found: Survey, seeds: range, *, fused: bool) -> Comparison:
     names = list(found.decoders)
     firsts = {task: trials.finished[Trial(seeds[0], task)].folder for task in (None, *names)}
 
     def kept(what: str, tasks: Iterable[str | None], measure: Callable[[], dict[str, Any]]) -> Any:
-        runs = [(trials.stamps[one].digest, trials.finished[one].steps) for one in (Trial(seeds[0], t) for t in tasks)]
-        file = shelf.measured(f"{what}-{digest(runs)}")
+        runs = [
+            (trials.run_keys[one].digest, trials.finished[one].steps) for one in (Trial(seeds[0], t) for t in tasks)
+        ]
+        file = cache.measured(f"{what}-{digest(runs)}")
         if (saved := read_saved(file)) is None:
             write_saved(file, saved := {what: measure()})
         return saved[what]
@@ -104,7 +108,7 @@ def _sum_up(shelf: Shelf, trials: Trials, found: Survey, seeds: range, *, fused:
         return asdict(serving(firsts[task], names if task is None else [task], found.inputs, fused=fused))
 
     def pull() -> dict[str, Any]:
-        untrained = trials.joint(seeds[0]).course.network
+        untrained = trials.joint(seeds[0]).setup.network
         return start_and_end(*open_model(firsts[None], fused=fused), untrained, found.halves)
 
     gradients = kept("agreement", [None], pull)
@@ -120,4 +124,4 @@ def _sum_up(shelf: Shelf, trials: Trials, found: Survey, seeds: range, *, fused:
         )
         for name in names
     }
-    return Comparison(shelf.path, seeds, findings, ways[None], gradients, len(found.inputs))
+    return Comparison(cache.path, seeds, findings, ways[None], gradients, len(found.inputs))

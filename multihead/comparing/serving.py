@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from multihead.core.errors import MultiheadWarning
-from multihead.core.saved import MANIFEST, WEIGHTS, read_versioned
+from multihead.core.saved import MANIFEST, MODEL, WEIGHTS, read_versioned
 from multihead.inference.predictor import Predictor
 from multihead.model.manifest import rebuild_tasks
 from multihead.model.network import Network
 from multihead.model.store import read_network
 from multihead.model.task import Task
-from multihead.runs.layout import MODEL
 from multihead.text.tokenizer import Tokenizer
 
 _ROUNDS = 3

@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from multihead.comparing.alone import batch_size
 from multihead.core.records import Example
 from multihead.core.seeds import derive_seed, permutation
 from multihead.decoding.base import Decoder
 from multihead.inference.evaluation import LabelledSet
-from multihead.training.data.sampling import micro_batches
-from multihead.training.setup.stages import Course
+from multihead.training.data.sharding import micro_batches
+from multihead.training.setup.building import TrainingSetup
 
 # A half of the sample for gradients is this share of the task's budget, within these bounds, in batches.
 _HALF_SHARE, _FEWEST, _MOST = 1 / 40, 4, 16
@@ -33,7 +32,7 @@ class Survey:
     inputs: Sequence[Mapping[str, Any]]
 
 
-def survey(course: Course, dev: Sequence[LabelledSet], compared: Sequence[str]) -> Survey:
+def survey(setup: TrainingSetup, dev: Sequence[LabelledSet], compared: Sequence[str]) -> Survey:
     dev = [one for one in dev if one.task.name in compared]
     sizes = {
         name: {one.name: sum(e.target is not None for e in one.examples) for one in dev if one.task.name == name}
@@ -44,18 +43,20 @@ def survey(course: Course, dev: Sequence[LabelledSet], compared: Sequence[str]) 
         for one in dev
         for row in _rows(len(one.examples), -(-_INPUTS // len(dev)), derive_seed("inputs", one.name))
     ]
-    decoders = {name: course.tasks[name].decoder for name in compared}
-    return Survey(decoders, course.plan.budgets, sizes, {name: _halves(course, name) for name in course.data}, inputs)
+    decoders = {name: setup.tasks[name].decoder for name in compared}
+    return Survey(decoders, setup.plan.budgets, sizes, {name: _halves(setup, name) for name in setup.tasks}, inputs)
 
 
-def _halves(course: Course, name: str) -> tuple[Batches, Batches]:
+def _halves(setup: TrainingSetup, name: str) -> tuple[Batches, Batches]:
     """Every task draws with one seed, so tasks on the same texts have the same examples in each half."""
-    epoch, settings = len(course.plan.epoch_ends) - 1, course.settings
-    examples, size = course.data[name].at(epoch).examples, batch_size(course, name, epoch)
-    batches = min(_MOST, max(_FEWEST, int(_HALF_SHARE * course.plan.budgets[name])))
+    epoch, settings = len(setup.plan.epoch_ends) - 1, setup.settings
+    examples, size = setup.tasks[name].data.at(epoch).examples, setup.tasks[name].batch_size.at(epoch)
+    batches = min(_MOST, max(_FEWEST, int(_HALF_SHARE * setup.plan.budgets[name])))
     rows = _rows(len(examples), 2 * batches * size, derive_seed(settings.seed, "gradients"))
-    tokens = course.sizes[name].at(epoch)[rows].tolist()
+    tokens = setup.tasks[name].data.at(epoch).sizes[rows].tolist()
     limits = min(size, settings.micro_batch_size or size), settings.micro_batch_tokens
+    if setup.tasks[name].head.couples_examples:
+        limits = size, None
     first, second = (
         [
             [examples[rows[place]] for place in piece]

@@ -1,9 +1,10 @@
-"""A YAML config, checked, and turned into the calls that a user would make in Python."""
+"""A YAML config, checked, and turned into the arguments that a user would give in Python."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 from multihead.config.sections import AdamW
 from multihead.config.settings import RunSettings, TaskSettings
@@ -12,15 +13,12 @@ from multihead.core.errors import ConfigError, unknown
 from multihead.core.options import Positive, checked, parameters
 from multihead.core.plugins import import_plugins
 from multihead.core.registry import HEADS, READERS
-from multihead.core.saved import model_in
-from multihead.core.scheduler import Scheduler, as_schedule
+from multihead.core.saved import model_in, read_trained
+from multihead.core.scheduler import Scheduler, as_schedule, is_schedule
 from multihead.model.manifest import rebuilding
 from multihead.model.task import check_name
 from multihead.readers.base import Reader
-from multihead.runs.layout import check_apart, find_origin
-
-if TYPE_CHECKING:
-    from multihead.training.trainer import MultiHeadTrainer
+from multihead.runs.locating import check_apart, find_start_model
 
 SPLITS = ("train", "dev", "test")
 _TOP_KEYS = ("backbone", "output", "plugins", "num_epochs", "sampling_reference", "tasks")
@@ -31,19 +29,16 @@ _MAIN_OPTIONS = {"backbone": "name", "mixing": "type", "lora": "rank", "head": "
 
 
 class ConfigFile:
-    """Paths in the file are relative to it; those in `overrides`, to the working folder.
-
-    Only `trainer` needs Paddle.
-    """
+    """Paths in the file are relative to it; those in `overrides`, to the working folder."""
 
     def __init__(self, path: Path, overrides: Mapping[str, Any] | None = None, *, plugins: bool = True) -> None:
         self.path = path
-        self.config = read_config(path)
+        self.content = read_config(path)
         self._overridden = list(overrides or ())
         for key, value in (overrides or {}).items():
             keys = key.split(".")
-            self.config = overridden(_spelled_out(self.config, keys), keys, value)
-        if self.config.get("start_from") and "start_from" in self._overridden:
+            self.content = overridden(_spelled_out(self.content, keys), keys, value)
+        if self.content.get("start_from") and "start_from" in self._overridden:
             self._unname_backbone()
         if plugins:
             self._import_plugins()
@@ -51,18 +46,18 @@ class ConfigFile:
 
     @property
     def tasks(self) -> dict[str, dict[str, Any]]:
-        return dict(self.config["tasks"])
+        return dict(self.content["tasks"])
 
     @property
     def output(self) -> Path:
         """By default a folder under `runs` that is named after the config."""
-        given = self.config.get("output")
-        return Path("runs", self.path.stem) if given is None else Path(self._place("output", given))
+        given = self.content.get("output")
+        return Path("runs", self.path.stem) if given is None else Path(self._resolve("output", given))
 
     @property
     def start_from(self) -> Path | None:
-        given = self.config.get("start_from")
-        return None if given is None else Path(self._place("start_from", given))
+        given = self.content.get("start_from")
+        return None if given is None else Path(self._resolve("start_from", given))
 
     def reader(self, task: str, split: str) -> Any:
         """For train, a reader or a `Scheduler` of them; for dev and test, a reader, a dict by name, or None."""
@@ -73,57 +68,83 @@ class ConfigFile:
         if split == "train":
             files, chains = as_schedule(given), as_schedule(ops)
             epochs = sorted({*files.values, *chains.values})
-            readers = {epoch: self._reader(task, key, files.at(epoch), chains.at(epoch)) for epoch in epochs}
+            keys = {epoch: f"{key}.{epoch}" if is_schedule(given) else key for epoch in files.values}
+            readers = {
+                epoch: self._reader(task, Scheduler(keys).at(epoch), files.at(epoch), chains.at(epoch))
+                for epoch in epochs
+            }
             return Scheduler(readers) if len(readers) > 1 else readers[0]
         ops = as_schedule(ops).at(0)
         if isinstance(given, Mapping) and "path" not in given:
-            return {str(name): self._reader(task, f"{key}.{name}", one, ops) for name, one in given.items() if one}
+            return {str(name): self._reader(task, f"{key}.{name}", data, ops) for name, data in given.items() if data}
         return None if given is None else self._reader(task, key, given, ops)
 
     def readers(self, split: str) -> dict[str, Any]:
         """The readers of every task that has this split."""
         return {task: reader for task in self.tasks if (reader := self.reader(task, split))}
 
-    def trainer(self) -> "MultiHeadTrainer":
-        """A trainer with its readers fitted."""
-        from multihead.backbones.loading import load
-        from multihead.training.trainer import MultiHeadTrainer, Trainer
+    @property
+    def run_options(self) -> dict[str, Any]:
+        """The keyword arguments of a `MultiHeadTrainer`."""
+        named = {key: self.content[key] for key in ("num_epochs", "sampling_reference") if key in self.content}
+        return _options_for(RunSettings, self.content) | named | {"start_from": self.start_from}
 
+    def task_options(self, task: str) -> dict[str, Any]:
+        """The keyword arguments of a task's `Trainer`."""
+        return _options_for(TaskSettings, self.tasks[task])
+
+    def backbone_options(self) -> dict[str, Any]:
+        """The arguments of `backbones.load`."""
+        given = self.content.get("backbone")
+        options = dict(given) if isinstance(given, Mapping) else {"name": given}
+        if problems := _unknown_keys(options, _BACKBONE_KEYS, ""):
+            raise ConfigError("\n".join(problems))
+        name = options.get("name")
+        if self.content.get("start_from") is not None:
+            if name is not None:
+                raise ConfigError("start_from brings that run's own backbone. Name one or the other.")
+            return options | {"name": self.start_from}
+        if not isinstance(name, str):
+            raise ConfigError("Name a Hugging Face model or a folder, such as sentence-transformers/all-MiniLM-L6-v2.")
+        folder = self._resolve("backbone.name", name)
+        return options | {"name": folder if Path(folder).is_dir() or name.startswith((".", "~", "$")) else name}
+
+    def heads(self) -> dict[str, Any]:
+        """Each task's new head, or None where it takes another task's or a saved one. This alone needs Paddle."""
         saved = _saved_heads(self.start_from) if self.start_from else {}
-        heads = {name: self._head(name, saved.get(name)) for name in self.tasks}
-        backbone = load(**self._backbone())
-        trainers = [Trainer(name, backbone, heads[name], **_own(t, TaskSettings)) for name, t in self.tasks.items()]
-        options: dict[str, Any] = {**_own(self.config, RunSettings), "start_from": self.start_from}
-        trainer = MultiHeadTrainer(trainers, **options)
-        epochs = self.config.get("num_epochs", 3)
-        trainer.fit_readers_with_mixratio(self.readers("train"), self.config.get("sampling_reference"), epochs)
-        return trainer
+        return {name: self._head(name, saved.get(name)) for name in self.tasks}
+
+    def with_content(self, content: Mapping[str, Any]) -> Self:
+        """Another config, whose paths are found as this one's are."""
+        other = copy.copy(self)
+        other.content = dict(content)
+        return other
 
     def _check(self) -> None:
         """Reports all the faults that can be seen without the data, each with its place."""
         problems: list[str] = []
-        config, tasks = self.config, self.config.get("tasks")
+        config, tasks = self.content, self.content.get("tasks")
         known = [*_TOP_KEYS, *parameters(RunSettings)]
         astray = [key for key in config if key in parameters(TaskSettings) and key not in known]
         problems += [f"{key} is set for each task. Move it to tasks.NAME.{key}." for key in astray]
         rates = [key for key in config if key in parameters(AdamW) and key not in known]
         problems += [f"{key} is an option of the optimizer. Move it to optimizer.{key}." for key in rates]
         problems += _unknown_keys([key for key in config if key not in (*astray, *rates)], known, "")
-        for key, value in _own(config, RunSettings).items():
-            with _noting(problems, ""):
+        for key, value in _options_for(RunSettings, config).items():
+            with _collecting(problems, ""):
                 RunSettings(**{key: value})
-        with _noting(problems, ""):
+        with _collecting(problems, ""):
             checked("num_epochs", config.get("num_epochs", 3), Positive)
-        with _noting(problems, "backbone"):
-            self._backbone()
-        with _noting(problems, "output"):
+        with _collecting(problems, "backbone"):
+            self.backbone_options()
+        with _collecting(problems, "output"):
             if isinstance(config.get("start_from"), str) and self.start_from:
                 check_apart(self.output, model_in(self.start_from))
         if not isinstance(tasks, dict) or not tasks:
             problems.append("tasks: there are none. Add a mapping from each task's name to its `type` and `train`.")
         else:
             for name, task in tasks.items():
-                with _noting(problems, f"tasks.{name}"):
+                with _collecting(problems, f"tasks.{name}"):
                     problems += self._check_task(name, task)
             if (reference := config.get("sampling_reference")) is not None and reference not in list(tasks):
                 problems.append(unknown("sampling_reference", reference, tasks))
@@ -139,8 +160,8 @@ class ConfigFile:
             raise ConfigError(f"Give the task a `type`, one of: {', '.join(READERS.names())}.")
         known = [*_TASK_KEYS, *parameters(TaskSettings), *list(parameters(READERS.get(task["type"])))[1:]]
         problems = _unknown_keys(task, known, f"tasks.{name}: ")
-        with _noting(problems, f"tasks.{name}"):
-            TaskSettings(**_own(task, TaskSettings))
+        with _collecting(problems, f"tasks.{name}"):
+            TaskSettings(**_options_for(TaskSettings, task))
             if task.get("train") is None:
                 raise ConfigError("Give the task its training data, as `train`.")
             for split in SPLITS:
@@ -150,13 +171,18 @@ class ConfigFile:
     def _reader(self, task: str, key: str, given: Any, ops: Any) -> Reader:
         """`given` is a path, a list of paths, or a mapping with a `path` and reader options for that set alone."""
         cls = READERS.get(self.tasks[task]["type"])
-        own = {str(k): v for k, v in given.items()} if isinstance(given, Mapping) else {"path": given}
-        paths = own.pop("path", None)
-        options = _own(self.tasks[task], cls) | ({"ops": ops or ()} if "ops" in self.tasks[task] else {}) | own
+        entry = {str(k): v for k, v in given.items()} if isinstance(given, Mapping) else {"path": given}
+        paths, paths_key = entry.pop("path", None), f"{key}.path" if isinstance(given, Mapping) else key
+        options = (
+            _options_for(cls, self.tasks[task]) | ({"ops": ops or ()} if "ops" in self.tasks[task] else {}) | entry
+        )
         if isinstance(options.get("labels"), str):
-            options["labels"] = self._place(key if "labels" in own else f"tasks.{task}.labels", options["labels"])
-        source = [self._place(key, path) for path in paths] if isinstance(paths, list) else self._place(key, paths)
-        return cls(source, **options)
+            options["labels"] = self._resolve(
+                f"{key}.labels" if "labels" in entry else f"tasks.{task}.labels", options["labels"]
+            )
+        if isinstance(paths, list):
+            return cls([self._resolve(f"{paths_key}.{index}", path) for index, path in enumerate(paths)], **options)
+        return cls(self._resolve(paths_key, paths), **options)
 
     def _head(self, name: str, saved: Mapping[str, Any] | None) -> Any:
         """`saved` is the head of the task that this one goes on from, whose options are the defaults."""
@@ -164,44 +190,29 @@ class ConfigFile:
         options = {"type": task["head"]} if isinstance(task.get("head"), str) else task.get("head") or {}
         if (task.get("reuse_head_with") or saved) and not options:
             return None
-        with _noting(problems, f"tasks.{name}.head"):
+        with _collecting(problems, f"tasks.{name}.head"):
             options = dict(checked("head", options, dict[str, Any]))
             if saved and options.setdefault("type", saved["type"]) == saved["type"]:
                 options = {**saved, **options}
             return HEADS.get(options.pop("type", task["type"]))(**options)
         raise self._refusal(problems)
 
-    def _backbone(self) -> dict[str, Any]:
-        given = self.config.get("backbone")
-        options = dict(given) if isinstance(given, Mapping) else {"name": given}
-        if problems := _unknown_keys(options, _BACKBONE_KEYS, ""):
-            raise ConfigError("\n".join(problems))
-        name = options.get("name")
-        if self.config.get("start_from") is not None:
-            if name is not None:
-                raise ConfigError("start_from brings that run's own backbone. Name one or the other.")
-            return options | {"name": self.start_from}
-        if not isinstance(name, str):
-            raise ConfigError("Name a Hugging Face model or a folder, such as sentence-transformers/all-MiniLM-L6-v2.")
-        folder = self._place("backbone.name", name)
-        return options | {"name": folder if Path(folder).is_dir() or name.startswith((".", "~", "$")) else name}
-
     def _unname_backbone(self) -> None:
         """An override's `start_from` takes the place of the file's backbone, all but its dropout."""
         if not any(key in ("backbone", "backbone.name") for key in self._overridden):
-            given = self.config.get("backbone")
-            self.config["backbone"] = {"dropout": given.get("dropout")} if isinstance(given, Mapping) else None
+            given = self.content.get("backbone")
+            self.content["backbone"] = {"dropout": given.get("dropout")} if isinstance(given, Mapping) else None
 
     def _import_plugins(self) -> None:
-        given = self.config.get("plugins") or []
+        given = self.content.get("plugins") or []
         for name in checked("plugins", [given] if isinstance(given, str) else given, list[str]):
-            file = self._place("plugins", name if name.endswith(".py") else f"{name}.py")
+            file = self._resolve("plugins", name if name.endswith(".py") else f"{name}.py")
             import_plugins([file if name.endswith(".py") or Path(file).is_file() else name])
 
-    def _place(self, key: str, path: Any) -> str:
+    def _resolve(self, key: str, path: Any) -> str:
         if not isinstance(path, str) or not path:
             raise ConfigError(f"{key} is {path!r:.60}. Give a path.")
-        typed = any(f"{key}.".startswith(f"{one}.") or one.startswith(f"{key}.") for one in self._overridden)
+        typed = any(f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.") for other in self._overridden)
         beside = resolve_path(path, self.path.parent)
         if not typed:
             return beside
@@ -211,9 +222,8 @@ class ConfigFile:
 
 def _saved_heads(run: Path) -> dict[str, dict[str, Any]]:
     """By task, as a config gives them."""
-    from multihead.backbones.saved import read_trained
 
-    folder = find_origin(run)
+    folder = find_start_model(run)
     manifest = read_trained(folder)
     with rebuilding(folder, manifest):
         return {name: {"type": t["head"]["type"], **t["head"]["options"]} for name, t in manifest["tasks"].items()}
@@ -230,7 +240,7 @@ def _spelled_out(config: dict[str, Any], keys: list[str]) -> Any:
     return config
 
 
-def _own(config: Mapping[str, Any], cls: type) -> dict[str, Any]:
+def _options_for(cls: type, config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key in parameters(cls) and key != "source"}
 
 
@@ -239,7 +249,7 @@ def _unknown_keys(keys: Iterable[Any], known: Any, place: str) -> list[str]:
 
 
 @contextmanager
-def _noting(problems: list[str], place: str) -> Iterator[None]:
+def _collecting(problems: list[str], place: str) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:

@@ -1,21 +1,18 @@
 """The parts of a run's settings that have options of their own."""
 
 import math
-from collections.abc import Hashable, Mapping
-from decimal import Context, Decimal
-from fractions import Fraction
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from multihead.core.errors import ConfigError
-from multihead.core.options import Configurable, Count, NonNegative, Positive, Rate, Share
+from multihead.core.options import Count, NonNegative, Positive, Rate, Settings, Share
 
 # A slanted triangle's lowest rate, as a share of its peak (Howard and Ruder, 2018).
 _SLANTED_FLOOR = 1 / 32
 
 
-class AdamW(Configurable):
+class AdamW(Settings):
     """AdamW with a clipped gradient norm, and no weight decay on biases and norms.
 
     `warmup` is the share of the steps over which the rate rises to `lr`; it then follows `schedule`. Heads learn
@@ -61,7 +58,7 @@ class AdamW(Configurable):
         return self.lr * share
 
 
-class LoRA(Configurable):
+class LoRA(Settings):
     """Each adapter adds `alpha / rank` times a product of that `rank` to a frozen matrix.
 
     `targets` names the dense layers of an encoder layer that get one; by default all do. Adapters learn `lr_scale`
@@ -82,16 +79,12 @@ class LoRA(Configurable):
         self.lr_scale = lr_scale
 
 
-Key = TypeVar("Key", bound=Hashable)
-
 # Annealing ends where that of Stickland and Murray (2019) does, at an exponent of 0.2.
 _TEMPERATURES = {"proportional": 1.0, "temperature": 2.0, "annealed": 5.0}
 _COLDEST = 0.1
-# Decimal powers are the same on every machine, which those of floats are not. Rounding them makes whole roots whole.
-_FINE, _ROUNDED = Context(prec=40), Context(prec=20)
 
 
-class Mixing(Configurable):
+class Mixing(Settings):
     """A task's share goes as its size to the power of `1 / temperature`.
 
     `annealed` moves that power evenly, epoch by epoch, from 1 in the first to `1 / temperature` in the last.
@@ -113,23 +106,8 @@ class Mixing(Configurable):
                 "1 is proportional to size, and higher values are more even."
             )
 
-    def get_config(self) -> dict[str, Any]:
-        return {"type": self.type, "temperature": self.temperature}
 
-    def power(self, epoch: int, epochs: int) -> Fraction:
-        last = 1 / Fraction(str(self.temperature))
-        return 1 + (last - 1) * Fraction(epoch, max(1, epochs - 1)) if self.type == "annealed" else last
-
-    def shared_out(self, sizes: Mapping[Key, int], epoch: int, epochs: int) -> dict[Key, Fraction]:
-        """Divides the sum of the sizes anew."""
-        power = self.power(epoch, epochs)
-        exponent = _FINE.divide(power.numerator, power.denominator)
-        weights = {key: Fraction(_ROUNDED.plus(_FINE.power(Decimal(size), exponent))) for key, size in sizes.items()}
-        unit = sum(sizes.values()) / sum(weights.values(), Fraction(0))
-        return {key: weight * unit for key, weight in weights.items()}
-
-
-class Checkpointing(Configurable):
+class Checkpointing(Settings):
     """A checkpoint is written `every` so many steps, at each best dev score and at the end. The last `keep` stay."""
 
     def __init__(self, *, every: Count | None = 500, keep: Count = 2) -> None:
@@ -137,7 +115,7 @@ class Checkpointing(Configurable):
         self.keep = keep
 
 
-class Evaluating(Configurable):
+class Evaluating(Settings):
     """Dev sets are scored `every` so many steps, or else at each epoch, on at most `max_steps` batches each.
 
     Training stops after `patience` scores in a row that gain no more than `min_delta`. `select` is the model to save.

@@ -1,24 +1,107 @@
 """The options of a task and of a run. They stand apart from the trainers so that a config is checked without Paddle."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from multihead.config.sections import AdamW, Checkpointing, Evaluating, LoRA, Mixing
-from multihead.core.errors import ConfigError
-from multihead.core.options import Configurable, Count, NonNegative, Whole
+from multihead.core.errors import ConfigError, unknown
+from multihead.core.options import Count, NonNegative, Settings, Whole, parameters
+from multihead.core.registry import HOOKS
 from multihead.core.scheduler import Scheduler, checked_schedule
-from multihead.training.hooks.base import get_train_hooks
 
 Section = TypeVar("Section")
 
 
-class TaskSettings(Configurable):
+def checked_devices(given: Any) -> str | list[int]:
+    """Either "auto" or "cpu", or the GPUs' numbers out of a list or a text such as "0,1"."""
+    if given is None or given in ("auto", "cpu"):
+        return given or "auto"
+    parts = given if isinstance(given, list | tuple) else str(given).split(",")
+    numbers = [int(text) for part in parts if (text := str(part).strip().removeprefix("gpu:")).isdecimal()]
+    if not numbers or len(set(numbers)) < len(parts):
+        raise ConfigError(f"devices is {given!r:.60}. Give auto, cpu, or the numbers of distinct GPUs, as in [0, 1].")
+    return numbers
+
+
+def _parse_mixing(given: Any) -> Mixing | None:
+    if given is None:
+        return None
+    if not isinstance(given, str | Mapping | Mixing):
+        raise ConfigError(
+            f"mixing is {given!r:.60}. Give proportional, temperature or annealed, or a mapping such as "
+            "{temperature: 2}. For none, give null."
+        )
+    return _parse_section("mixing", Mixing, {"type": given} if isinstance(given, str) else given)
+
+
+def _parse_lora(given: Any) -> LoRA | None:
+    if given is None or given is False:
+        return None
+    if not isinstance(given, int | Mapping | LoRA):
+        raise ConfigError(f"lora is {given!r:.60}. Give true, a rank such as 8, or a mapping of its options.")
+    return _parse_section("lora", LoRA, None if given is True else {"rank": given} if isinstance(given, int) else given)
+
+
+def _parse_section(name: str, cls: type[Section], given: Any) -> Section:
+    if isinstance(given, cls):
+        return given
+    if given is not None and not isinstance(given, Mapping):
+        raise ConfigError(f"{name} is {given!r:.60}. Give a mapping of its options.")
+    try:
+        return cls(**{str(key): value for key, value in (given or {}).items()})
+    except ConfigError as error:
+        lines = str(error).replace(f"{cls.__name__}'s ", f"{name}.").replace(f"{cls.__name__} option", f"{name} key")
+        raise ConfigError(lines) from None
+
+
+def get_train_hooks(names: Any, **options: Any) -> list[Any]:
+    """Hooks from their names, in any letter case and with or without the ending "Hook".
+
+    Each gets those of `options` that it takes. An item may also be a hook, or a dict with its name as `type` beside
+    its options.
+    """
+    if isinstance(names, str):
+        names = [name.strip() for name in names.split(",") if name.strip()]
+    items = list(names) if isinstance(names, list | tuple) else [] if names is None else [names]
+    hooks, taken = [], set[str]()
+    for item in items:
+        if HOOKS.holds(item):
+            hooks.append(item)
+            continue
+        hook_options = dict(item) if isinstance(item, Mapping) else {"type": item}
+        if not isinstance(hook_options.get("type"), str):
+            raise ConfigError(f"{item!r:.60} is not a hook. Give a name, or a mapping with the name as `type`.")
+        name = hook_options.pop("type")
+        cls = HOOKS.get(f"{name}Hook" if name not in HOOKS and f"{name}Hook" in HOOKS else name)
+        taken |= parameters(cls).keys()
+        hook_options = {key: value for key, value in options.items() if key in parameters(cls)} | hook_options
+        hooks.append(cls(**cls.defaults_for(hook_options) | hook_options))
+    for key in options.keys() - taken if hooks else ():
+        raise ConfigError(unknown("hook option", key, sorted(taken)))
+    return hooks
+
+
+def _schedule_parser(name: str, annotation: Any, default: Any = None) -> Callable[[Any], Scheduler[Any]]:
+    return lambda given: checked_schedule(name, default if given is None else given, annotation)
+
+
+class TaskSettings(Settings):
     """`mix_ratio`, `batch_size` and `loss_weight` each take a value or a `Scheduler`.
 
     `private_layers` is how many of the backbone's top layers the task has its own copy of. Left out, it has those of
     the head that it reuses or goes on from, and otherwise none.
     """
+
+    mix_ratio: Scheduler[float]
+    batch_size: Scheduler[int] | None
+    loss_weight: Scheduler[float]
+    _parsers = {
+        "mix_ratio": _schedule_parser("mix_ratio", NonNegative, 1),
+        "batch_size": lambda given: None if given is None else checked_schedule("batch_size", given, Count),
+        "loss_weight": _schedule_parser("loss_weight", NonNegative),
+    }
 
     def __init__(
         self,
@@ -31,16 +114,16 @@ class TaskSettings(Configurable):
         reuse_head_with: str | None = None,
         private_layers: Whole | None = None,
     ) -> None:
-        self.mix_ratio = checked_schedule("mix_ratio", 1 if mix_ratio is None else mix_ratio, NonNegative)
+        self.mix_ratio = mix_ratio
         self.auxiliary = auxiliary
-        self.batch_size = None if batch_size is None else checked_schedule("batch_size", batch_size, Count)
-        self.loss_weight = checked_schedule("loss_weight", loss_weight, NonNegative)
+        self.batch_size = batch_size
+        self.loss_weight = loss_weight
         self.metric_weight = metric_weight
         self.reuse_head_with = reuse_head_with
         self.private_layers = private_layers
 
 
-class RunSettings(Configurable):
+class RunSettings(Settings):
     """`batch_size` and `frozen_layers` take a value or a `Scheduler`.
 
     `optimizer`, `checkpoint` and `evaluation` take a dict of their own options, and `mixing` that or its type.
@@ -56,6 +139,26 @@ class RunSettings(Configurable):
         *("checkpoint", "hooks", "num_workers", "progress", "fused", "devices", "precision"),
         *("micro_batch_size", "micro_batch_tokens", "gradient_checkpointing"),
     )
+
+    batch_size: Scheduler[int]
+    frozen_layers: Scheduler[Any]
+    mixing: Mixing | None
+    lora: LoRA | None
+    optimizer: AdamW
+    checkpoint: Checkpointing
+    evaluation: Evaluating
+    _parsers = {
+        "batch_size": _schedule_parser("batch_size", Count),
+        "frozen_layers": _schedule_parser("frozen_layers", Whole | Literal["all", "gradual"], 0),
+        "mixing": _parse_mixing,
+        "balancing": lambda given: given or "none",
+        "lora": _parse_lora,
+        "optimizer": partial(_parse_section, "optimizer", AdamW),
+        "checkpoint": partial(_parse_section, "checkpoint", Checkpointing),
+        "evaluation": partial(_parse_section, "evaluation", Evaluating),
+        "hooks": get_train_hooks,
+        "devices": checked_devices,
+    }
 
     def __init__(
         self,
@@ -87,25 +190,24 @@ class RunSettings(Configurable):
         progress: bool = True,
     ) -> None:
         self.seed = seed
-        self.batch_size = checked_schedule("batch_size", batch_size, Count)
+        self.batch_size = batch_size
         self.max_len = max_len
         self.max_steps = max_steps
         self.sampling = sampling
         self.share_batches = share_batches
-        self.mixing = _mixing(mixing)
+        self.mixing = mixing
         self.balancing = balancing or "none"
         self.batches_per_step = batches_per_step
-        frozen = 0 if frozen_layers is None else frozen_layers
-        self.frozen_layers = checked_schedule("frozen_layers", frozen, Whole | Literal["all", "gradual"])
-        self.lora = _lora(lora)
+        self.frozen_layers = frozen_layers
+        self.lora = lora
         self.start_from = start_from
         self.old_tasks = old_tasks
-        self.optimizer = _section("optimizer", optimizer, AdamW)
-        self.checkpoint = _section("checkpoint", checkpoint, Checkpointing)
-        self.evaluation = _section("evaluation", evaluation, Evaluating)
-        self.hooks = get_train_hooks(hooks)
+        self.optimizer = optimizer
+        self.checkpoint = checkpoint
+        self.evaluation = evaluation
+        self.hooks = hooks
         self.num_workers = num_workers
-        self.devices = checked_devices(devices)
+        self.devices = devices
         self.precision = precision
         self.micro_batch_size = micro_batch_size
         self.micro_batch_tokens = micro_batch_tokens
@@ -114,11 +216,9 @@ class RunSettings(Configurable):
         self.progress = progress
 
     def get_config(self) -> dict[str, Any]:
-        built = {
-            name: getattr(self, name)
-            for name in ("mixing", "balancing", "lora", "optimizer", "checkpoint", "evaluation", "hooks")
-        }
-        return super().get_config() | built
+        """The options as they are now. Sections and hooks are given as their objects, which may be changed too."""
+        parsed = ("mixing", "balancing", "lora", "optimizer", "checkpoint", "evaluation", "hooks")
+        return super().get_config() | {name: getattr(self, name) for name in parsed}
 
     def frozen_schedule(self, depth: int, epochs: int) -> Scheduler[int]:
         """How many of the lowest layers are frozen in each epoch. The embeddings are frozen with the first."""
@@ -134,45 +234,3 @@ class RunSettings(Configurable):
         return Scheduler(
             {epoch: count(epoch) for epoch in range(epochs) if epoch == 0 or count(epoch) != count(epoch - 1)}
         )
-
-
-def checked_devices(given: Any) -> str | list[int]:
-    """Either "auto" or "cpu", or the GPUs' numbers out of a list or a text such as "0,1"."""
-    if given is None or given in ("auto", "cpu"):
-        return given or "auto"
-    parts = given if isinstance(given, list | tuple) else str(given).split(",")
-    numbers = [int(text) for part in parts if (text := str(part).strip().removeprefix("gpu:")).isdecimal()]
-    if not numbers or len(set(numbers)) < len(parts):
-        raise ConfigError(f"devices is {given!r:.60}. Give auto, cpu, or the numbers of distinct GPUs, as in [0, 1].")
-    return numbers
-
-
-def _mixing(given: Any) -> Mixing | None:
-    if given is None:
-        return None
-    if not isinstance(given, str | Mapping | Mixing):
-        raise ConfigError(
-            f"mixing is {given!r:.60}. Give proportional, temperature or annealed, or a mapping such as "
-            "{temperature: 2}. For none, give null."
-        )
-    return _section("mixing", {"type": given} if isinstance(given, str) else given, Mixing)
-
-
-def _lora(given: Any) -> LoRA | None:
-    if given is None or given is False:
-        return None
-    if not isinstance(given, int | Mapping | LoRA):
-        raise ConfigError(f"lora is {given!r:.60}. Give true, a rank such as 8, or a mapping of its options.")
-    return _section("lora", None if given is True else {"rank": given} if isinstance(given, int) else given, LoRA)
-
-
-def _section(name: str, given: Any, cls: type[Section]) -> Section:
-    if isinstance(given, cls):
-        return given
-    if given is not None and not isinstance(given, Mapping):
-        raise ConfigError(f"{name} is {given!r:.60}. Give a mapping of its options.")
-    try:
-        return cls(**{str(key): value for key, value in (given or {}).items()})
-    except ConfigError as error:
-        lines = str(error).replace(f"{cls.__name__}'s ", f"{name}.").replace(f"{cls.__name__} option", f"{name} key")
-        raise ConfigError(lines) from None

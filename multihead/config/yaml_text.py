@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from multihead.core.errors import ConfigError
+from multihead.core.errors import ConfigError, warn
 from multihead.core.files import expand_path
 
 MAX_NODES = 100_000
@@ -102,13 +102,25 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
     return parsed
 
 
-def overridden(config: Any, keys: list[str], value: Any) -> Any:
-    """A copy with one value replaced. It is a copy so that a YAML alias does not carry the change elsewhere."""
-    if not keys:
+def overridden(config: Any, keys: list[str], value: Any, depth: int = 0) -> Any:
+    """A copy with one value replaced. It is a copy so that a YAML alias does not carry the change elsewhere.
+
+    A key that is a number is an index into a list, and elsewhere an epoch of a schedule.
+    """
+    if depth == len(keys):
         return value
-    key = int(keys[0]) if keys[0].isdecimal() else keys[0]
+    key, section = int(keys[depth]) if keys[depth].isdecimal() else keys[depth], ".".join(keys[:depth])
+    if isinstance(config, list) and config:
+        if not (isinstance(key, int) and key < len(config)):
+            raise ConfigError(
+                f"{'.'.join(keys)} cannot be set: {section} is a list with the items 0 to {len(config) - 1}. "
+                f"Name one of those, or give all of it anew, as {section}=VALUE."
+            )
+        return [*config[:key], overridden(config[key], keys, value, depth + 1), *config[key + 1 :]]
+    if isinstance(config, str) and key != 0:
+        warn(f"{'.'.join(keys)} makes {section} a mapping, which no longer holds {config!r:.60}.")
     mapping = config if isinstance(config, dict) else {}
-    return mapping | {key: overridden(mapping.get(key), keys[1:], value)}
+    return mapping | {key: overridden(mapping.get(key), keys, value, depth + 1)}
 
 
 def resolve_path(path: str, base: Path) -> str:

@@ -4,7 +4,8 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -37,15 +38,15 @@ def parameters(cls: type) -> dict[str, inspect.Parameter]:
             continue
         if not hasattr(init, "__wrapped__"):
             break
-        own = list(inspect.signature(init).parameters.values())[1:]
+        declared = list(inspect.signature(init).parameters.values())[1:]
         try:
             hints = typing.get_type_hints(init, include_extras=True)
         except NameError:
             hints = {}
-        for parameter in own:
+        for parameter in declared:
             if parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 found.setdefault(parameter.name, parameter.replace(annotation=hints.get(parameter.name, Any)))
-        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in own):
+        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in declared):
             break
     return found
 
@@ -108,11 +109,43 @@ def _remembering(init: Callable[..., None]) -> Callable[..., None]:
 class Configurable:
     """A part that can be written down: `type(part)(**part.get_config())` builds its like."""
 
+    # The arguments that are public attributes too. Setting one changes the config.
+    _settable: ClassVar[tuple[str, ...]] = ()
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__init__" in vars(cls):
             cls.__init__ = _remembering(vars(cls)["__init__"])  # type: ignore[method-assign]
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in self._settable and name in vars(self).get("_arguments", ()):
+            with suppress(ConfigError):  # a subclass may use the name for something else
+                vars(self)["_arguments"] = vars(self)["_arguments"] | check_options(type(self), {name: value})
+
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, with every default filled in."""
         return dict(vars(self).get("_arguments", {}))
+
+
+class Settings(Configurable):
+    """Options that are attributes. One that is set is checked as the constructor's argument is, and takes its place.
+
+    `_parsers` turn an option as it is given into the form that its attribute has.
+    """
+
+    _parsers: ClassVar[Mapping[str, Callable[[Any], Any]]] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # The attributes that a user's subclass adds are its own affair.
+        declaring = next(base for base in type(self).__mro__ if Settings in base.__bases__)
+        if name in parameters(declaring):
+            given = check_options(declaring, {name: value})[name]
+            value = self._parsers[name](given) if name in self._parsers else given
+            # A new dict, since a copy of these settings would share the old one.
+            vars(self)["_given"] = vars(self).get("_given", {}) | {name: given}
+        super().__setattr__(name, value)
+
+    def get_config(self) -> dict[str, Any]:
+        """The options as they are now, with every default filled in."""
+        return super().get_config() | vars(self)["_given"]

@@ -58,9 +58,9 @@ def _import_file(file: Path) -> None:
 
 
 def plugins_of(parts: Iterable[object]) -> dict[str, str]:
-    """The user's modules that these parts come from: by name, each with what `import_plugins` would take."""
+    """The user's modules that these parts or classes come from: by name, each with what `import_plugins` would take."""
     found = {}
-    for part in map(type, parts):
+    for part in (part if isinstance(part, type) else type(part) for part in parts):
         name = module_of(part)
         if name.partition(".")[0] != "multihead":
             file = getattr(sys.modules.get(part.__module__), "__file__", None)
@@ -68,9 +68,9 @@ def plugins_of(parts: Iterable[object]) -> dict[str, str]:
     return found
 
 
-def in_script(part: object) -> bool:
-    """Whether the part was defined in the running script, which could not be imported without running it again."""
-    return type(part).__module__ == "__main__"
+def in_script(cls: type) -> bool:
+    """Whether the class was defined in the running script, which could not be imported without running it again."""
+    return cls.__module__ == "__main__"
 
 
 def loaded_files() -> list[str]:

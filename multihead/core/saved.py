@@ -42,3 +42,14 @@ def checksum(path: Path) -> str:
         while block := file.read(1 << 20):
             total = zlib.crc32(block, total)
     return f"{path.stat().st_size}:{total:08x}"
+
+
+def read_trained(folder: Path) -> dict[str, Any]:
+    """The manifest of a model that has weights to train on."""
+    manifest = read_versioned(folder / MANIFEST)
+    if "onnx" in manifest:
+        raise CheckpointError(f"{folder} is an ONNX export, which cannot be trained. Give the run that it came from.")
+    described = manifest.get("backbone")
+    if not (isinstance(described, dict) and "type" in described and isinstance(described.get("config"), dict)):
+        raise DamagedError(f"{folder / MANIFEST} does not describe its backbone. Restore it from a copy.")
+    return manifest

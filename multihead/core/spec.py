@@ -36,6 +36,7 @@ TOKEN_SPECS: Specs = {
 TOKEN_STATES = Spec("float32", ("tokens", "width"))
 FIRST_TOKEN = Spec("float32", ("sequences", "width"))
 EMBEDDING_TABLE = Spec("float32", ("vocabulary", "embedding"))
+BACKBONE_SPECS: Specs = {"token_states": TOKEN_STATES, "first_token": FIRST_TOKEN, "embedding_table": EMBEDDING_TABLE}
 
 
 def mismatches(needs: Specs, gives: Specs, taker: str, giver: str) -> list[str]:
@@ -61,6 +62,11 @@ def check_io(task: str, reader: Any, backbone: Any, head: Any) -> None:
         *mismatches(backbone.inputs_attr, reader.outputs_attr, the_backbone, the_reader),
         *mismatches(head.inputs_attrs.get("reader", {}), reader.outputs_attr, the_head, the_reader),
         *mismatches(head.inputs_attrs.get("backbone", {}), backbone.outputs_attr, the_head, the_backbone),
+    ]
+    problems += [
+        f"{the_backbone} declares {name!r}, but has no attribute or method of that name to give it. Define one."
+        for name in head.inputs_attrs.get("backbone", {})
+        if name in backbone.outputs_attr and name not in BACKBONE_SPECS and not hasattr(backbone, name)
     ]
     if problems:
         lines = "".join(f"\n  - {problem}" for problem in problems)

@@ -10,7 +10,6 @@ from multihead.backbones.writing import transformers_config, transformers_weight
 from multihead.core.errors import ConfigError
 from multihead.core.saved import WEIGHTS
 from multihead.model.network import Network
-from multihead.model.private import branch_of
 
 CONFIG = "config.json"
 MARK = "exported_by"
@@ -26,8 +25,8 @@ def write_transformers(folder: Path, network: Network, task: str | None, max_len
                 "Leave the task out to get the encoder alone, or export to ONNX."
             )
         own = head.as_own_head()
-        if (branch := branch_of(head)) is not None:
-            backbone = branch.grafted(backbone)
+        if task in network.branches:
+            backbone = network.branches[task].grafted(backbone)
     config = transformers_config(backbone, own) | {MARK: "multihead"}
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     try:

@@ -9,16 +9,18 @@ from multihead.backbones.adapters import merged_weights
 from multihead.backbones.base import Backbone
 from multihead.backbones.branch import Branch
 from multihead.core.batch import Batch, Tokens
-from multihead.core.errors import ConfigError
+from multihead.core.errors import ConfigError, SpecError
+from multihead.core.spec import BACKBONE_SPECS, Specs
 from multihead.engine import devices, paddle
 from multihead.engine.arrays import tensor_of
 from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
 from multihead.engine.precision import Precision
-from multihead.heads.base import Head
-from multihead.model.private import branch_of
+from multihead.heads.base import Head, LossTerm
 
 Tensors = dict[str, paddle.Tensor]
+# A task, and the name of a term of its loss.
+TermKey = tuple[str, str]
 
 _LESS_MEMORY = "Give the model fewer texts at a time, with batch_size, or shorter ones."
 
@@ -27,7 +29,7 @@ _LESS_MEMORY = "Give the model fewer texts at a time, with batch_size, or shorte
 class TaskIndices:
     """Where a task's tokens, and its sequences, are among those of a shared pass.
 
-    `layout` is that of the task's tokens alone, if it has private layers to run on them.
+    `layout` is that of the task's tokens alone, if something runs on them: private layers, or a backbone's method.
     """
 
     tokens: paddle.Tensor
@@ -37,33 +39,43 @@ class TaskIndices:
 
 @dataclass(frozen=True)
 class DeviceBatch:
-    """A batch as tensors on the device. `arrays` are those of the readers that each head declares."""
+    """A batch as tensors on the device. `arrays` are those of the readers that each head declares.
+
+    A task's `indices` are None if it reads all the tokens, in order.
+    """
 
     layout: Layout
-    picks: Mapping[str, TaskIndices | None]
+    indices: Mapping[str, TaskIndices | None]
     arrays: Mapping[str, Tensors]
+
+    def only(self, tasks: Iterable[str]) -> "DeviceBatch":
+        indices = {name: self.indices[name] for name in tasks}
+        return DeviceBatch(self.layout, indices, {name: self.arrays[name] for name in indices})
 
 
 @dataclass(frozen=True)
-class _States:
-    """The states of one climb, by layer. Those of the layer `short`, if any, hold only each sequence's first row."""
+class _LayerStates:
+    """The states of one pass, by layer. Those of the layer `short`, if any, hold only each sequence's first row."""
 
     layers: Mapping[int, paddle.Tensor]
     layout: Layout
     short: int | None
 
-    def rows(self, layer: int, kind: str, pick: TaskIndices | None) -> paddle.Tensor:
-        """The `token_states` or the `first_token` of the sequences picked."""
+    def rows(self, layer: int, kind: str, indices: TaskIndices | None) -> paddle.Tensor:
+        """The `token_states` or the `first_token` of one task's sequences."""
         rows = self.layers[layer]
         if kind == "first_token" and layer != self.short:
             rows = paddle.gather(rows, self.layout.starts)
-        return rows if pick is None else paddle.gather(rows, pick.sequences if kind == "first_token" else pick.tokens)
+        if indices is None:
+            return rows
+        return paddle.gather(rows, indices.sequences if kind == "first_token" else indices.tokens)
 
 
 class Network:
-    """`heads` is by task; tasks that share a head hold the same object, and the first of them names its weights.
+    """`heads` is by task. Tasks that share a head hold the same object, and `owners` gives the first of them.
 
-    `precision` is the backbone's; heads get float32. `recompute` turns gradient checkpointing on.
+    `branches` has the private layers of the tasks that have some. `precision` is the backbone's; heads get float32.
+    `recompute` turns gradient checkpointing on.
     """
 
     def __init__(
@@ -77,8 +89,12 @@ class Network:
     ) -> None:
         self.backbone = backbone
         self.heads = dict(heads)
-        firsts: dict[int, str] = {}
-        self._owners = {name: firsts.setdefault(id(head), name) for name, head in self.heads.items()}
+        self.owners = head_owners(heads)
+        self.branches: dict[str, Branch] = {
+            name: head.attachment.branch
+            for name, head in heads.items()
+            if head.attachment and head.attachment.branch is not None
+        }
         self.backend = backend
         self.precision = precision or Precision()
         self._options = {"recompute": True} if recompute else {}
@@ -88,11 +104,17 @@ class Network:
     @property
     def unread_layers(self) -> range:
         """The shared layers that lie above all that the heads read, and that their tasks so cannot have trained."""
-        tops = (max(h.layers_read) if (own := branch_of(h)) is None else own.start for h in self.heads.values())
-        return range(max(tops) + 1, self.backbone.info.depth + 1)
+        highest = max(
+            self.branches[name].start if name in self.branches else max(head.layers_read)
+            for name, head in self.heads.items()
+        )
+        return range(highest + 1, self.backbone.info.depth + 1)
+
+    def private_layers(self, task: str) -> int:
+        return self.branches[task].count if task in self.branches else 0
 
     def compute_in(self, precision: str, *, fused: bool) -> None:
-        """Changes the precision, and with it the path."""
+        """Changes the precision, and with it the backend."""
         if precision != self.precision.name:
             self.precision = Precision.resolve(precision)
             self.backend = self.precision.backend(fused)
@@ -102,9 +124,9 @@ class Network:
 
         With `tasks`, only the parts that those use.
         """
-        chosen = [self._owners[name] for name in (self.heads if tasks is None else tasks)]
-        parts = {"backbone": self.backbone} | {f"heads.{name}": self.heads[name] for name in chosen}
-        return parts | {f"private.{name}": own for name in chosen if (own := branch_of(self.heads[name])) is not None}
+        owners = [self.owners[name] for name in (self.heads if tasks is None else tasks)]
+        parts = {"backbone": self.backbone} | {f"heads.{name}": self.heads[name] for name in owners}
+        return parts | {f"private.{name}": self.branches[name] for name in owners if name in self.branches}
 
     def weights(self, *, merged: bool = False) -> Tensors:
         """The live tensors by name. With `merged`, a matrix that has an adapter is given as their sum instead."""
@@ -116,81 +138,84 @@ class Network:
             ).items()
         }
 
-    def reader_inputs(self, batch: Batch, *, targets: bool) -> dict[str, Tensors]:
-        """The readers' arrays that each head declares, as tensors."""
-        inputs = {}
+    def to_device(self, batch: Batch, *, targets: bool) -> DeviceBatch:
+        """Any thread may call this ahead of time."""
+        arrays = {}
         for name, task in batch.tasks.items():
-            arrays, specs = task.arrays, self.heads[name].inputs_attrs.get("reader", {})
-            inputs[name] = {key: tensor_of(arrays[key]) for key, s in specs.items() if targets or not s.target}
+            given, specs = task.arrays, self.heads[name].inputs_attrs.get("reader", {})
+            arrays[name] = {key: tensor_of(given[key]) for key, spec in specs.items() if targets or not spec.target}
+        return DeviceBatch(Layout.of(batch.tokens), {name: self._indices(batch, name) for name in batch.tasks}, arrays)
+
+    def head_inputs(self, batch: DeviceBatch, seed: int | None = None) -> dict[str, Tensors]:
+        """Everything that each task's head declares. With a seed, the backbone's dropout is on."""
+        encoded = self.backbone_inputs(batch.layout, batch.indices, seed)
+        return {name: arrays | encoded[name] for name, arrays in batch.arrays.items()}
+
+    def blank_inputs(self, batch: DeviceBatch) -> dict[str, Tensors]:
+        """The heads' inputs with zeros for the backbone's states, which is enough to learn their losses' counts."""
+        inputs, everything = {}, TaskIndices(batch.layout.token_ids, batch.layout.starts)
+        for name, arrays in batch.arrays.items():
+            indices = batch.indices[name] or everything
+            rows = {"token_states": indices.tokens.shape[0], "first_token": indices.sequences.shape[0]}
+            zeros = {kind: paddle.zeros([rows[kind], self.backbone.info.width]) for kind in self._states_read(name)}
+            inputs[name] = arrays | self._backbone_outputs(name, zeros, indices.layout or batch.layout)
         return inputs
 
     def backbone_inputs(
-        self, layout: Layout, picks: Mapping[str, TaskIndices | None], seed: int | None = None
+        self, layout: Layout, indices: Mapping[str, TaskIndices | None], seed: int | None = None
     ) -> dict[str, Tensors]:
         """What each task's head takes from the backbone, out of one pass that goes no deeper than they need.
 
         Private layers then run on their own task's sequences.
         """
-        heads = {name: self.heads[name] for name in picks}
-        wants = {name: head.inputs_attrs.get("backbone", {}) for name, head in heads.items()}
+        kinds = {name: self._states_read(name) for name in indices}
         shared: dict[int, bool] = {}
-        for name, head in heads.items():
-            branch = branch_of(head)
-            for layer in head.layers_read:
-                at, private = (branch.start, True) if branch and layer > branch.start else (layer, False)
-                shared[at] = shared.get(at, False) or private or "token_states" in wants[name]
-        trunk = self._climb(None, layout, shared, seed)
+        for name in indices:
+            branch = self.branches.get(name)
+            for layer in self.heads[name].layers_read:
+                source, private = (branch.start, True) if branch and layer > branch.start else (layer, False)
+                shared[source] = shared.get(source, False) or private or "token_states" in kinds[name]
+        trunk = self._run_layers(None, layout, shared, seed)
 
-        climbed: dict[tuple[int, int], _States] = {}
-        inputs: dict[str, Tensors] = {name: {} for name in heads}
-        for name, head in heads.items():
-            pick, branch = picks[name], branch_of(head)
-            sources = dict.fromkeys(head.layers_read, (trunk, pick))
+        inputs, branch_states = {}, dict[tuple[int, int], _LayerStates]()
+        for name, rows in indices.items():
+            head, branch = self.heads[name], self.branches.get(name)
+            task_layout = rows.layout if rows and rows.layout else layout
+            sources = dict.fromkeys(head.layers_read, (trunk, rows))
             if branch is not None:
-                own = {layer: "token_states" in wants[name] for layer in head.layers_read if layer > branch.start}
-                if (key := (id(branch), id(pick))) not in climbed:
-                    below = branch, trunk.rows(branch.start, "token_states", pick)
-                    climbed[key] = self._climb(below, pick.layout if pick and pick.layout else layout, own, seed)
-                sources |= dict.fromkeys(own, (climbed[key], None))
-            for kind in ("token_states", "first_token"):
-                if kind in wants[name]:
-                    inputs[name][kind] = head.combine([one.rows(n, kind, some) for n, (one, some) in sources.items()])
-            if "embedding_table" in wants[name]:
-                inputs[name]["embedding_table"] = self.backbone.embedding_table
-        return inputs
-
-    def inputs(self, batch: Batch, seed: int | None = None, *, targets: bool) -> dict[str, Tensors]:
-        """Everything that each task's head declares. With a seed, the backbone's dropout is on."""
-        return self.placed_inputs(self.place(batch, targets=targets), seed)
-
-    def place(self, batch: Batch, *, targets: bool) -> DeviceBatch:
-        """Copies a batch to the device. Any thread may do so ahead of time."""
-        picks = {name: _pick(batch, name, alone=branch_of(self.heads[name]) is not None) for name in batch.tasks}
-        return DeviceBatch(Layout.of(batch.tokens), picks, self.reader_inputs(batch, targets=targets))
-
-    def placed_inputs(self, placed: DeviceBatch, seed: int | None = None) -> dict[str, Tensors]:
-        encoded = self.backbone_inputs(placed.layout, placed.picks, seed)
-        return {name: own | encoded[name] for name, own in placed.arrays.items()}
-
-    def blank_inputs(self, placed: DeviceBatch) -> dict[str, Tensors]:
-        """The heads' inputs with zeros for the backbone's states, which is enough to learn their losses' counts."""
-        inputs, whole = {}, TaskIndices(placed.layout.token_ids, placed.layout.starts)
-        for name, own in placed.arrays.items():
-            pick, wants = placed.picks[name] or whole, self.heads[name].inputs_attrs.get("backbone", {})
-            rows = {"token_states": pick.tokens.shape[0], "first_token": pick.sequences.shape[0]}
-            inputs[name] = own | {
-                key: paddle.zeros([rows[key], self.backbone.info.width])
-                if key in rows
-                else self.backbone.embedding_table
-                for key in wants
+                layers = {layer: "token_states" in kinds[name] for layer in head.layers_read if layer > branch.start}
+                if (key := (id(branch), id(rows))) not in branch_states:
+                    below = branch, trunk.rows(branch.start, "token_states", rows)
+                    branch_states[key] = self._run_layers(below, task_layout, layers, seed)
+                sources |= dict.fromkeys(layers, (branch_states[key], None))
+            states = {
+                kind: head.combine([source.rows(layer, kind, wanted) for layer, (source, wanted) in sources.items()])
+                for kind in kinds[name]
             }
+            inputs[name] = self._backbone_outputs(name, states, task_layout)
         return inputs
+
+    def loss_terms(self, inputs: Mapping[str, Tensors]) -> dict[TermKey, LossTerm]:
+        """Runs each task's head and its loss."""
+        found = {}
+        for task, tensors in inputs.items():
+            head = self.heads[task]
+            scores = head(tensors)
+            loss = head.loss(scores, tensors) if isinstance(scores, Mapping) else None
+            for name, term in loss.items() if isinstance(loss, Mapping) else [("loss", loss)]:
+                if not (isinstance(term, tuple) and len(term) == 2):
+                    raise SpecError(
+                        f"{type(head).__name__} must return a dict from forward, and (sum, count) from loss, "
+                        "or a dict of such pairs."
+                    )
+                found[task, name] = term
+        return found
 
     def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
         with paddle.no_grad(), devices.explain_out_of_memory(_LESS_MEMORY):
             return {
                 name: {key: tensor.numpy() for key, tensor in self.heads[name](inputs).items()}
-                for name, inputs in self.inputs(batch, targets=False).items()
+                for name, inputs in self.head_inputs(self.to_device(batch, targets=False)).items()
             }
 
     def states(self, tokens: Tokens, layer: int) -> np.ndarray:
@@ -199,11 +224,36 @@ class Network:
             raise ConfigError(f"There is no layer {layer}. Choose from 0, the embeddings, to {depth}, or -1.")
         number = layer % (depth + 1)
         with paddle.no_grad(), devices.explain_out_of_memory(_LESS_MEMORY):
-            return self._climb(None, Layout.of(tokens), {number: True}, None).layers[number].numpy()
+            return self._run_layers(None, Layout.of(tokens), {number: True}, None).layers[number].numpy()
 
-    def _climb(
+    def _wanted(self, task: str) -> Specs:
+        return self.heads[task].inputs_attrs.get("backbone", {})
+
+    def _calls_backbone(self, task: str) -> bool:
+        """Whether the head takes an output that a method of the backbone computes."""
+        return any(key not in BACKBONE_SPECS and callable(getattr(self.backbone, key)) for key in self._wanted(task))
+
+    def _states_read(self, task: str) -> list[str]:
+        wanted = {*self._wanted(task), *(["token_states"] if self._calls_backbone(task) else ())}
+        return [kind for kind in ("token_states", "first_token") if kind in wanted]
+
+    def _backbone_outputs(self, task: str, states: Tensors, layout: Layout) -> Tensors:
+        found = {key: states[key] if key in states else getattr(self.backbone, key) for key in self._wanted(task)}
+        return {
+            key: value(states["token_states"], layout) if callable(value) else value for key, value in found.items()
+        }
+
+    def _indices(self, batch: Batch, task: str) -> TaskIndices | None:
+        places, tokens = batch.picks[task], batch.tasks[task].tokens
+        if places is None:
+            return None
+        rows = np.searchsorted(batch.tokens.offsets, places[tokens.offsets[:-1]])
+        layout = Layout.of(tokens) if task in self.branches or self._calls_backbone(task) else None
+        return TaskIndices(tensor_of(places), tensor_of(rows.astype(np.int64)), layout)
+
+    def _run_layers(
         self, below: tuple[Branch, paddle.Tensor] | None, layout: Layout, layers: Mapping[int, bool], seed: int | None
-    ) -> _States:
+    ) -> _LayerStates:
         """Runs the trunk, or a branch on the states below it. `layers` says of each whether all its rows are read."""
         top = max(layers)
         arguments, options = (layout, self.backend, set(layers), seed), {"first_only": not layers[top], **self._options}
@@ -213,14 +263,32 @@ class Network:
             else:
                 states = below[0](self.backbone, below[1], *arguments, **options)
         if self.precision.name != "fp32":
-            states = {number: own.astype("float32") for number, own in states.items()}
-        return _States(states, layout, None if layers[top] else top)
+            states = {number: tensor.astype("float32") for number, tensor in states.items()}
+        return _LayerStates(states, layout, None if layers[top] else top)
 
 
-def _pick(batch: Batch, name: str, *, alone: bool) -> TaskIndices | None:
-    places = batch.picks[name]
-    if places is None:
-        return None
-    rows = np.searchsorted(batch.tokens.offsets, places[batch.tasks[name].tokens.offsets[:-1]])
-    layout = Layout.of(batch.tasks[name].tokens) if alone else None
-    return TaskIndices(tensor_of(places), tensor_of(rows.astype(np.int64)), layout)
+def head_owners(heads: Mapping[str, Head]) -> dict[str, str]:
+    """For each task, the first that has the same head. The head's weights are saved under that task's name."""
+    firsts: dict[int, str] = {}
+    return {name: firsts.setdefault(id(head), name) for name, head in heads.items()}
+
+
+def give_private_layers(task: str, head: Head, backbone: Backbone, count: int | None) -> None:
+    """Copies the backbone's top layers for a built head, unless it has its own. None leaves it with what it has."""
+    assert head.attachment is not None
+    depth, top, branch = backbone.info.depth, max(head.layers_read), head.attachment.branch
+    if count is None or count == (0 if branch is None else branch.count):
+        return
+    if branch is not None:
+        raise ConfigError(
+            f"Task {task!r} has private_layers {count}, but goes on from a head that was trained on {branch.count}. "
+            "Leave the option out, or start a new task."
+        )
+    if count > depth:
+        raise ConfigError(f"Task {task!r} has private_layers {count}, but the backbone has {depth} layers. Set fewer.")
+    if top <= depth - count:
+        raise ConfigError(
+            f"The head of task {task!r} reads layer {top}, and its private layers would begin at {depth - count + 1}. "
+            "Have it read a higher layer, or drop private_layers."
+        )
+    head.attachment.branch = Branch(backbone, count, top)

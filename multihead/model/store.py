@@ -8,16 +8,16 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from multihead.backbones.adapters import adapt, adapters_of, merge
+from multihead.backbones.adapters import adapt, merge
 from multihead.core.errors import listing
 from multihead.core.registry import BACKBONES, HEADS
 from multihead.core.saved import WEIGHTS, DamagedError
 from multihead.engine import paddle
 from multihead.engine.randomness import seeded
 from multihead.engine.selection import choose_backend
+from multihead.heads.base import Attachment
 from multihead.model.manifest import rebuilding, write_manifest
-from multihead.model.network import Network
-from multihead.model.private import give_private_layers, private_count
+from multihead.model.network import Network, give_private_layers
 from multihead.model.task import Task
 from multihead.text.tokenizer import Tokenizer
 
@@ -28,14 +28,14 @@ def write_model(folder: Path, network: Network, tasks: Mapping[str, Task], *, me
     write_tensors(folder / WEIGHTS, network.weights(merged=merged))
     backbone.tokenizer.save(folder)
     described = {"type": BACKBONES.name_of(type(backbone)), "config": backbone.config}
-    counts = {task.head_of: private_count(network.heads[name]) for name, task in tasks.items()}
+    counts = {task.head_of: network.private_layers(name) for name, task in tasks.items()}
     return write_manifest(
         folder,
         described,
         tasks,
         list(network.parts().values()),
         private_layers={name: count for name, count in counts.items() if count},
-        lora=None if merged else adapters_of(backbone),
+        lora=backbone.lora_state.form if backbone.lora_state and not merged else None,
     )
 
 
@@ -48,9 +48,10 @@ def read_network(
         owned = {}
         for name, task in tasks.items():
             if task.head_of == name:
-                owned[name] = HEADS.get(task.head_type)(**task.decoder.options)
-                owned[name].attach(backbone.info, task.reader.schema)
-                give_private_layers(name, owned[name], backbone, manifest.get("private_layers", {}).get(name))
+                head = owned[name] = HEADS.get(task.head_type)(**task.decoder.options)
+                head.attach(backbone.info, task.reader.schema)
+                head.attachment = Attachment(backbone.info, task.reader.schema)
+                give_private_layers(name, head, backbone, manifest.get("private_layers", {}).get(name))
         if "lora" in manifest:
             adapt(backbone, **manifest["lora"])
     network = Network(backbone, {name: owned[task.head_of] for name, task in tasks.items()}, choose_backend(fused))

@@ -8,6 +8,7 @@ from fractions import Fraction
 from multihead.config.sections import Mixing
 from multihead.core.errors import ConfigError
 from multihead.core.scheduler import Scheduler
+from multihead.planning.mixing import mixed_shares
 from multihead.planning.plan import TaskPlan
 
 MAX_STEPS = 100_000_000
@@ -18,7 +19,7 @@ _MANY_PASSES, _PASSES_AN_EPOCH = 10, 4
 
 
 @dataclass(frozen=True)
-class Supply:
+class DataSummary:
     """A data set as the plan sees it. `texts` is equal for sets with the same texts in the same order."""
 
     examples: int
@@ -27,11 +28,11 @@ class Supply:
 
 
 @dataclass(frozen=True)
-class Demand:
+class TaskRequest:
     """What one task asks of the plan."""
 
     name: str
-    data: Scheduler[Supply]
+    data: Scheduler[DataSummary]
     batch_size: Scheduler[int]
     mix_ratio: Scheduler[float]
     labels: tuple[str, ...] = ()
@@ -46,17 +47,17 @@ def exact(number: float) -> Fraction:
     return Fraction(number).limit_denominator(10**9)
 
 
-def budgets_of(
-    demands: Sequence[Demand], reference: str, mixing: Mixing | None, spans: Sequence[tuple[int, Fraction]]
+def phase_budgets(
+    requests: Sequence[TaskRequest], reference: str, mixing: Mixing | None, spans: Sequence[tuple[int, Fraction]]
 ) -> list[dict[str, int]]:
     """Each span's batches by task. The running total is what gets rounded down, so phases lose none."""
-    owed = {d.name: Fraction(0) for d in demands}
+    owed = {task.name: Fraction(0) for task in requests}
     budgets, at_ratio_one = [], dict(owed)
     for start, stop in spans:
-        before, rates = dict(owed), _rates(demands, reference, mixing, start, math.ceil(spans[-1][1]))
-        for d in demands:
-            at_ratio_one[d.name] += (stop - start) * rates[d.name]
-            owed[d.name] += (stop - start) * rates[d.name] * exact(d.mix_ratio.at(start))
+        before, rates = dict(owed), _rates(requests, reference, mixing, start, math.ceil(spans[-1][1]))
+        for task in requests:
+            at_ratio_one[task.name] += (stop - start) * rates[task.name]
+            owed[task.name] += (stop - start) * rates[task.name] * exact(task.mix_ratio.at(start))
         budgets.append({name: math.floor(owed[name]) - math.floor(before[name]) for name in owed})
     if (total := sum(owed.values())) > MAX_STEPS:
         raise ConfigError(
@@ -74,20 +75,20 @@ def budgets_of(
 
 
 def _rates(
-    demands: Sequence[Demand], reference: str, mixing: Mixing | None, epoch: int, epochs: int
+    requests: Sequence[TaskRequest], reference: str, mixing: Mixing | None, epoch: int, epochs: int
 ) -> dict[str, Fraction]:
     """Each task's batches in an epoch, before its mix_ratio."""
     if mixing is None:
-        steps = next(d for d in demands if d.name == reference).steps_per_epoch(epoch)
-        return {d.name: Fraction(steps) for d in demands}
+        steps = next(task for task in requests if task.name == reference).steps_per_epoch(epoch)
+        return {task.name: Fraction(steps) for task in requests}
     # Tasks on the same texts have one share between them, and a task that sits the epoch out has none.
-    sets = {d.name: (d.data.at(epoch).texts, d.batch_size.at(epoch)) for d in demands}
-    sizes = {sets[d.name]: d.steps_per_epoch(epoch) for d in demands if d.mix_ratio.at(epoch)}
-    shares = mixing.shared_out(sizes, epoch, epochs) if sizes else {}
-    return {d.name: shares.get(sets[d.name], Fraction(d.steps_per_epoch(epoch))) for d in demands}
+    sets = {task.name: (task.data.at(epoch).texts, task.batch_size.at(epoch)) for task in requests}
+    sizes = {sets[task.name]: task.steps_per_epoch(epoch) for task in requests if task.mix_ratio.at(epoch)}
+    shares = mixed_shares(mixing, sizes, epoch, epochs) if sizes else {}
+    return {task.name: shares.get(sets[task.name], Fraction(task.steps_per_epoch(epoch))) for task in requests}
 
 
-def doubts_about(tasks: Mapping[str, TaskPlan], epochs: Fraction) -> Iterator[str]:
+def budget_warnings(tasks: Mapping[str, TaskPlan], epochs: Fraction) -> Iterator[str]:
     """Names the tasks that are starved, and those that are repeated very often. An auxiliary one may starve."""
     if len(tasks) == 1:
         return

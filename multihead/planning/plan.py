@@ -149,7 +149,7 @@ def roles(plan: Plan, task: str) -> list[str]:
 
 def remarks(plan: Plan) -> list[str]:
     """What a table of the tasks leaves unsaid, in sentences."""
-    lines = [f"{' and '.join(one)} share each batch and its encoder pass." for one in plan.groups if len(one) > 1]
+    lines = [f"{' and '.join(group)} share each batch and its encoder pass." for group in plan.groups if len(group) > 1]
     if (width := max(phase.batches_per_step for phase in plan.phases)) > 1:
         lines.append(f"Each step takes up to {width} batches. The table counts a task's batches.")
     return [*lines, *plan.notes]

@@ -14,10 +14,10 @@ from filelock import FileLock, Timeout
 
 from multihead.core.errors import ConfigError, warn
 from multihead.core.files import atomic_remove, atomic_write, writing
-from multihead.runs.layout import CHECKPOINTS, CONFIG, METRICS, MODEL, REPORT, SCORES, checkpoints_in
+from multihead.core.saved import MODEL
+from multihead.runs.layout import CHECKPOINTS, CONFIG, LOCK, METRICS, RUN_FILES, checkpoints_in
 
 CONFIG_HEADING = "# Written by multihead: this run's settings, with every default filled in.\n"
-_OWN = (MODEL, CHECKPOINTS, METRICS, REPORT, SCORES, "profile", "tensorboard", CONFIG)
 
 
 class _Log(Sequence[dict[str, Any]]):
@@ -55,7 +55,7 @@ class RunFolder:
         """Refuses a folder whose content the run would destroy without leave."""
         if resume and overwrite:
             raise ConfigError("resume and overwrite contradict each other. Choose one.")
-        found = [name for name in _OWN if (self.path / name).exists()]
+        found = [name for name in RUN_FILES if (self.path / name).exists()]
         if not found:
             return
         if not self._is_run():
@@ -75,7 +75,7 @@ class RunFolder:
         """The system frees the lock when its process ends, however that happens."""
         if self.path.is_file():
             raise ConfigError(f"The output {self.path} is a file. Give a folder.")
-        lock = FileLock(self.path / ".lock")
+        lock = FileLock(self.path / LOCK)
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -92,7 +92,7 @@ class RunFolder:
     def clear(self) -> None:
         """Removes an earlier run, and nothing else that the folder holds."""
         with writing(self.path):
-            for path in (self.path / name for name in _OWN):
+            for path in (self.path / name for name in RUN_FILES):
                 if path.is_dir():
                     atomic_remove(path)
                 else:
@@ -127,4 +127,4 @@ class RunFolder:
         config = self.path / CONFIG
         if config.is_file():
             return config.read_bytes().startswith(CONFIG_HEADING.strip().encode())
-        return (self.path / METRICS).is_file() and (self.path / ".lock").exists()
+        return (self.path / METRICS).is_file() and (self.path / LOCK).exists()

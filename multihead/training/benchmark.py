@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 from multihead.core.errors import ConfigError
 from multihead.engine import devices, paddle
-from multihead.training.data.feeder import Feeder
-from multihead.training.step import Stepper
+from multihead.training.loop import Session
 
 WARM_STEPS = 3
 # Waiting for batches for more than this share of the time makes the data the bottleneck.
@@ -39,16 +38,16 @@ class Benchmark:
     seconds_per_step: dict[str, float]
 
 
-def benchmark(stepper: Stepper, feeder: Feeder, steps: int) -> Benchmark:
+def benchmark(session: Session, steps: int) -> Benchmark:
     """Trains for `steps` steps after a warm-up, going round a plan that is shorter. Nothing is saved."""
-    course = stepper.course
+    setup, stepper, feeder = session.setup, session.stepper, session.feeder
     if steps < 1:
         raise ConfigError(f"Cannot time {steps} steps. Ask for 1 or more.")
-    order = [index % course.plan.total_steps for index in range(WARM_STEPS + steps)]
+    order = [index % setup.plan.total_steps for index in range(WARM_STEPS + steps)]
     examples = tokens = 0
     waited = start = 0.0
     parts: defaultdict[str, float] = defaultdict(float)
-    with feeder.prefetching(order, course.settings.num_workers) as batches:
+    with feeder.prefetching(order) as batches:
         for turn, index in enumerate(order):
             if turn == WARM_STEPS:
                 devices.synchronize()
@@ -56,20 +55,20 @@ def benchmark(stepper: Stepper, feeder: Feeder, steps: int) -> Benchmark:
             asked = time.perf_counter()
             batch = next(batches)
             waited += time.perf_counter() - asked
-            stepper.done = index
+            stepper.global_step = index
             record = stepper.step(batch)
             examples, tokens = examples + record.examples, tokens + record.tokens
             for span in record.spans if turn >= WARM_STEPS else ():
                 parts[span.name] += (span.end - span.start) / steps
         devices.synchronize()
         seconds = time.perf_counter() - start
-    with feeder.prefetching(order, course.settings.num_workers) as batches:
+    with feeder.prefetching(order) as batches:
         for turn, _ in enumerate(batches, 1):
             if turn == WARM_STEPS:
                 start = time.perf_counter()
         feeding = time.perf_counter() - start
-    own = seconds, waited, feeding, peak_memory_mb(), devices.peak_gpu_memory_mb() or 0.0
-    seconds, waited, feeding, memory, gpu_memory = map(max, zip(*course.world.all_gather(own), strict=True))
+    measured = seconds, waited, feeding, peak_memory_mb(), devices.peak_gpu_memory_mb() or 0.0
+    seconds, waited, feeding, memory, gpu_memory = map(max, zip(*setup.world.all_gather(measured), strict=True))
     return Benchmark(
         examples_per_second=examples / seconds,
         pipeline_examples_per_second=examples / feeding,
@@ -78,10 +77,10 @@ def benchmark(stepper: Stepper, feeder: Feeder, steps: int) -> Benchmark:
         data_wait_share=waited / seconds,
         bottleneck="data" if waited / seconds > _DATA_BOUND or feeding > seconds / 2 else "model",
         steps=steps,
-        path=course.network.backend.name,
-        processes=course.world.size,
+        path=setup.network.backend.name,
+        processes=setup.world.size,
         device=paddle.get_device().partition(":")[0],
-        precision=course.network.precision.name,
+        precision=setup.network.precision.name,
         peak_gpu_memory_mb=gpu_memory or None,
         seconds_per_step=dict(parts),
     )

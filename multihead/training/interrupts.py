@@ -28,6 +28,6 @@ class Interrupts:
         self.caught = self.caught or number
 
 
-def leave(caught: int) -> BaseException:
+def exit_for(caught: int) -> BaseException:
     """What the signal would have done."""
     return KeyboardInterrupt() if caught == signal.SIGINT else SystemExit(128 + signal.SIGTERM)

@@ -1,9 +1,10 @@
 """The training loop, and how a run starts and ends around it.
 
-Every process steps and scores. The leader alone reads and writes the folder, runs the hooks and shows progress.
+Every process steps and scores. The main one alone reads and writes the folder, runs the hooks and shows progress.
 """
 
 import json
+import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,24 +12,26 @@ from pathlib import Path
 from typing import Any
 
 from multihead.config.yaml_text import dump_yaml
-from multihead.core.errors import ConfigError, warn
+from multihead.core.errors import ConfigError, listing, warn
 from multihead.core.files import atomic_dir, atomic_write
-from multihead.core.saved import DamagedError
-from multihead.inference.evaluation import EvalResult
+from multihead.core.saved import MODEL
+from multihead.inference.evaluation import EvalResult, evaluate, read_sets
 from multihead.model.store import write_model
 from multihead.report.run_report import write_report
 from multihead.report.terminal import show_plan
 from multihead.runs.folder import RunFolder
-from multihead.runs.layout import MODEL, REPORT, SCORES
-from multihead.training.checkpoints import Checkpoints
+from multihead.runs.layout import REPORT, SCORES
+from multihead.runs.locating import check_apart
+from multihead.training.checkpoints import Checkpoints, Stateful
 from multihead.training.data.feeder import Feeder
 from multihead.training.hooks.base import HookChain, Run
-from multihead.training.interrupts import Interrupts, leave
+from multihead.training.interrupts import Interrupts, exit_for
 from multihead.training.progress import Display
 from multihead.training.record import Clock, StepRecord
-from multihead.training.setup.identity import identity
+from multihead.training.setup.building import TrainingSetup
+from multihead.training.setup.identity import Splits, check_ranks_agree, run_config, run_identity
 from multihead.training.step import Stepper
-from multihead.training.validation import Validation
+from multihead.training.validation import Validation, dev_sets
 
 
 @dataclass(frozen=True)
@@ -41,155 +44,186 @@ class Result:
     scores: Mapping[str, Mapping[str, float]]
 
 
-class Loop:
+class Session:
+    """A set-up run, with the feeder and the stepper that carry it out."""
+
+    def __init__(self, setup: TrainingSetup) -> None:
+        network, tasks, settings, world, plan = setup.network, setup.tasks, setup.settings, setup.world, setup.plan
+        self.setup = setup
+        self.feeder = Feeder(tasks, plan, network, settings, world)
+        self.stepper = Stepper(
+            network, tasks, settings, world, total_steps=plan.total_steps, frozen_layers=setup.frozen_layers
+        )
+
+    def train(self, output: Path | None, splits: Splits, *, resume: bool, overwrite: bool) -> Result:
+        """`splits` has the dev and test data by task. With no `output`, a scratch folder holds the best weights."""
+        setup, lost = self.setup, list[str]()
+        if output is None and resume:
+            raise ConfigError("There is nothing to resume without an output folder. Give the run's.")
+        if output is not None:
+            check_apart(output, setup.backbone.saved_in)
+        with setup.world.synchronized():
+            sets = dev_sets(setup.tasks, splits["dev"], setup.settings)
+            validation = Validation(sets, setup.tasks, setup.plan, setup.settings.evaluation)
+            read_sets(setup.tasks, splits["test"])
+            check_ranks_agree(setup, sets)
+        config = run_config(setup, output, splits, lost)
+        if lost and output is not None:
+            warn(
+                f"config.yaml cannot repeat this run, as it leaves out: {listing(dict.fromkeys(lost))}. "
+                "A saved model lacks any op that is left out, too."
+            )
+        with ExitStack() as stack:
+            folder = RunFolder(output or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="multihead-"))))
+            return _Loop(self, validation, folder, config, output).run(resume=resume, overwrite=overwrite)
+
+
+class _Loop:
     def __init__(
         self,
-        stepper: Stepper,
-        feeder: Feeder,
+        session: Session,
         validation: Validation,
         folder: RunFolder,
         config: Mapping[str, Any],
-        *,
-        kept: bool,
+        output: Path | None,
     ) -> None:
-        """A folder that is not `kept` is scratch space, there to hold the best weights meanwhile."""
-        self._kept = kept
-        self._stepper = stepper
-        self._course = course = stepper.course
-        self._world = course.world
-        self._feeder = feeder
+        self._setup = setup = session.setup
+        self._stepper = stepper = session.stepper
+        self._world = world = setup.world
+        self._feeder = session.feeder
         self._validation = validation
         self._folder = folder
         self._config = config
-        self._checkpoints = Checkpoints(folder.path, stepper, identity(course, config, validation.sets))
-        self._hooks = HookChain(course.settings.hooks if course.world.is_main else ())
-        self._display = Display(course.plan, on=course.settings.progress and course.world.is_main)
+        self._output = output
+        self._hooks = HookChain(setup.settings.hooks if world.is_main else ())
+        self._display = Display(setup.plan, on=setup.settings.progress and world.is_main)
         self._interrupts = Interrupts()
-        self._saved = -1
-        self._outcomes: tuple[int, dict[str, EvalResult]] = (-1, {})
+        parts: dict[str, Stateful] = {
+            "loss_scale": stepper.loss_scale,
+            "balancer": stepper.balancer,
+            "validation": validation,
+            "hooks": self._hooks,
+        }
+        identity = run_identity(setup, validation.sets)
+        self._checkpoints = Checkpoints(
+            folder.path, world, setup.network, setup.model_tasks, stepper.optimizer, parts, identity
+        )
+        self._saved_step = -1
+        self._last_results: tuple[int, dict[str, EvalResult]] = (-1, {})
+
+    @property
+    def _step(self) -> int:
+        return self._stepper.global_step
 
     def run(self, *, resume: bool, overwrite: bool) -> Result:
         with self._world.synchronized(), ExitStack() as held:
-            self._begin(self._world.run_on_main(lambda: self._open(held, resume, overwrite)))
-            run = Run(self._folder.path if self._kept else None, self._course.plan, self._stepper.done)
-            with self._interrupts.deferred(), self._hooks.running(run), self._display.running(self._stepper.done):
+            self._begin(held, resume=resume, overwrite=overwrite)
+            run = Run(self._output, self._setup.plan, self._step)
+            with self._interrupts.deferred(), self._hooks.running(run), self._display.running(self._step):
                 self._train(run)
-                caught = next(filter(None, self._world.all_gather(self._interrupts.caught)), None)
-            if caught is None:
+                signal = next(filter(None, self._world.all_gather(self._interrupts.caught)), None)
+            if signal is None:
                 return self._finish()
-        self._say_interrupted()
-        raise leave(caught)
+        if self._world.is_main:
+            how = " and saved it. To continue, run the same command with --resume (in Python, resume=True)"
+            self._display.alert(f"Stopped after step {self._step}{how if self._output else ''}.")
+        raise exit_for(signal)
 
     def _train(self, run: Run) -> None:
-        stepper, every = self._stepper, self._course.settings.checkpoint.every
-        steps = range(stepper.done, self._course.plan.total_steps)
-        with self._feeder.prefetching(steps, self._course.settings.num_workers) as batches:
-            while not self._over(run):
+        every = self._setup.settings.checkpoint.every if self._output else None
+        with self._feeder.prefetching(range(self._step, self._setup.plan.total_steps)) as batches:
+            while not self._should_stop(run):
                 clock = Clock()
                 with clock("data"):
                     batch = next(batches)
-                record = stepper.step(batch, clock)
+                record = self._stepper.step(batch, clock)
                 self._display.step(record)
                 self._hooks.send("on_step_end", run, record)
-                scores = self._evaluate(run, record) if self._validation.due(record.step) else {}
+                scores = self._validate(run, record) if self._validation.due(record.step) else {}
                 if self._world.is_main:
                     self._folder.log(record.to_dict() | scores)
-                if self._best_step == record.step or (self._kept and every and record.step % every == 0):
+                if self._validation.best_step == record.step or (every and record.step % every == 0):
                     self._save(run)
-        if self._kept and self._saved != stepper.done:
+        if self._output and self._saved_step != self._step:
             self._save(run)
 
-    def _over(self, run: Run) -> bool:
-        finished = self._stepper.done == self._course.plan.total_steps or self._validation.out_of_patience
+    def _should_stop(self, run: Run) -> bool:
+        finished = self._step == self._setup.plan.total_steps or self._validation.out_of_patience
         return any(self._world.all_gather(finished or run.stopping or self._interrupts.caught is not None))
 
-    @property
-    def _best_step(self) -> int | None:
-        return self._validation.best["step"] if self._validation.best else None
+    def _evaluate(self) -> dict[str, EvalResult]:
+        return evaluate(self._setup.network, self._validation.sets, tune=True, world=self._world)
 
-    def _evaluate(self, run: Run, record: StepRecord) -> dict[str, Any]:
+    def _validate(self, run: Run, record: StepRecord) -> dict[str, Any]:
+        """Scores the dev sets, and gives what the step's line of the log says of that."""
         with self._stepper.optimizer.averaged():
-            outcomes = self._validation.outcomes()
-        self._validation.record(record.step, outcomes)
-        self._outcomes = record.step, outcomes
-        scores = {name: dict(one.metrics) for name, one in outcomes.items()}
+            results = self._evaluate()
+        self._validation.record(record.step, results)
+        self._last_results = record.step, results
+        scores = {name: dict(found.metrics) for name, found in results.items()}
         self._display.scores(record, scores)
-        self._hooks.send("on_evaluation", run, record.step, {name: dict(own) for name, own in scores.items()})
-        return {"dev": scores, "merit": self._validation.merit(outcomes)}
+        self._hooks.send("on_evaluation", run, record.step, {name: dict(metrics) for name, metrics in scores.items()})
+        return {"dev": scores, "merit": self._validation.merit(results)}
 
     def _save(self, run: Run) -> None:
-        self._saved = self._stepper.done
+        self._saved_step = self._step
         if self._world.is_main:
             self._folder.flush()
-            parts = {"validation": self._validation.state_dict(), "hooks": self._hooks.state_dict()}
-            folder = self._checkpoints.save(parts, best=self._best_step)
-            self._hooks.send("on_checkpoint", run, self._saved, folder)
+            folder = self._checkpoints.save(self._step)
+            self._prune()
+            self._hooks.send("on_checkpoint", run, self._step, folder)
 
-    def _open(self, held: ExitStack, resume: bool, overwrite: bool) -> dict[str, Any] | None:
-        """Takes the folder, and gives the states of the checkpoint that was restored, if one was."""
-        held.enter_context(self._folder.locked())
-        self._folder.check_free(resume=resume, overwrite=overwrite)
-        parts = self._checkpoints.resume() if resume else None
-        if parts is None and self._stepper.done:
+    def _prune(self) -> None:
+        self._checkpoints.prune(keep=self._setup.settings.checkpoint.keep, best=self._validation.best_step)
+
+    def _begin(self, held: ExitStack, *, resume: bool, overwrite: bool) -> None:
+        """Takes the folder, restores its newest checkpoint if that is asked for, and starts its files."""
+
+        def take_folder() -> Any:
+            held.enter_context(self._folder.locked())
+            self._folder.check_free(resume=resume, overwrite=overwrite)
+            return self._checkpoints.find_resumable() if resume else None
+
+        def start_files() -> None:
+            if overwrite:
+                self._folder.clear()
+            self._folder.begin(dump_yaml(self._config), self._step)
+            self._prune()
+
+        if resumed := self._world.run_on_main(take_folder):
+            folder, state = resumed
+            self._checkpoints.restore(folder, state)
+            self._stepper.global_step = self._saved_step = state.step
+        elif self._step:
             raise ConfigError(
-                f"This trainer has already taken {self._stepper.done} steps. To train its weights further, "
+                f"This trainer has already taken {self._step} steps. To train its weights further, "
                 "fit the readers again; to start over, load the backbone and build the trainers anew."
             )
-        if overwrite:
-            self._folder.clear()
-        self._folder.begin(dump_yaml(self._config), self._stepper.done)
-        return parts
-
-    def _begin(self, parts: Mapping[str, Any] | None) -> None:
-        self._display.say(show_plan(self._course.plan))
-        if parts is not None:
-            self._checkpoints.share(optimizer=True)
-            self._saved = self._stepper.done
-            self._validation.load_state_dict(parts["validation"])
-            self._hooks.load_state_dict(parts["hooks"])
-            self._world.run_on_main(lambda: self._checkpoints.prune(self._best_step))
-            self._display.say(f"Resuming from step {self._stepper.done}.")
-
-    def _say_interrupted(self) -> None:
-        how = " and saved it. To continue, run the same command with --resume (in Python, resume=True)"
-        if self._world.is_main:
-            self._display.alert(f"Stopped after step {self._stepper.done}{how if self._kept else ''}.")
+        self._world.run_on_main(start_files)
+        self._display.say(show_plan(self._setup.plan))
+        if resumed:
+            self._display.say(f"Resuming from step {self._step}.")
 
     def _finish(self) -> Result:
-        course, steps = self._course, self._stepper.done
+        setup, output = self._setup, self._output
         if self._validation.out_of_patience:
-            self._display.say(f"Stopped early: no gain in {course.settings.evaluation.patience} evaluations.")
-        step, outcomes = self._settle_weights()
-        result = Result(
-            self._folder.path if self._kept else None, steps, step, {n: o.metrics for n, o in outcomes.items()}
-        )
-        if self._kept and self._world.is_main:
-            with atomic_dir(self._folder.path / MODEL) as folder:
-                write_model(folder, course.network, course.model_tasks)
-            summary = {"steps": steps, "best_step": step, "dev": result.scores}
-            atomic_write(self._folder.path / SCORES, json.dumps(summary, indent=1) + "\n")
-            write_report(self._folder.path / REPORT, course.plan, self._folder.history(), outcomes, step, self._config)
-            self._display.say(f"Saved the weights of step {step} to {self._folder.path / MODEL}.")
-        return result
+            self._display.say(f"Stopped early: no gain in {setup.settings.evaluation.patience} evaluations.")
+        best_step, results = self._keep_best_weights()
+        scores = {name: found.metrics for name, found in results.items()}
+        if output and self._world.is_main:
+            with atomic_dir(output / MODEL) as folder:
+                write_model(folder, setup.network, setup.model_tasks)
+            summary = {"steps": self._step, "best_step": best_step, "dev": scores}
+            atomic_write(output / SCORES, json.dumps(summary, indent=1) + "\n")
+            write_report(output / REPORT, setup.plan, self._folder.history(), results, best_step, self._config)
+            self._display.say(f"Saved the weights of step {best_step} to {output / MODEL}.")
+        return Result(output, self._step, best_step, scores)
 
-    def _settle_weights(self) -> tuple[int, dict[str, EvalResult]]:
-        """Leaves the network with the weights to keep, and gives their step and their dev outcomes."""
-        validation, step = self._validation, self._stepper.done
+    def _keep_best_weights(self) -> tuple[int, dict[str, EvalResult]]:
+        """Leaves the network with the weights to keep, and gives their step and their dev results."""
         self._stepper.optimizer.adopt_averages()
-        outcomes = self._outcomes[1] if self._outcomes[0] == step else validation.outcomes()
-        merit, best = validation.merit(outcomes), validation.best
-        if self._course.settings.evaluation.select == "last" or merit is None or best is None or merit >= best["merit"]:
-            return step, outcomes
-        if not self._world.run_on_main(lambda: self._load_best(best["step"])):
-            return step, outcomes
-        self._checkpoints.share(optimizer=False)
-        self._stepper.optimizer.restart_averages()
-        return best["step"], validation.outcomes()
-
-    def _load_best(self, step: int) -> bool:
-        try:
-            self._checkpoints.load_model(step)
-        except DamagedError as error:
-            warn(f"The best checkpoint is lost, so the last weights are kept in its place. {error}")
-            return False
-        return True
+        results = self._last_results[1] if self._last_results[0] == self._step else self._evaluate()
+        better = self._validation.better_step(results)
+        if better is not None and self._checkpoints.restore_best(better):
+            return better, self._evaluate()
+        return self._step, results

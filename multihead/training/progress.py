@@ -64,7 +64,9 @@ class Display:
             self.say(f"step {record.step}/{total}: {text}")
 
     def scores(self, record: StepRecord, scores: Mapping[str, Mapping[str, float]]) -> None:
-        mains = (f"{name} {key} {value:.4f}" for name, own in scores.items() for key, value in list(own.items())[:1])
+        mains = (
+            f"{name} {key} {value:.4f}" for name, metrics in scores.items() for key, value in list(metrics.items())[:1]
+        )
         self.say(
             f"dev at step {record.step} (epoch {record.epoch + 1} of {len(self._plan.epoch_ends)}): {', '.join(mains)}"
         )

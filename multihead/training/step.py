@@ -2,25 +2,30 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
 
-import numpy as np
-
+from multihead.config.settings import RunSettings
 from multihead.core.batch import Batch
-from multihead.core.errors import DataError, SpecError, listing
+from multihead.core.errors import DataError, listing
+from multihead.core.records import Example
+from multihead.core.scheduler import Scheduler
 from multihead.core.seeds import derive_seed
 from multihead.distributed.reduction import all_reduce_gradients
+from multihead.distributed.world import World
 from multihead.engine import devices, paddle
 from multihead.engine.precision import LossScaler
 from multihead.engine.randomness import seeded
-from multihead.model.network import Tensors
-from multihead.training.data.feeder import Piece, StepBatch
-from multihead.training.optim.balancing import BALANCERS, blended
+from multihead.heads.base import LossTerm
+from multihead.model.network import DeviceBatch, Network, Tensors, TermKey
+from multihead.training.data.feeder import StepBatch
+from multihead.training.data.tasks import PreparedTasks
+from multihead.training.optim.balancing import BALANCERS, combine_gradients
 from multihead.training.optim.optimizer import Optimizer
 from multihead.training.record import Clock, StepRecord
-from multihead.training.setup.stages import Course
+
+Losses = dict[str, float]
 
 _LESS_MEMORY = (
     "Set micro_batch_size or micro_batch_tokens to run each batch in smaller parts, or gradient_checkpointing: true "
@@ -29,159 +34,176 @@ _LESS_MEMORY = (
 
 
 class Stepper:
-    """`done` is the number of steps taken. It alone decides the next one's rate and dropout."""
+    """`global_step` is the number of steps taken. It alone decides the next one's rate and dropout."""
 
-    def __init__(self, course: Course) -> None:
-        self.course = course
-        self.optimizer = Optimizer(course.network, course.settings.optimizer)
-        self.loss_scale = LossScaler(enabled=course.settings.precision == "fp16")
-        self.balancer = BALANCERS[course.settings.balancing]()
-        self.done = 0
+    def __init__(
+        self,
+        network: Network,
+        tasks: PreparedTasks,
+        settings: RunSettings,
+        world: World,
+        *,
+        total_steps: int,
+        frozen_layers: Scheduler[int],
+    ) -> None:
+        self._network = network
+        self._tasks = tasks
+        self._settings = settings
+        self._world = world
+        self._total_steps = total_steps
+        self._frozen_layers = frozen_layers
+        self.optimizer = Optimizer(network, settings.optimizer)
+        self.loss_scale = LossScaler(enabled=settings.precision == "fp16")
+        self.balancer = BALANCERS[settings.balancing]()
+        self.global_step = 0
 
-    def step(self, given: StepBatch, clock: Clock | None = None) -> StepRecord:
-        course, clock = self.course, clock or Clock()
-        tasks, epoch = given.step.tasks, given.step.epoch
-        lr = course.settings.optimizer.rate(self.done, course.plan.total_steps)
-        gradients = self._blended if self.balancer.blends and len(tasks) > 1 else self._gradients
+    def step(self, batch: StepBatch, clock: Clock | None = None) -> StepRecord:
+        step, clock = batch.step, clock or Clock()
+        lr = self._settings.optimizer.rate(self.global_step, self._total_steps)
+        losses, norm = self._update(batch, lr, clock)
+        weights = {name: self.balancer.weight(name) for name in losses} if self.balancer.learns_weights else {}
+        self.balancer.learn(losses)
+        self.global_step += 1
+        tokens = sum(self._world.all_gather(sum(len(part.batch.tokens.token_ids) for part in batch.micro_batches)))
+        spans = tuple(clock.spans)
+        return StepRecord(self.global_step, step.epoch, step.tasks, losses, lr, norm, step.size, tokens, spans, weights)
+
+    def _update(self, batch: StepBatch, lr: float, clock: Clock) -> tuple[Losses, float]:
+        """Gives the losses and the gradient's norm. A step that overflows float16 is tried again at a lower scale."""
+        tasks, frozen = batch.tasks, self._frozen_layers.at(batch.step.epoch)
+        gradients = self._combined_gradients if self.balancer.combines_gradients and len(tasks) > 1 else self._gradients
         while True:
-            with (
-                self.optimizer.training(tasks, course.frozen_layers.at(epoch)),
-                devices.explain_out_of_memory(_LESS_MEMORY),
-            ):
-                losses, grads = gradients(given, tasks, clock)
+            with self.optimizer.training(tasks, frozen), devices.explain_out_of_memory(_LESS_MEMORY):
+                losses, grads = gradients(batch, tasks, clock)
                 with clock("update"):
                     norm = self.optimizer.norm(grads) / self.loss_scale.value
                     if self.loss_scale.back_off(norm):
                         continue
                     if not math.isfinite(norm):
-                        raise self._not_finite("gradient", list(losses), given.pieces)
+                        raise self._not_finite("gradient", list(losses), batch)
                     self.optimizer.update(grads, lr, norm, self.loss_scale.value)
-            weights = {name: self.balancer.weight(name) for name in losses} if self.balancer.learns else {}
-            self.balancer.learn(losses)
             self.loss_scale.record_success()
-            self.done += 1
-            tokens = sum(course.world.all_gather(sum(len(piece.batch.tokens.token_ids) for piece in given.pieces)))
-            return StepRecord(
-                self.done, epoch, tasks, losses, lr, norm, given.step.size, tokens, tuple(clock.spans), weights
-            )
+            return losses, norm
 
-    def _blended(self, given: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[dict[str, float], Tensors]:
-        """As `_gradients`, but with a pass for each task, so that the balancer can mix their gradients."""
-        losses: dict[str, float] = {}
-        by_task = []
-        for name in tasks:
-            own, grads = self._gradients(given, [name], clock)
-            losses |= own
-            # Clearing takes a gradient's memory from every tensor but a view.
-            by_task.append({key: grad.view(grad.shape) for key, grad in grads.items()})
-            for weight in self.optimizer.weights([name]).values():
-                weight.clear_gradient(False)
-        step, seed = given.step, derive_seed(self.course.settings.seed, "balancing", self.done)
-        weights = [sum(self._weight(name, step.epoch) for draw in step.draws if name in draw.tasks) for name in tasks]
-        with clock("update"):
-            return losses, blended(by_task, weights, self.balancer, seed)
-
-    def _gradients(self, given: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[dict[str, float], Tensors]:
+    def _gradients(self, batch: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[Losses, Tensors]:
         """These tasks' mean losses, and their part of the step's gradient, which is the mean over its batches."""
-        course, step, seen = self.course, given.step, defaultdict(list)
+        step, seen = batch.step, defaultdict(list)
         for number, draw in enumerate(step.draws):
-            if own := [name for name in draw.tasks if name in tasks]:
-                weights = {name: self._weight(name, step.epoch) / len(step.draws) for name in own}
-                pieces = [_narrowed(piece, own) for piece in given.pieces if piece.draw == number]
-                for name, loss in self._accumulate(pieces, weights, clock).items():
+            if names := [name for name in draw.tasks if name in tasks]:
+                weights = {name: self._weight(name, step.epoch) / len(step.draws) for name in names}
+                parts = [part.tensors.only(names) for part in batch.micro_batches if part.draw == number]
+                for name, loss in self._accumulate(parts, number, weights, clock).items():
                     seen[name].append(loss)
         losses = {name: sum(values) / len(values) for name, values in seen.items()}
         if faulty := [name for name, loss in losses.items() if not math.isfinite(loss)]:
-            raise self._not_finite("loss", faulty, given.pieces)
-        with clock("reduce") if course.world.size > 1 else nullcontext():
-            return losses, all_reduce_gradients(course.world, self.optimizer.weights(tasks), course.network.backbone)
+            raise self._not_finite("loss", faulty, batch)
+        with clock("reduce") if self._world.size > 1 else nullcontext():
+            return losses, all_reduce_gradients(self._world, self.optimizer.weights(tasks), self._network.backbone)
+
+    def _combined_gradients(self, batch: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[Losses, Tensors]:
+        """As `_gradients`, but with a pass for each task, so that the balancer can weigh their gradients."""
+        losses: Losses = {}
+        by_task = []
+        for name in tasks:
+            loss, grads = self._gradients(batch, [name], clock)
+            losses |= loss
+            # Clearing takes a gradient's memory from every tensor but a view.
+            by_task.append({key: grad.view(grad.shape) for key, grad in grads.items()})
+            self.optimizer.clear_gradients([name])
+        step, seed = batch.step, derive_seed(self._settings.seed, "balancing", self.global_step)
+        weights = [sum(self._weight(name, step.epoch) for draw in step.draws if name in draw.tasks) for name in tasks]
+        with clock("update"):
+            return losses, combine_gradients(by_task, weights, self.balancer, seed)
 
     def _weight(self, task: str, epoch: int) -> float:
-        return float(self.course.trainers[task].loss_weight.at(epoch) * self.balancer.weight(task))
+        return float(self._tasks[task].settings.loss_weight.at(epoch) * self.balancer.weight(task))
 
-    def _accumulate(self, pieces: Sequence[Piece], weights: Mapping[str, float], clock: Clock) -> dict[str, float]:
-        """Adds this process's part of one batch's gradient to the weights', and gives the whole batch's losses.
+    def _accumulate(
+        self, parts: Sequence[DeviceBatch], draw: int, weights: Mapping[str, float], clock: Clock
+    ) -> Losses:
+        """Adds the gradient of this process's micro-batches of one batch, and gives the whole batch's losses.
 
-        A task with no label in a piece is left out there, so that its head gets no gradient.
+        Each term of a loss is divided by its count over the whole batch, so the counts must be known before any
+        backward pass. A term with no count in a micro-batch is left out there, so that its head gets no gradient.
         """
-        course, tasks = self.course, list(weights)
+        network = self._network
         with clock("forward"):
-            # The counts must be known before any backward pass. Those of later pieces need no encoder.
-            with paddle.no_grad():
-                blanks = [self._losses(course.network.blank_inputs(piece.placed))[1] for piece in pieces[1:]]
-            nothing: list = [0.0] * len(tasks)
-            terms, first_counts = self._forward(pieces[0], 0) if pieces else (nothing, nothing)
-            numbers = devices.to_floats([*terms, *first_counts, *(count for own in blanks for count in own)])
-            sums, *counts = np.reshape(numbers, (-1, len(tasks)))
-        totals = np.sum(course.world.all_gather(np.sum(counts, axis=0)), axis=0)
-        factors, later = np.array(list(weights.values())) * self.loss_scale.value / np.where(totals, totals, 1), []
-        for number, piece in enumerate(pieces):
+            with paddle.no_grad():  # the counts of later micro-batches need no encoder
+                blanks = [network.loss_terms(network.blank_inputs(part)) for part in parts[1:]]
+            terms = self._forward(parts[0], draw, 0) if parts else {}
+            first_sums, *counts = _read([_sums(terms), *map(_counts, (terms, *blanks))])
+        totals, later_sums = self._add_over_ranks(counts), []
+        for number, part in enumerate(parts):
             if number:
                 with clock("forward"):
-                    terms, _ = self._forward(piece, number)
-                    later += [term.detach() if isinstance(term, paddle.Tensor) else term for term in terms]
+                    terms = self._forward(part, draw, number)
+                    later_sums.append(_sums(terms))
             with clock("backward"), paddle.enable_grad():
-                parts = zip(terms, factors.tolist(), counts[number], strict=True)
-                if scaled := [term * factor for term, factor, count in parts if factor and count]:
+                scaled = [
+                    loss * (weights[task] * self.loss_scale.value / totals[task, name])
+                    for (task, name), (loss, _) in terms.items()
+                    if weights[task] and counts[number][task, name]
+                ]
+                if scaled:
                     sum(scaled[1:], scaled[0]).backward()
-        sums = np.where(counts, np.reshape([*sums, *devices.to_floats(later)], (-1, len(tasks))), 0).sum(axis=0)
-        sums = np.sum(course.world.all_gather(sums), axis=0)
-        return {name: float(own / n) for name, own, n in zip(tasks, sums, totals, strict=True) if n}
+        read = zip([first_sums, *_read(later_sums)], counts, strict=True)
+        sums = self._add_over_ranks([{key: found[key] for key in found if count[key]} for found, count in read])
+        means = {task: [sums[key] / totals[key] for key in sums if key[0] == task] for task in weights}
+        return {task: sum(values) for task, values in means.items() if values}
 
-    def _forward(self, piece: Piece, number: int) -> tuple[list, list]:
-        place = (self.course.world.rank, number, *([piece.draw] if piece.draw else ()))
-        seed = derive_seed(self.course.settings.seed, "step", self.done, *(place if any(place) else ()))
-        with self._with_dropout(list(piece.placed.arrays), seed):
-            return self._losses(self.course.network.placed_inputs(piece.placed, seed))
+    def _add_over_ranks(self, numbers: Sequence[Mapping[TermKey, float]]) -> dict[TermKey, float]:
+        return _add(self._world.all_gather(_add(numbers)))
 
-    def _losses(self, inputs: Mapping[str, Tensors]) -> tuple[list, list]:
-        """Each task's summed loss, and each one's count."""
-        sums, counts = [], []
-        for name, own in inputs.items():
-            head = self.course.network.heads[name]
-            scores = head(own)
-            loss = head.loss(scores, own) if isinstance(scores, Mapping) else None
-            if not (isinstance(loss, tuple) and len(loss) == 2):
-                raise SpecError(f"{type(head).__name__} must return a dict from forward, and (sum, count) from loss.")
-            sums.append(loss[0])
-            counts.append(loss[1])
-        return sums, counts
-
-    @contextmanager
-    def _with_dropout(self, tasks: Sequence[str], seed: int) -> Iterator[None]:
-        heads = [self.course.network.heads[name] for name in tasks]
+    def _forward(self, part: DeviceBatch, draw: int, number: int) -> dict[TermKey, LossTerm]:
+        """Runs a micro-batch with dropout on, which has a seed of its own."""
+        where = (self._world.rank, number, *([draw] if draw else ()))
+        seed = derive_seed(self._settings.seed, "step", self.global_step, *(where if any(where) else ()))
+        heads = [self._network.heads[name] for name in part.arrays]
         for head in heads:
             head.train()
         try:
             with seeded(seed), paddle.enable_grad():
-                yield
+                return self._network.loss_terms(self._network.head_inputs(part, seed))
         finally:
             for head in heads:
                 head.eval()
 
-    def _not_finite(self, what: str, tasks: Sequence[str], pieces: Sequence[Piece]) -> DataError:
+    def _not_finite(self, what: str, tasks: Sequence[str], batch: StepBatch) -> DataError:
         """Tries the step's rows one by one, each process its own, to name those at fault where some are."""
-        course, found = self.course, []
+        lines = []
         for name in tasks:
-            own = []
-            batches = [piece.batch.tasks[name] for piece in pieces if name in piece.batch.tasks]
-            for example in (example for batch in batches for example in batch.examples):
-                alone = Batch.merge({name: course.tasks[name].collate([example], "train", [0])})
-                with paddle.no_grad():
-                    (total,), (count,) = self._losses(course.network.inputs(alone, targets=True))
-                own.append((f"[{example.where}]", bool(float(count)) and not math.isfinite(float(total))))
-            rows = [row for theirs in course.world.all_gather(own) for row in theirs]
+            parts = [part.batch.tasks[name] for part in batch.micro_batches if name in part.batch.tasks]
+            tried = [(f"[{row.where}]", self._is_faulty(name, row)) for part in parts for row in part.examples]
+            rows = [row for theirs in self._world.all_gather(tried) for row in theirs]
             named = [where for where, faulty in rows if faulty] or [where for where, _ in rows]
-            found.append(f"\nTask {name!r}, rows: {listing(named, 64)}")
+            lines.append(f"\nTask {name!r}, rows: {listing(named, 64)}")
         return DataError(
-            f"The {what} at step {self.done + 1} is not finite, so training stopped before the update."
-            f"{''.join(found)}\n"
+            f"The {what} at step {self.global_step + 1} is not finite, so training stopped before the update."
+            f"{''.join(lines)}\n"
             "Check those rows' labels. If they are sound, lower optimizer.lr."
         )
 
+    def _is_faulty(self, task: str, example: Example) -> bool:
+        network, alone = self._network, Batch.merge({task: self._tasks[task].collate([example], "train", [0])})
+        with paddle.no_grad():
+            terms = network.loss_terms(network.head_inputs(network.to_device(alone, targets=True)))
+        return any(float(count) and not math.isfinite(float(loss)) for loss, count in terms.values())
 
-def _narrowed(piece: Piece, tasks: Sequence[str]) -> Piece:
-    """The piece with the tensors of these tasks alone."""
-    picks = {name: piece.placed.picks[name] for name in tasks}
-    arrays = {name: piece.placed.arrays[name] for name in tasks}
-    return replace(piece, placed=replace(piece.placed, picks=picks, arrays=arrays))
+
+def _sums(terms: Mapping[TermKey, LossTerm]) -> dict[TermKey, Any]:
+    return {key: loss.detach() if isinstance(loss, paddle.Tensor) else loss for key, (loss, _) in terms.items()}
+
+
+def _counts(terms: Mapping[TermKey, LossTerm]) -> dict[TermKey, Any]:
+    return {key: count for key, (_, count) in terms.items()}
+
+
+def _read(scalars: Sequence[Mapping[TermKey, Any]]) -> list[dict[TermKey, float]]:
+    """The tensors' numbers, for one wait on the device."""
+    numbers = iter(devices.to_floats([value for group in scalars for value in group.values()]))
+    return [{key: next(numbers) for key in group} for group in scalars]
+
+
+def _add(numbers: Sequence[Mapping[TermKey, float]]) -> dict[TermKey, float]:
+    keys = dict.fromkeys(key for group in numbers for key in group)
+    return {key: sum(group.get(key, 0.0) for group in numbers) for key in keys}

@@ -2,45 +2,66 @@
 
 import copy
 import os
-import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from multihead.backbones.base import Backbone
-from multihead.backbones.saved import saved_in
 from multihead.config.settings import RunSettings, TaskSettings
 from multihead.core.errors import ConfigError, listing, unknown, warn
 from multihead.core.files import atomic_dir, expand_path
-from multihead.core.options import Positive, checked
+from multihead.core.jsonable import to_jsonable
+from multihead.core.options import Positive, checked, parameters
 from multihead.core.saved import MANIFEST
 from multihead.core.scheduler import Scheduler
 from multihead.distributed.collectives import get_world
 from multihead.engine import devices
-from multihead.heads.base import Head
-from multihead.inference.evaluation import read_sets
 from multihead.inference.predictor import Predictor
 from multihead.model.manifest import describe_task
 from multihead.model.store import write_model
-from multihead.model.task import check_name
 from multihead.planning.plan import Plan
-from multihead.runs.folder import RunFolder
-from multihead.runs.layout import check_apart
-from multihead.training.data.feeder import Feeder, StepBatch
-from multihead.training.loop import Loop, Result
+from multihead.training.data.feeder import StepBatch
+from multihead.training.data.sets import sources_of
+from multihead.training.data.tasks import TaskDefinition
+from multihead.training.loop import Result, Session
 from multihead.training.record import StepRecord
-from multihead.training.setup.identity import check_alike, run_config, warn_of_lost
-from multihead.training.setup.stages import make_course
-from multihead.training.step import Stepper
-from multihead.training.validation import Validation, dev_sets
+from multihead.training.setup.building import set_up
+from multihead.training.setup.identity import check_ranks_agree
+from multihead.training.setup.planning import PlannedRun, plan_run
 
 Place = str | os.PathLike[str]
+
+
+# The loop reads these as it goes. Every other setting is built into the plan, the network or the optimizer.
+_READ_BY_THE_LOOP = (
+    *("checkpoint", "evaluation", "hooks", "num_workers", "progress"),
+    *("micro_batch_size", "micro_batch_tokens", "metric_weight"),
+)
+
+
+def start_session(settings: RunSettings, plan: Callable[[], PlannedRun]) -> Session:
+    """Plans and sets up a run in every process, and gives them all the same weights."""
+    devices.select(settings.devices)
+    with (world := get_world()).synchronized():
+        setup = set_up(plan(), world)
+        check_ranks_agree(setup)
+        world.broadcast_from_main(setup.network.weights().values())
+    return Session(setup)
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """`settings` are those that the session was set up with, and `plan` plans it again."""
+
+    session: Session
+    settings: Mapping[str, Any]
+    plan: Callable[[], PlannedRun]
 
 
 class MultiHeadTrainer(RunSettings):
     """Trains several tasks on the backbone that they share. The options are those of `RunSettings`.
 
+    Each option is an attribute too. If one changes between fitting and the first step, the run is planned again.
     Under a launch of several processes, each must make the same calls to fit and to train.
     """
 
@@ -71,7 +92,7 @@ class MultiHeadTrainer(RunSettings):
             raise ConfigError(
                 "old_tasks is about the tasks of start_from, which is not set. Set it, or drop old_tasks."
             )
-        self._fitted: tuple[Stepper, Feeder] | None = None
+        self._fitted: _Fitted | None = None
         self._fetched = 0
 
     def fit_readers_with_mixratio(
@@ -90,26 +111,23 @@ class MultiHeadTrainer(RunSettings):
             if not isinstance(readers, list | tuple) or len(readers) != len(names):
                 raise ConfigError(f"Give one reader for each of the tasks {listing(names)}, in a dict or a list.")
             readers = dict(zip(names, readers, strict=True))
-        reference = sampling_reference or self.sampling_reference or names[0]
-        for what, name in (("sampling_reference", reference), *(("task", name) for name in readers)):
+        for name in readers:
             if name not in names:
-                raise ConfigError(unknown(what, name, names))
-        if self.mixing and (sampling_reference or self.sampling_reference):
-            warn("sampling_reference has no effect with `mixing`, which goes by every task's size. Leave it out.")
+                raise ConfigError(unknown("task", name, names))
         if missing := [name for name in names if name not in readers]:
             raise ConfigError(f"These tasks have no reader: {listing(missing)}. Give one for each.")
-        epochs = checked("num_epochs", self.num_epochs if num_epochs is None else num_epochs, Positive)
-        devices.select(self.devices)
-        with (world := get_world()).synchronized():
-            course = make_course(self, self.trainers, readers, reference, epochs, world)
-            check_alike(course)
-            world.broadcast_from_main(course.network.weights().values())
-        self._fitted, self._fetched = (Stepper(course), Feeder(course)), 0
-        return course.plan
+        sources = {name: sources_of(name, readers[name]) for name in names}
+
+        def plan() -> PlannedRun:
+            epochs = checked("num_epochs", self.num_epochs if num_epochs is None else num_epochs, Positive)
+            return plan_run(self, self.trainers, sources, sampling_reference or self.sampling_reference, epochs)
+
+        return self._fit(plan).setup.plan
 
     @property
     def plan(self) -> Plan:
-        return self._parts[0].course.plan
+        """Which tasks train at each step."""
+        return self._session.setup.plan
 
     def train(
         self,
@@ -125,56 +143,39 @@ class MultiHeadTrainer(RunSettings):
         `dev` gives a task a reader, or a dict of them by name. `test` is only checked and written down, for
         `multihead evaluate`.
         """
-        stepper, feeder = self._parts
-        course, splits = stepper.course, {"dev": dev or {}, "test": test or {}}
         output = self.output if output is None else output
         path = None if output is None else expand_path(checked("output", output, str | Path))
-        if path is None and resume:
-            raise ConfigError("There is nothing to resume without an output folder. Give the run's.")
-        if path is not None:
-            check_apart(path, saved_in(course.network.backbone))
-        with course.world.synchronized():
-            validation = Validation(course, dev_sets(course, splits["dev"]))
-            read_sets(course.tasks, splits["test"])
-            check_alike(course, validation.sets)
-        lost: list[str] = []
-        config = run_config(course, path, splits, lost)
-        with ExitStack() as stack:
-            if path is not None:
-                warn_of_lost(lost)
-            folder = RunFolder(path or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="multihead-"))))
-            loop = Loop(stepper, feeder, validation, folder, config, kept=path is not None)
-            return loop.run(resume=resume, overwrite=overwrite)
+        return self._session.train(path, {"dev": dev or {}, "test": test or {}}, resume=resume, overwrite=overwrite)
 
     def get_one_batch(self) -> StepBatch:
         """The plan's next batch, for a loop of one's own."""
-        stepper, feeder = self._parts
-        index = self._within_plan(max(self._fetched, stepper.done))
+        session = self._session
+        index = self._within_plan(max(self._fetched, session.stepper.global_step))
         self._fetched = index + 1
-        with stepper.course.world.synchronized():
-            return feeder.batch(index)
+        with session.setup.world.synchronized():
+            return session.feeder.batch(index)
 
     def train_one_step(self, batch: StepBatch) -> StepRecord:
         """Trains on a batch from `get_one_batch`. The record has each task's loss."""
-        stepper, _ = self._parts
+        session = self._session
         if not isinstance(batch, StepBatch):
             raise ConfigError(f"train_one_step takes a batch from get_one_batch, not a {type(batch).__name__}.")
-        self._within_plan(stepper.done)
-        with stepper.course.world.synchronized():
-            return stepper.step(batch)
+        self._within_plan(session.stepper.global_step)
+        with session.setup.world.synchronized():
+            return session.stepper.step(batch)
 
     def predictor(self) -> Predictor:
         """A predictor over the weights in training, which follows them as they change."""
-        course = self._parts[0].course
-        return Predictor(course.network, course.model_tasks)
+        setup = self._session.setup
+        return Predictor(setup.network, setup.model_tasks)
 
     def save(self, folder: Place, *, overwrite: bool = False) -> None:
         """Saves the model as it is now, for `mh.load`. `train` does this by itself.
 
         Of several processes only the first writes, and the others do not wait for it.
         """
-        stepper, target = self._parts[0], expand_path(folder).absolute()
-        if not stepper.course.world.is_main:
+        session, target = self._session, expand_path(folder).absolute()
+        if not session.setup.world.is_main:
             return
         if target.is_file() or (target.exists() and any(target.iterdir())):
             if not (target / MANIFEST).is_file():
@@ -182,20 +183,42 @@ class MultiHeadTrainer(RunSettings):
             if not overwrite:
                 raise ConfigError(f"{target} holds an earlier model. Choose a new folder, or pass overwrite=True.")
         lost: list[str] = []
-        for task in stepper.course.tasks.values():
+        for task in session.setup.tasks.values():
             describe_task(task, lost)
         if lost:
             warn(f"The saved model leaves out what cannot be written down: {listing(lost)}.")
-        with atomic_dir(target) as partial, stepper.optimizer.averaged():
-            write_model(partial, stepper.course.network, stepper.course.model_tasks)
+        with atomic_dir(target) as partial, session.stepper.optimizer.averaged():
+            write_model(partial, session.setup.network, session.setup.model_tasks)
             if others := [path.name for path in target.glob("*") if not (partial / path.name).exists()]:
                 raise ConfigError(f"{target} also holds {listing(others)}, which would be lost. Choose a new folder.")
 
+    def _fit(self, plan: Callable[[], PlannedRun]) -> Session:
+        session = start_session(self, plan)
+        self._fitted, self._fetched = _Fitted(session, self._built_in_settings(), plan), 0
+        return session
+
     @property
-    def _parts(self) -> tuple[Stepper, Feeder]:
-        if self._fitted is None:
+    def _session(self) -> Session:
+        """Until training begins, it follows the settings as they change."""
+        if (fitted := self._fitted) is None:
             raise ConfigError("The trainer has no data yet. Call fit_readers_with_mixratio first.")
-        return self._fitted
+        if self._fetched or fitted.session.stepper.global_step:
+            return fitted.session
+        settings = self._built_in_settings()
+        changed = {key for key, value in settings.items() if value != fitted.settings.get(key)}
+        if changed - {"optimizer"}:
+            return self._fit(fitted.plan)
+        if changed or fitted.session.stepper.optimizer.settings is not self.optimizer:
+            fitted = self._fitted = _Fitted(Session(fitted.session.setup), settings, fitted.plan)
+        return fitted.session
+
+    def _built_in_settings(self) -> dict[str, Any]:
+        def values(part: Any, keys: Iterable[str]) -> dict[str, Any]:
+            return {key: getattr(part, key) for key in keys if key not in _READ_BY_THE_LOOP}
+
+        tasks = {name: values(trainer, parameters(TaskSettings)) for name, trainer in self.trainers.items()}
+        found = values(self, [*parameters(RunSettings), "num_epochs", "sampling_reference"]) | {"tasks": tasks}
+        return dict(to_jsonable(found, "", []))
 
     def _within_plan(self, index: int) -> int:
         if index >= self.plan.total_steps:
@@ -203,12 +226,7 @@ class MultiHeadTrainer(RunSettings):
         return index
 
 
-def parts_of(trainer: MultiHeadTrainer) -> tuple[Stepper, Feeder]:
-    """The inside of a trainer that has its data, for this package alone."""
-    return trainer._parts
-
-
-class Trainer(TaskSettings):
+class Trainer(TaskDefinition):
     """One task: a head on a backbone. The options are those of `TaskSettings`.
 
     A task that reuses a head, or goes on from its namesake in `start_from`, needs none of its own.
@@ -216,16 +234,8 @@ class Trainer(TaskSettings):
     """
 
     def __init__(self, name: str, backbone: Any, head: Any = None, **options: Any) -> None:
-        super().__init__(**options)
-        check_name(name)
-        if not isinstance(backbone, Backbone):
-            raise ConfigError(f"Task {name!r} got {backbone!r:.60} as its backbone. Give it backbones.load(name).")
-        if not (isinstance(head, Head) or (head is None and (self.reuse_head_with or saved_in(backbone)))):
-            raise ConfigError(f"Task {name!r} got {head!r:.60} as its head. Give it one, such as heads.Classify().")
-        self.name = name
-        self.backbone = backbone
-        self.head: Any = head
-        self._own: MultiHeadTrainer | None = None
+        super().__init__(name, backbone, head, **options)
+        self._solo: MultiHeadTrainer | None = None
 
     def fit_reader(self, reader: Any, num_epochs: float = 3, **options: Any) -> Plan:
         """Plans `num_epochs` over this task alone, whatever its `mix_ratio`. `options` are a `MultiHeadTrainer`'s."""
@@ -233,7 +243,7 @@ class Trainer(TaskSettings):
         alone.mix_ratio, alone.auxiliary = Scheduler({0: 1.0}), False
         trainer = MultiHeadTrainer([alone], **options)
         plan = trainer.fit_readers_with_mixratio([reader], num_epochs=num_epochs)
-        self._own, self.head = trainer, alone.head
+        self._solo, self.head = trainer, alone.head
         return plan
 
     def train(self, output: Place | None = None, *, dev: Any = None, test: Any = None, **options: Any) -> Result:
@@ -254,9 +264,9 @@ class Trainer(TaskSettings):
 
     @property
     def _alone(self) -> MultiHeadTrainer:
-        if self._own is None:
+        if self._solo is None:
             raise ConfigError(f"Task {self.name!r} has no data of its own. Call fit_reader first.")
-        return self._own
+        return self._solo
 
     def _by_task(self, given: Any) -> Mapping[str, Any] | None:
         return (

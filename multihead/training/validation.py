@@ -1,68 +1,92 @@
-"""Scores the dev sets, knows the best step so far, and says when to stop."""
+"""The dev sets: which rows are scored, which step is the best so far, and when to stop."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from multihead.config.sections import Evaluating
+from multihead.config.settings import RunSettings
 from multihead.core.errors import ConfigError
 from multihead.core.seeds import derive_seed, permutation
-from multihead.inference.evaluation import EvalResult, LabelledSet, checked_set, evaluate, read_sets
+from multihead.inference.evaluation import EvalResult, LabelledSet, checked_set, read_sets
+from multihead.planning.plan import Plan
 from multihead.text.cache import TokenCache
-from multihead.training.setup.stages import Course
+from multihead.training.data.tasks import PreparedTasks
+
+Results = Mapping[str, EvalResult]
 
 
-def dev_sets(course: Course, given: Mapping[str, Any]) -> list[LabelledSet]:
-    """The sets given, and the held-out part of each task that was given none, in the tasks' order."""
-    sets, memory = read_sets(course.tasks, given), TokenCache()
-    for name, task in course.tasks.items():
-        if held_out := course.data[name].at(0).held_out:
+def dev_sets(tasks: PreparedTasks, given: Mapping[str, Any], settings: RunSettings) -> list[LabelledSet]:
+    """The sets given, and the held-out part of each task that was given none, in the tasks' order.
+
+    Where `evaluation.max_steps` caps a set, it has the same random rows at every evaluation.
+    """
+    sets, cache = read_sets({name: task.for_model() for name, task in tasks.items()}, given), TokenCache()
+    for name, task in tasks.items():
+        if held_out := task.data.at(0).held_out:
             if name in given:
                 raise ConfigError(f"Task {name!r} has both a dev set and a dev_fraction. Keep one of them.")
-            sets.append(checked_set(name, task, held_out, memory))
-    return sorted(sets, key=lambda one: list(course.tasks).index(one.task.name))
+            sets.append(checked_set(name, task.for_model(), held_out, cache))
+    sets.sort(key=lambda data: list(tasks).index(data.task.name))
+    if (batches := settings.evaluation.max_steps) is None:
+        return sets
+    return [_sample(data, batches * tasks[data.task.name].batch_size.at(0), settings.seed) for data in sets]
+
+
+def _sample(data: LabelledSet, size: int, seed: int) -> LabelledSet:
+    labelled = [example for example in data.examples if example.target is not None]
+    rows = sorted(permutation(len(labelled), derive_seed(seed, "sample"))[:size])
+    return replace(data, examples=[labelled[row] for row in rows])
 
 
 class Validation:
     """`best` and `last` each hold a `step`, its `scores` by set, and their `merit`, which ranks them."""
 
-    def __init__(self, course: Course, sets: Sequence[LabelledSet]) -> None:
-        self._course = course
-        self._settings = course.settings.evaluation
-        self.sets = [self._sample(one) for one in sets]
+    def __init__(self, sets: Sequence[LabelledSet], tasks: PreparedTasks, plan: Plan, settings: Evaluating) -> None:
+        self.sets = sets
         self.best: dict[str, Any] | None = None
         self.last: dict[str, Any] | None = None
+        self._plan = plan
+        self._settings = settings
         self._to_beat: float | None = None
         self._stale = 0
-        self._weights = {
-            one.task.name: course.trainers[one.task.name].metric_weight for one in sets if not one.task.auxiliary
-        }
-        if self._settings.patience and not any(self._weights.values()):
+        scored = (tasks[data.task.name] for data in sets)
+        self._weights = {task.name: task.settings.metric_weight for task in scored if not task.auxiliary}
+        if settings.patience and not any(self._weights.values()):
             raise ConfigError("evaluation.patience needs dev data for a task that is not auxiliary. Add some.")
+
+    @property
+    def best_step(self) -> int | None:
+        return self.best["step"] if self.best else None
 
     @property
     def out_of_patience(self) -> bool:
         return self._settings.patience is not None and self._stale >= self._settings.patience
 
     def due(self, step: int) -> bool:
-        every, plan = self._settings.every, self._course.plan
+        every, plan = self._settings.every, self._plan
         return bool(self.sets) and (
             step == plan.total_steps or (step % every == 0 if every else step in plan.epoch_ends)
         )
 
-    def outcomes(self) -> dict[str, EvalResult]:
-        return evaluate(self._course.network, self.sets, tune=True, world=self._course.world)
-
-    def merit(self, outcomes: Mapping[str, EvalResult]) -> float | None:
+    def merit(self, results: Results) -> float | None:
         """The weighted mean of the tasks' main metrics, where a task with several sets counts once."""
         total = 0.0
         for name, weight in self._weights.items():
-            own = [one.task.decoder.merit(one.metrics) for one in outcomes.values() if one.task.name == name]
-            total += weight * sum(own) / len(own)
+            merits = [found.task.decoder.merit(found.metrics) for found in results.values() if found.task.name == name]
+            total += weight * sum(merits) / len(merits)
         return total / sum(self._weights.values()) if any(self._weights.values()) else None
 
-    def record(self, step: int, outcomes: Mapping[str, EvalResult]) -> None:
-        merit = self.merit(outcomes)
-        self.last = {"step": step, "scores": {name: one.metrics for name, one in outcomes.items()}, "merit": merit}
+    def better_step(self, results: Results) -> int | None:
+        """The step whose weights should be kept in place of those that gave these results, if there is one."""
+        merit = self.merit(results)
+        if self._settings.select == "last" or merit is None or self.best is None or merit >= self.best["merit"]:
+            return None
+        return self.best_step
+
+    def record(self, step: int, results: Results) -> None:
+        merit = self.merit(results)
+        self.last = {"step": step, "scores": {name: found.metrics for name, found in results.items()}, "merit": merit}
         if merit is None:
             return
         # Of two equal scores the later wins: the tasks without dev data have trained for longer.
@@ -78,13 +102,3 @@ class Validation:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.best, self.last, self._to_beat, self._stale = (state[key] for key in ("best", "last", "to_beat", "stale"))
-
-    def _sample(self, one: LabelledSet) -> LabelledSet:
-        """The same random rows at every evaluation, if `max_steps` caps it."""
-        settings = self._course.settings
-        if self._settings.max_steps is None:
-            return one
-        size = self._settings.max_steps * (self._course.trainers[one.task.name].batch_size or settings.batch_size).at(0)
-        labelled = [example for example in one.examples if example.target is not None]
-        rows = sorted(permutation(len(labelled), derive_seed(settings.seed, "sample"))[:size])
-        return replace(one, examples=[labelled[row] for row in rows])

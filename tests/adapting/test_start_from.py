@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import multihead as mh
-from multihead.cli.train import run_recipe
+from multihead.cli.train import run_training
 from multihead.config.file import ConfigFile
 from multihead.training.data.splits import run_sets
 from tests.adapting.parts import TEXTS, logits
@@ -33,7 +33,7 @@ def train(folder, name, start_from, tasks, *, resume=False, **options):
     config = {"start_from": str(start_from), "output": name, "num_epochs": 1, "batch_size": 8, "progress": False}
     config |= {"optimizer": {"lr": 3e-3}, "tasks": written} | options
     (folder / f"{name}.yml").write_text(yaml.safe_dump(config, sort_keys=False))
-    run_recipe(ConfigFile(folder / f"{name}.yml"), resume=resume)
+    run_training(ConfigFile(folder / f"{name}.yml"), resume=resume)
     return folder / name
 
 
@@ -44,7 +44,7 @@ def first(micro, tmp_path_factory):
     own = {"private_layers": 1, "head.pooling": "mean", "max_len": 20}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        run_recipe(ConfigFile(config, {f"tasks.mood.{key}": value for key, value in own.items()}))
+        run_training(ConfigFile(config, {f"tasks.mood.{key}": value for key, value in own.items()}))
     return config.parent / "run"
 
 
@@ -72,7 +72,7 @@ def test_python_and_yaml_train_the_same_and_the_written_config_repeats_it(first,
     assert "Trained further: mood. Carried over unchanged, on a frozen trunk: intent, slots." in plan.notes[0]
     trainer.train(tmp_path / "python", dev=readers)
     assert trainer.predictor().tasks == [*OLD, "city"]
-    run_recipe(ConfigFile(tmp_path / "python" / "config.yaml", {"output": str(tmp_path / "again")}))
+    run_training(ConfigFile(tmp_path / "python" / "config.yaml", {"output": str(tmp_path / "again")}))
     assert same(saved_weights(written), saved_weights(tmp_path / "python"))
     assert same(saved_weights(written), saved_weights(tmp_path / "again"))
 
@@ -154,7 +154,7 @@ def test_a_run_as_the_backbone_gives_its_encoder_alone_with_adapters_merged(firs
 
 def test_an_override_starts_a_runs_own_config_from_that_run(first, tmp_path):
     overrides = {"start_from": str(first), "output": str(tmp_path), "max_steps": 3, "optimizer.lr": 0}
-    run_recipe(ConfigFile(first / "config.yaml", overrides | {"backbone.dropout": 0.25}))
+    run_training(ConfigFile(first / "config.yaml", overrides | {"backbone.dropout": 0.25}))
     assert same(saved_weights(tmp_path), saved_weights(first))
     assert mh.backbones.load(tmp_path).config["hidden_dropout_prob"] == 0.25
 

@@ -11,6 +11,7 @@ import multihead as mh
 from multihead.cli.app import app
 from multihead.cli.inspection.layout import lined_up
 from multihead.config.file import ConfigFile
+from tests.micro import fitted_trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
 
@@ -128,7 +129,7 @@ def test_tags_start_in_their_words_cells_whatever_the_characters_widths():
 
 
 def test_training_batches_are_those_that_the_trainer_gets(inspect, config):
-    trainer = ConfigFile(config).trainer()
+    trainer = fitted_trainer(ConfigFile(config))
     real = [trainer.get_one_batch() for _ in range(trainer.plan.total_steps)]
     real = [one for one in real if one.step.epoch == 1 and "mood" in one.tasks][:2]
     shown = inspect("--task mood --batches 2 --epoch 1 --json")

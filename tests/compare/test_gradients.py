@@ -18,6 +18,7 @@ from multihead.comparing.serving import open_model
 from multihead.comparing.survey import survey
 from multihead.config.file import ConfigFile
 from multihead.core.batch import Batch
+from multihead.training.from_config import start_config
 from tests.micro import write_backbone, write_config
 
 
@@ -25,7 +26,7 @@ def gradient(network, task, batches):
     """Of the mean loss in a single pass, as a flat vector for each layer."""
     examples = [example for batch in batches for example in batch]
     batch = Batch.merge({task.name: task.collate(examples, "train", [0] * len(examples))})
-    head, inputs = network.heads[task.name], network.inputs(batch, targets=True)[task.name]
+    head, inputs = network.heads[task.name], network.head_inputs(network.to_device(batch, targets=True))[task.name]
     loss, count = head.loss(head(inputs), inputs)
     (loss / float(count)).backward()
     layers = {}
@@ -53,31 +54,31 @@ def assert_agrees(found, network, tasks, halves, tolerance):
 
 
 def sampled(config, overrides=None):
-    course = ConfigFile(config, overrides).trainer()._parts[0].course
-    return course, survey(course, [], []).halves
+    setup = start_config(ConfigFile(config, overrides)).setup
+    return setup, survey(setup, [], []).halves
 
 
 def test_the_saved_cosines_are_those_of_the_joint_model_and_of_its_heads_on_the_first_backbone(compared):
-    course, halves = sampled(compared.config)
+    setup, halves = sampled(compared.config)
     rows = {name: [{e.where for batch in half for e in batch} for half in own] for name, own in halves.items()}
     assert rows["intent"] == rows["slots"] and len(rows["mood"][0]) == len(rows["mood"][1] - rows["mood"][0]) == 32
     found = json.loads((compared.output / "gradients.json").read_text())
     network, tasks = open_model(Path(compared.found["mood"]["together_runs"][0]), fused=False)
     assert_agrees(found["trained"], network, tasks, halves, 1e-4)
-    network.backbone.set_state_dict(course.network.backbone.state_dict())
+    network.backbone.set_state_dict(setup.network.backbone.state_dict())
     assert_agrees(found["start"], network, tasks, halves, 1e-4)
 
 
 def test_a_layer_too_large_to_keep_whole_is_still_measured_to_a_hundredth(tmp_path):
-    course, halves = sampled(write_config(tmp_path, write_backbone(tmp_path / "wide", width=256, depth=1)))
-    assert sum(weight.size for weight in course.network.backbone.layers.parameters()) > 500_000
-    assert_agrees(agreement(course.network, course.tasks, halves), course.network, course.tasks, halves, 0.01)
+    setup, halves = sampled(write_config(tmp_path, write_backbone(tmp_path / "wide", width=256, depth=1)))
+    assert sum(weight.size for weight in setup.network.backbone.layers.parameters()) > 500_000
+    assert_agrees(agreement(setup.network, setup.tasks, halves), setup.network, setup.tasks, halves, 0.01)
 
 
 def test_a_layer_that_a_task_does_not_use_has_no_cosine_and_stays_out_of_the_whole(micro, tmp_path):
     changes = {"tasks.slots.private_layers": 1, "tasks.mood.head": {"layer": 0}}
-    course, halves = sampled(write_config(tmp_path, micro), changes)
-    cosines = agreement(course.network, course.tasks, halves)["cosines"]
+    setup, halves = sampled(write_config(tmp_path, micro), changes)
+    cosines = agreement(setup.network, setup.tasks, halves)["cosines"]
     assert [cosines[layer]["intent"]["slots"] is None for layer in ("embeddings", "1", "2")] == [False, False, True]
     assert cosines["all"]["intent"]["mood"] == pytest.approx(cosines["embeddings"]["intent"]["mood"])
 

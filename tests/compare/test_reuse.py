@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import multihead as mh
-from multihead.cli.train import run_recipe
-from multihead.comparing.shelf import Shelf
-from multihead.comparing.trials import Fitted
+from multihead.cli.train import run_training
+from multihead.comparing.run_cache import RunCache
+from multihead.comparing.trials import ReadyRun
 from multihead.config.file import ConfigFile
 from tests.micro import command, history, reviews, same, saved_weights, write_config, write_rows
 
@@ -84,8 +84,8 @@ def test_a_run_outlives_a_new_option_but_not_a_new_default(copy):
         (run / "identity.json").write_text(json.dumps(saved))
         run.rename(run.with_name(f"{run.name[:-12]}{'0' * 12}"))
     assert trained(copy) == {"alone-mood-seed5", "alone-slots-seed5"}
-    stamp = Fitted(ConfigFile(copy / "config.yml", {"optimizer.layer_decay": 0.5})).stamp
-    assert Shelf(copy / "run-compare").slot("together-seed5", stamp).finished() is None
+    run_key = ReadyRun(ConfigFile(copy / "config.yml", {"optimizer.layer_decay": 0.5})).run_key
+    assert RunCache(copy / "run-compare").cached("together-seed5", run_key).finished() is None
 
 
 def test_a_deleted_model_is_trained_again_only_if_it_has_to_be_measured(copy):
@@ -105,12 +105,12 @@ def test_the_configs_own_run_is_reused_if_it_is_finished_and_is_left_as_it_is(co
             shutil.rmtree(run)
 
     forget()
-    run_recipe(ConfigFile(copy / "config.yml", {"hooks": [Halt()]}))
+    run_training(ConfigFile(copy / "config.yml", {"hooks": [Halt()]}))
     # Neither that run nor one of the comparison's own passes for finished once the hook that ended it is gone.
     assert trained(copy, {"hooks": [Halt()]}) == {"together-seed5"}
     assert trained(copy) == {"together-seed5"}
     forget()
-    run_recipe(ConfigFile(copy / "config.yml"), resume=True)
+    run_training(ConfigFile(copy / "config.yml"), resume=True)
     before = {file: file.stat().st_mtime_ns for file in (copy / "run").rglob("*")}
     assert trained(copy) == set()
     found = json.loads((copy / "run-compare" / "comparison.json").read_text())["slots"]

@@ -16,6 +16,7 @@ from multihead.comparing.summary import decide_verdict
 from multihead.config.file import ConfigFile
 from multihead.core.records import Schema
 from multihead.core.registry import DECODERS
+from multihead.training.from_config import plan_config, start_config
 from tests.micro import (
     dev_readers,
     history,
@@ -90,11 +91,11 @@ def test_alone_a_task_has_the_very_batch_sizes_that_any_plan_gives_it(seed, micr
         "tasks.mood.train": ["reviews.train.jsonl", {0: "reviews.train.jsonl", 2: "more.jsonl"}],
     }
     recipe = ConfigFile(config, {key: draw.choice(values) for key, values in choices.items()})
-    trainer = recipe.trainer()
+    setup = start_config(recipe).setup
     for name in ("slots", "mood"):
-        plan = alone(recipe, trainer._parts[0].course, name).trainer().plan
-        assert list(plan.tasks) == [name] and plan.total_steps == trainer.plan.budgets[name]
-        assert batches(plan, name) == batches(trainer.plan, name)
+        plan = plan_config(alone(recipe, setup, name)).plan
+        assert list(plan.tasks) == [name] and plan.total_steps == setup.plan.budgets[name]
+        assert batches(plan, name) == batches(setup.plan, name)
 
 
 def test_alone_a_task_keeps_the_private_layers_that_stand_in_for_frozen_ones(micro, tmp_path):
@@ -102,7 +103,7 @@ def test_alone_a_task_keeps_the_private_layers_that_stand_in_for_frozen_ones(mic
         recipe = ConfigFile(
             write_config(tmp_path, micro), {"frozen_layers": frozen, "tasks.mood.private_layers": 1, "lora": 2}
         )
-        own = alone(recipe, recipe.trainer()._parts[0].course, "mood").config
+        own = alone(recipe, start_config(recipe).setup, "mood").content
         assert (own["tasks"]["mood"].get("private_layers"), own["frozen_layers"], own["lora"]) == (kept, frozen, 2)
 
 

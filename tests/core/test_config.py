@@ -7,7 +7,17 @@ import multihead as mh
 from multihead import readers
 from multihead.config.file import ConfigFile
 from multihead.config.yaml_text import dump_yaml, parse_overrides, parse_yaml
-from tests.micro import dev_readers, requests, reviews, same, saved_weights, three_tasks, write_config, write_rows
+from tests.micro import (
+    dev_readers,
+    fitted_trainer,
+    requests,
+    reviews,
+    same,
+    saved_weights,
+    three_tasks,
+    write_config,
+    write_rows,
+)
 
 
 def recipe(config, *overrides):
@@ -15,13 +25,13 @@ def recipe(config, *overrides):
 
 
 def train(recipe):
-    return recipe.trainer().train(recipe.output, dev=recipe.readers("dev"))
+    return fitted_trainer(recipe).train(recipe.output, dev=recipe.readers("dev"))
 
 
 def test_an_override_within_a_section_keeps_what_its_short_form_said(micro, tmp_path):
     config = write_config(tmp_path, micro, mixing="annealed", lora=16)
     heads = ("tasks.mood.head=match", "tasks.mood.head.dropout=0.2")
-    found = recipe(config, "mixing.temperature=3", "lora.lr_scale=20", *heads).config
+    found = recipe(config, "mixing.temperature=3", "lora.lr_scale=20", *heads).content
     assert found["mixing"] == {"type": "annealed", "temperature": 3}
     assert found["lora"] == {"rank": 16, "lr_scale": 20}
     assert found["tasks"]["mood"]["head"] == {"type": "match", "dropout": 0.2}
@@ -142,7 +152,7 @@ def test_what_cannot_be_written_down_is_named(micro, tmp_path):
 def test_ops_and_data_take_schedules_in_yaml(micro, tmp_path):
     ops = "tasks.mood.ops={0: [], 1: [{type: replace, inputs: text, pattern: stay, replacement: taxi}]}"
     data = "tasks.mood.train={0: reviews.train.jsonl, 2: reviews.dev.jsonl}"
-    trainer = recipe(write_config(tmp_path, micro), ops, data).trainer()
+    trainer = fitted_trainer(recipe(write_config(tmp_path, micro), ops, data))
     batches = [trainer.get_one_batch() for _ in range(trainer.plan.total_steps)]
     seen = {
         (one.step.epoch, "taxi" in example.inputs["text"], "dev.jsonl" in example.where)

@@ -8,14 +8,14 @@ import sys
 import time
 from pathlib import Path
 
-from multihead.cli.train import run_recipe
+from multihead.cli.train import run_training
 from multihead.config.file import ConfigFile
 
 ROOT = Path(__file__).parents[2]
 
 
 def train_here(config, output, *, resume=False, **overrides):
-    return run_recipe(ConfigFile(config, {"output": str(output), "progress": False} | overrides), resume=resume)
+    return run_training(ConfigFile(config, {"output": str(output), "progress": False} | overrides), resume=resume)
 
 
 def paddle_launch(count, logs, *command):

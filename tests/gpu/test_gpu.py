@@ -96,7 +96,7 @@ def test_half_precision_learns_on_either_backend(micro, half, fused):
     trainer = three_tasks(micro, epochs=12, precision=half, fused=fused)
     assert trainer.train(dev=dev_readers()).scores["slots"]["f1"] > 0.9
     ampere = paddle.device.cuda.get_device_capability()[0] >= 8
-    assert trainer._parts[0].course.network.backend.name == ("flash" if fused and ampere else "reference")
+    assert trainer._session.setup.network.backend.name == ("flash" if fused and ampere else "reference")
 
 
 def test_a_backbone_with_sliding_windows_follows_fp32(half):

@@ -12,6 +12,7 @@ import multihead as mh
 from multihead import backbones, heads, hooks, readers
 from multihead.config.file import ConfigFile
 from multihead.training.hooks import logging as rate
+from tests.micro import fitted_trainer
 
 ROWS = [{"text": f"a {word} day {at}", "label": word} for at in range(4) for word in ("good", "bad")]
 IN_MEMORY = pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")
@@ -167,7 +168,7 @@ def test_hooks_named_in_yaml_run_and_are_written_down(tiny, tmp_path, capsys):
         "tasks: {mood: {type: classify, train: rows.jsonl}}\n"
     )
     run = tmp_path / "run"
-    ConfigFile(tmp_path / "config.yaml").trainer().train(run)
+    fitted_trainer(ConfigFile(tmp_path / "config.yaml")).train(run)
     out, err = capsys.readouterr()
     steps = history(run)
 

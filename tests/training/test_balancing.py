@@ -69,7 +69,7 @@ def test_pcgrad_projects_the_shared_gradients_and_leaves_the_heads_alone(micro):
 def test_pcgrad_of_two_conflicts_with_neither_and_passes_over_a_zero_gradient():
     for seed in range(50):
         grads = np.random.default_rng(seed).normal(size=(3, 4)) * [[1], [100], [0]]
-        total = PCGrad().blend(grads @ grads.T, np.ones(3), seed) @ grads
+        total = PCGrad().gradient_factors(grads @ grads.T, np.ones(3), seed) @ grads
         np.testing.assert_allclose(total, projected(grads[0], grads[1:2]) + projected(grads[1], grads[:1]))
         assert (grads @ total >= -1e-9).all()
 

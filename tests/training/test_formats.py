@@ -13,7 +13,7 @@ from multihead.config.file import ConfigFile
 from multihead.core.saved import FORMAT_VERSION
 from tests.conftest import ROOT
 from tests.distributed.mix import alike
-from tests.micro import history
+from tests.micro import fitted_trainer, history
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -32,6 +32,6 @@ def test_a_saved_model_predicts_as_it_did(saved, place):
 @pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
 def test_a_saved_run_resumes_from_its_own_config(saved):
     recipe = ConfigFile(saved / "run" / "config.yaml")
-    recipe.trainer().train(recipe.output, dev=recipe.readers("dev"), resume=True)
+    fitted_trainer(recipe).train(recipe.output, dev=recipe.readers("dev"), resume=True)
     expected = json.loads((saved / "expected.json").read_text())["losses"]
     assert len(expected) > 20 and alike([line["losses"] for line in history(saved / "run")], expected, 1e-3)

@@ -9,7 +9,7 @@ import pytest
 import multihead as mh
 from multihead.config.file import ConfigFile
 from multihead.config.sections import Mixing
-from tests.micro import run_command, three_tasks, write_config
+from tests.micro import fitted_trainer, run_command, three_tasks, write_config
 from tests.training.test_plan import demand, plan_of, steps_of
 
 
@@ -72,13 +72,15 @@ def test_annealing_passes_over_a_last_part_of_an_epoch_that_is_too_short_for_a_b
 def test_with_a_mixing_no_task_is_the_reference(micro, tmp_path):
     config = write_config(tmp_path, micro, mixing="temperature", max_steps=2, progress=False)
     with pytest.warns(mh.MultiheadWarning, match="sampling_reference has no effect"):
-        trainer = ConfigFile(config, {"sampling_reference": "mood"}).trainer()
+        trainer = fitted_trainer(ConfigFile(config, {"sampling_reference": "mood"}))
     trainer.train(tmp_path / "run")
     assert trainer.plan.to_dict()["sampling_reference"] is None
     assert ">reference<" not in (tmp_path / "run" / "report.html").read_text("utf-8")
     with warnings.catch_warnings():
         warnings.simplefilter("error", mh.MultiheadWarning)
-        assert ConfigFile(tmp_path / "run" / "config.yaml").trainer().train(tmp_path / "run", resume=True).steps == 2
+        assert (
+            fitted_trainer(ConfigFile(tmp_path / "run" / "config.yaml")).train(tmp_path / "run", resume=True).steps == 2
+        )
 
 
 def test_max_steps_counts_updates():

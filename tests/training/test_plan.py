@@ -7,14 +7,14 @@ import pytest
 
 import multihead as mh
 from multihead.core.scheduler import as_schedule
-from multihead.planning.budgets import Demand, Supply
+from multihead.planning.budgets import DataSummary, TaskRequest
 from multihead.planning.planner import make_plan
 from multihead.training.data.sampling import Sampler
 
 
 def demand(name, examples, ratio=1, batch=10, texts=None, file=None):
-    data = as_schedule(examples).map(lambda count: Supply(count, f"{texts or name}{count}", file))
-    return Demand(name, data, as_schedule(batch), as_schedule(ratio))
+    data = as_schedule(examples).map(lambda count: DataSummary(count, f"{texts or name}{count}", file))
+    return TaskRequest(name, data, as_schedule(batch), as_schedule(ratio))
 
 
 def plan_of(*demands, epochs=1, **options):

@@ -17,7 +17,7 @@ from multihead.inference.runtime import BATCH_SIZE, in_batches
 from multihead.model.task import Task
 from multihead.planning.plan import Plan
 from multihead.report.terminal import table
-from multihead.training.data.feeder import Feeder
+from multihead.training.data.sampling import BatchSampler
 
 _VALUES = 8
 
@@ -44,14 +44,14 @@ class Shown:
         return about | {"rows": [one.where for one in self.batch.examples], "arrays": arrays, "tokens": self.pieces}
 
 
-def training_batches(feeder: Feeder, plan: Plan, tasks: Mapping[str, Task], epoch: int) -> Iterator[list[Shown]]:
+def training_batches(sampler: BatchSampler, plan: Plan, tasks: Mapping[str, Task], epoch: int) -> Iterator[list[Shown]]:
     """The batches of an epoch that train any of these tasks."""
     steps = map(plan.step, range((0, *plan.epoch_ends)[epoch], plan.epoch_ends[epoch]))
     own = [(step, draw) for step in steps for draw in step.draws if any(name in tasks for name in draw.tasks)]
     if not own:
         raise ConfigError(f"Epoch {epoch} has no step of {', '.join(tasks)}. `multihead plan` shows the phases.")
     for step, draw in own:
-        parts = feeder.whole([draw], epoch).tasks
+        parts = sampler.whole_batch([draw], epoch).tasks
         place = {"step": step.index + 1, "epoch": epoch, "tasks": list(draw.tasks)}
         yield [Shown(tasks[name], part, "train", place) for name, part in parts.items() if name in tasks]
 

@@ -14,25 +14,29 @@ from multihead.readers.base import Reader
 from multihead.training.data.sets import hold_out
 
 
-def read_split(recipe: ConfigFile, task: str, split: str, epoch: int, mode: Mode | None) -> dict[str, list[Example]]:
+def read_split(
+    config_file: ConfigFile, task: str, split: str, epoch: int, mode: Mode | None
+) -> dict[str, list[Example]]:
     """The split's sets, under `TASK` or `TASK/SET`. Train is the whole file, with what `dev_fraction` holds out."""
-    trains = as_schedule(recipe.reader(task, "train"))
+    trains = as_schedule(config_file.reader(task, "train"))
     if split == "train":
         return {task: trains.at(epoch).read(mode or "train")}
     first: Reader = trains.at(0)
-    if given := recipe.reader(task, split):
+    if given := config_file.reader(task, split):
         return {name: _read(reader, first, mode) for name, reader in named_sets(task, given).items()}
     if split == "dev" and first.dev_fraction:
-        return {task: hold_out(task, first, first.read("train"), int(recipe.config.get("seed", 0)))[1]}
+        return {task: hold_out(task, first, first.read("train"), int(config_file.content.get("seed", 0)))[1]}
     return {}
 
 
-def described(recipe: ConfigFile, task: str, split: str, epoch: int, mode: Mode | None) -> Iterator[dict[str, Any]]:
+def described(
+    config_file: ConfigFile, task: str, split: str, epoch: int, mode: Mode | None
+) -> Iterator[dict[str, Any]]:
     """Each example in file order. One of a named set has that name as `set`."""
-    sets = read_split(recipe, task, split, epoch, mode)
+    sets = read_split(config_file, task, split, epoch, mode)
     if not sets:
         raise no_such_split([task], split)
-    reader: Reader = as_schedule(recipe.reader(task, "train")).at(epoch)
+    reader: Reader = as_schedule(config_file.reader(task, "train")).at(epoch)
     for name, examples in sets.items():
         mark = {} if name == task else {"set": name.partition("/")[2]}
         yield from (reader.describe(example) | mark for example in examples)

@@ -79,8 +79,8 @@ def load(kernels: Sequence[Kernel]) -> Any:
 def _fingerprint(kernels: Sequence[Kernel]) -> str:
     sources = [Path(__file__), Path(randomness.__file__), *sorted((_HERE / "kernels").glob("*.py"))]
     tools = (numba.__version__, llvmlite.__version__, binding.get_process_triple(), processor())
-    recipe = repr((tools, features(), [kernel.__name__ for kernel in kernels]))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + recipe.encode()).hexdigest()[:24]
+    config_file = repr((tools, features(), [kernel.__name__ for kernel in kernels]))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + config_file.encode()).hexdigest()[:24]
 
 
 def _say(message: str) -> None:

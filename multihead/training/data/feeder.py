@@ -2,43 +2,41 @@
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from multihead.config.settings import RunSettings
 from multihead.core.batch import Batch
-from multihead.core.scheduler import Scheduler
-from multihead.core.seeds import derive_seed
-from multihead.model.network import DeviceBatch
-from multihead.planning.plan import Draw, Step
+from multihead.distributed.world import World
+from multihead.model.network import DeviceBatch, Network
+from multihead.planning.plan import Draw, Plan, Step
 from multihead.training.data import workers
-from multihead.training.data.sampling import Sampler, micro_batches, shard
-from multihead.training.setup.stages import Course
+from multihead.training.data.sampling import BatchSampler, Position
+from multihead.training.data.sharding import micro_batches, shard
+from multihead.training.data.tasks import PreparedTasks
 
 _AHEAD = 2
 
-# An example's pass, and its row in the data.
-Place = tuple[int, int]
-
 
 @dataclass(frozen=True)
-class Piece:
-    """A micro-batch, and its tensors on the device. `draw` is the number of its batch within the step."""
+class MicroBatch:
+    """A part of a batch that goes through the network at once. `draw` is the number of its batch within the step."""
 
     batch: Batch
-    placed: DeviceBatch
+    tensors: DeviceBatch
     draw: int = 0
 
 
 @dataclass(frozen=True)
 class StepBatch:
-    """What `get_one_batch` gives and `train_one_step` takes. `pieces` are this process's, and may be none."""
+    """What `get_one_batch` gives and `train_one_step` takes. `micro_batches` are this process's, and may be none."""
 
     step: Step
-    pieces: tuple[Piece, ...]
+    micro_batches: tuple[MicroBatch, ...]
     _whole: Callable[[], Batch] = field(repr=False, compare=False)
 
     @property
@@ -52,44 +50,37 @@ class StepBatch:
 
 
 class Feeder:
-    def __init__(self, course: Course) -> None:
-        self._course = course
-        self._tasks = {
-            name: Scheduler({at: replace(task, reader=one.reader) for at, one in course.data[name].values.items()})
-            for name, task in course.tasks.items()
-        }
-        self._stream = functools.cache(lambda task, size: Sampler(size, course.settings.seed, task))
+    def __init__(self, tasks: PreparedTasks, plan: Plan, network: Network, settings: RunSettings, world: World) -> None:
+        self._tasks = tasks
+        self._plan = plan
+        self._network = network
+        self._settings = settings
+        self._world = world
+        self._sampler = BatchSampler(tasks, settings.seed)
 
     def batch(self, index: int) -> StepBatch:
         """The batch at a step: a pure function of the seed, the data and the step."""
-        step = self._course.plan.step(index)
-        draws, rows = self._pieces(step)
-        return self._placed(step, draws, functools.partial(workers.assemble, self._tasks, step.epoch, rows))
-
-    def whole(self, draws: Sequence[Draw], epoch: int) -> Batch:
-        """All the examples of these draws, as one batch."""
-        places: dict[str, list[Place]] = {}
-        for draw in draws:
-            for name in draw.tasks:
-                places.setdefault(name, []).extend(self._places(draw, epoch))
-        return workers.assemble(self._tasks, epoch, [self._rows(places, epoch)])[0]
+        step = self._plan.step(index)
+        draws, rows = self._share_of(step)
+        return self._on_device(step, draws, lambda: workers.collate(self._sampler.collators, step.epoch, rows))
 
     @contextmanager
-    def prefetching(self, steps: Iterable[int], num_workers: int = 0) -> Iterator[Iterator[StepBatch]]:
-        """The batches of these steps, built in a thread, or in that many processes, and put on the device."""
+    def prefetching(self, steps: Iterable[int]) -> Iterator[Iterator[StepBatch]]:
+        """The batches of these steps, built in a thread, or in `num_workers` processes, and put on the device."""
+        collators, num_workers = self._sampler.collators, self._settings.num_workers
 
         def submit(step: Step) -> Future[StepBatch]:
-            draws, rows = self._pieces(step)
+            draws, rows = self._share_of(step)
             if pool is None:
-                build = functools.partial(workers.assemble, self._tasks, step.epoch, rows)
+                build = functools.partial(workers.collate, collators, step.epoch, rows)
             else:
-                build = functools.partial(pool.submit(workers.assemble_in_worker, step.epoch, rows).result)
-            return thread.submit(self._placed, step, draws, build)
+                build = functools.partial(pool.submit(workers.collate_in_worker, step.epoch, rows).result)
+            return thread.submit(self._on_device, step, draws, build)
 
         def batches() -> Iterator[StepBatch]:
             waiting: deque[Future[StepBatch]] = deque()
-            with workers.explaining():
-                for step in map(self._course.plan.step, steps):
+            with workers.explain_crash():
+                for step in map(self._plan.step, steps):
                     waiting.append(submit(step))
                     if len(waiting) > _AHEAD * max(1, num_workers):
                         yield waiting.popleft().result()
@@ -97,49 +88,39 @@ class Feeder:
                     yield waiting.popleft().result()
 
         with ExitStack() as stack:
-            if pool := workers.start(self._tasks, num_workers) if num_workers else None:
+            if pool := workers.start(collators, num_workers) if num_workers else None:
                 stack.callback(pool.shutdown, cancel_futures=True)
             thread = ThreadPoolExecutor(1, "multihead-feeder")
             stack.callback(thread.shutdown, cancel_futures=True)
             yield batches()
 
-    def _placed(self, step: Step, draws: Sequence[int], build: Callable[[], list[Batch]]) -> StepBatch:
+    def _on_device(self, step: Step, draws: Sequence[int], build: Callable[[], list[Batch]]) -> StepBatch:
         def whole() -> Batch:
-            if len(pieces) == self._course.world.size == 1:
-                return pieces[0].batch
-            return self.whole(step.draws, step.epoch)
+            if len(parts) == self._world.size == 1:
+                return parts[0].batch
+            return self._sampler.whole_batch(step.draws, step.epoch)
 
-        pieces = tuple(
-            Piece(batch, self._course.network.place(batch, targets=True), draw)
+        parts = tuple(
+            MicroBatch(batch, self._network.to_device(batch, targets=True), draw)
             for draw, batch in zip(draws, build(), strict=True)
         )
-        return StepBatch(step, pieces, whole)
+        return StepBatch(step, parts, whole)
 
-    def _pieces(self, step: Step) -> tuple[list[int], list[workers.Rows]]:
+    def _share_of(self, step: Step) -> tuple[list[int], list[workers.Rows]]:
         """For each of this process's micro-batches, the number of its draw, and its rows."""
-        course, draws, pieces = self._course, [], []
+        numbers, rows = [], []
         for number, draw in enumerate(step.draws):
-            places = self._places(draw, step.epoch)
-            rows = [row for _, row in places]
-            sizes = np.max([course.sizes[name].at(step.epoch)[rows] for name in draw.tasks], axis=0).tolist()
-            own = shard(sizes, course.world.rank, course.world.size)
-            for piece in micro_batches(
-                own, sizes, course.settings.micro_batch_size, course.settings.micro_batch_tokens
-            ):
-                draws.append(number)
-                some = [places[index] for index in piece]
-                pieces.append(self._rows(dict.fromkeys(draw.tasks, some), step.epoch))
-        return draws, pieces
+            for positions in self._divide(draw, number, step.epoch):
+                numbers.append(number)
+                rows.append(self._sampler.rows(dict.fromkeys(draw.tasks, positions), step.epoch))
+        return numbers, rows
 
-    def _places(self, draw: Draw, epoch: int) -> Sequence[Place]:
-        lead = draw.tasks[0]
-        size = len(self._course.data[lead].at(epoch).examples)
-        return self._stream(lead, size).take(draw.start, draw.size)
-
-    def _rows(self, places: Mapping[str, Sequence[Place]], epoch: int) -> workers.Rows:
-        """Each task's examples, and a seed for each that is new on every pass."""
-        rows, seed = {}, self._course.settings.seed
-        for name, own in places.items():
-            examples = self._course.data[name].at(epoch).examples
-            rows[name] = [examples[row] for _, row in own], [derive_seed(seed, name, *place) for place in own]
-        return rows
+    def _divide(self, draw: Draw, number: int, epoch: int) -> list[list[Position]]:
+        positions, tasks = self._sampler.positions(draw, epoch), [self._tasks[name] for name in draw.tasks]
+        rank, ranks, settings = self._world.rank, self._world.size, self._settings
+        if any(task.head.couples_examples for task in tasks):
+            return [positions] if number % ranks == rank else []
+        rows = [row for _, row in positions]
+        sizes = np.max([task.data.at(epoch).sizes[rows] for task in tasks], axis=0).tolist()
+        runs = micro_batches(shard(sizes, rank, ranks), sizes, settings.micro_batch_size, settings.micro_batch_tokens)
+        return [[positions[index] for index in run] for run in runs]

@@ -1,9 +1,17 @@
-"""Which rows make up a step's batch, and how they are divided among processes and micro-batches."""
+"""Which examples make up a step's batch. It is a pure function of the seed, the data and the step."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from multihead.core.batch import Batch
+from multihead.core.scheduler import Scheduler
 from multihead.core.seeds import derive_seed, permutation
+from multihead.planning.plan import Draw
+from multihead.training.data.tasks import PreparedTasks
+from multihead.training.data.workers import Rows, collate
+
+# An example's pass over the data, and its row there.
+Position = tuple[int, int]
 
 
 class Sampler:
@@ -13,35 +21,40 @@ class Sampler:
         self._size = size
         self._order = functools.lru_cache(2)(lambda lap: permutation(size, derive_seed(seed, task, lap)))
 
-    def take(self, start: int, count: int) -> list[tuple[int, int]]:
-        """The pass and the row at each of `count` places."""
+    def take(self, start: int, count: int) -> list[Position]:
         places = (divmod(place, self._size) for place in range(start, start + count))
         return [(lap, int(self._order(lap)[index])) for lap, index in places]
 
 
-def shard(sizes: Sequence[int], rank: int, ranks: int) -> list[int]:
-    """The places of one process's examples, in order. The longest go first, each to whoever has the fewest tokens."""
-    if ranks == 1:
-        return list(range(len(sizes)))
-    loads, own = [0] * ranks, []
-    for place in sorted(range(len(sizes)), key=lambda place: -sizes[place]):
-        lightest = loads.index(min(loads))
-        loads[lightest] += sizes[place]
-        if lightest == rank:
-            own.append(place)
-    return sorted(own)
+class BatchSampler:
+    """Finds the examples of the plan's draws. `collators` has each task with the reader of each epoch."""
 
+    def __init__(self, tasks: PreparedTasks, seed: int) -> None:
+        self._tasks = tasks
+        self._seed = seed
+        self._sampler = functools.cache(lambda task, size: Sampler(size, seed, task))
+        self.collators = {
+            name: Scheduler({epoch: task.for_model(reader=data.reader) for epoch, data in task.data.values.items()})
+            for name, task in tasks.items()
+        }
 
-def micro_batches(
-    places: Sequence[int], sizes: Sequence[int], examples: int | None, tokens: int | None
-) -> list[list[int]]:
-    """Runs of at most so many examples and tokens. An example with more tokens than that goes alone."""
-    pieces: list[list[int]] = []
-    load = 0
-    for place in places:
-        if not pieces or len(pieces[-1]) == examples or (tokens and load + sizes[place] > tokens):
-            pieces.append([])
-            load = 0
-        pieces[-1].append(place)
-        load += sizes[place]
-    return pieces
+    def positions(self, draw: Draw, epoch: int) -> list[Position]:
+        """The tasks of a draw have the same texts, and all follow the first one's order."""
+        first = self._tasks[draw.tasks[0]]
+        return self._sampler(first.name, len(first.data.at(epoch).examples)).take(draw.start, draw.size)
+
+    def rows(self, positions: Mapping[str, Sequence[Position]], epoch: int) -> Rows:
+        """Each task's examples, and a seed for each that is new on every pass."""
+        rows = {}
+        for name, chosen in positions.items():
+            examples = self._tasks[name].data.at(epoch).examples
+            rows[name] = [examples[row] for _, row in chosen], [derive_seed(self._seed, name, *at) for at in chosen]
+        return rows
+
+    def whole_batch(self, draws: Sequence[Draw], epoch: int) -> Batch:
+        """All the examples of these draws, as one batch."""
+        positions: dict[str, list[Position]] = {}
+        for draw in draws:
+            for name in draw.tasks:
+                positions.setdefault(name, []).extend(self.positions(draw, epoch))
+        return collate(self.collators, epoch, [self.rows(positions, epoch)])[0]

@@ -2,36 +2,47 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from multihead.core.errors import DataError
+from multihead.core.errors import ConfigError, DataError
 from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.records import Example, digest
-from multihead.core.scheduler import Scheduler
+from multihead.core.scheduler import Scheduler, as_schedule
 from multihead.core.seeds import derive_seed, permutation
-from multihead.model.task import Task
-from multihead.planning.budgets import Supply, exact
+from multihead.planning.budgets import DataSummary, exact
 from multihead.readers.base import Reader
-from multihead.text.cache import TokenCache
+
+
+@dataclass(frozen=True)
+class Source:
+    """A reader whose training examples are read once, however often a run on them is planned."""
+
+    reader: Reader
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        return self.reader.read("train")
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """`held_out` is the part that `dev_fraction` set aside."""
+    """`held_out` is the part that `dev_fraction` set aside. `sizes` has each example's tokens, once it is tokenized."""
 
     reader: Reader
     examples: Sequence[Example]
     held_out: Sequence[Example] = ()
+    sizes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @classmethod
-    def read(cls, task: str, reader: Reader, seed: int, first: "TrainingSet | None" = None) -> "TrainingSet":
+    def read(cls, task: str, source: Source, seed: int, first: "TrainingSet | None" = None) -> "TrainingSet":
         """Only a task's `first` set holds rows out. A later one on the same source goes without those same rows."""
-        examples = reader.read("train")
+        reader, examples = source.reader, source.examples
         if all(example.target is None for example in examples):
             raise DataError(
                 f"None of the {len(examples)} training examples of task {task!r} has a label. Check `label`."
@@ -42,33 +53,28 @@ class TrainingSet:
         return cls(reader, _without(task, examples, held))
 
     @cached_property
-    def supply(self) -> Supply:
+    def summary(self) -> DataSummary:
         source = self.reader.source
         file = os.path.realpath(expand_path(source)) if isinstance(source, str | os.PathLike) else None
-        return Supply(len(self.examples), digest(map(self.reader.text_of, self.examples)), file)
+        return DataSummary(len(self.examples), digest(map(self.reader.text_of, self.examples)), file)
 
 
-def read_phases(task: str, readers: Scheduler[Reader], seed: int) -> Scheduler[TrainingSet]:
+def sources_of(task: str, given: Any) -> Scheduler[Source]:
+    """A task's data by epoch, from a schedule of readers, from the schedules within a reader, or from both."""
+    outer = as_schedule(given)
+    for reader in outer.values.values():
+        if not isinstance(reader, Reader):
+            raise ConfigError(f"Task {task!r} got {reader!r:.60}. Give it a reader, as in ClassifyReader(path).")
+    inner = outer.map(lambda reader: reader.phases())
+    changes = {epoch for phases in inner.values.values() for epoch in phases.values if inner.at(epoch) is phases}
+    return Scheduler({epoch: Source(inner.at(epoch).at(epoch)) for epoch in {*outer.values, *changes}})
+
+
+def read_phases(task: str, sources: Scheduler[Source], seed: int) -> Scheduler[TrainingSet]:
     sets: dict[int, TrainingSet] = {}
-    for epoch, reader in readers.values.items():
-        sets[epoch] = TrainingSet.read(task, reader, seed, sets.get(0))
+    for epoch, source in sources.values.items():
+        sets[epoch] = TrainingSet.read(task, source, seed, sets.get(0))
     return Scheduler(sets)
-
-
-def surveyed(
-    tasks: Mapping[str, Task], data: Mapping[str, Scheduler[TrainingSet]]
-) -> tuple[dict[str, Scheduler[TrainingSet]], dict[str, Scheduler[np.ndarray]]]:
-    """The data with readers that have its pieces at hand, and each example's tokens. The readers must be bound."""
-    memory, notes = TokenCache(), Notes()
-
-    def survey(task: Task, one: TrainingSet) -> tuple[TrainingSet, np.ndarray]:
-        task, sizes = replace(task, reader=one.reader).survey(one.examples, "train", notes, memory, one.supply.texts)
-        notes.report()
-        return replace(one, reader=task.reader), sizes
-
-    found = {name: data[name].map(partial(survey, task)) for name, task in tasks.items()}
-    sets = {name: both.map(lambda pair: pair[0]) for name, both in found.items()}
-    return sets, {name: both.map(lambda pair: pair[1]) for name, both in found.items()}
 
 
 def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
@@ -79,10 +85,10 @@ def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> t
     """
     if not reader.dev_fraction:
         return examples, []
-    kin = defaultdict(list)
+    by_family = defaultdict(list)
     for where, example in {example.record: example for example in examples}.items():
-        kin[reader.family_of(example)].append(where)
-    families, held, too_large = list(kin.values()), set[str](), list[str]()
+        by_family[reader.family_of(example)].append(where)
+    families, held, too_large = list(by_family.values()), set[str](), list[str]()
     count = max(1, round(exact(reader.dev_fraction) * sum(map(len, families))))
     for index in permutation(len(families), derive_seed(seed, "dev")):
         if len(held) + len(families[index]) <= count:
@@ -94,11 +100,6 @@ def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> t
     if any(("train" in op.modes) != ("eval" in op.modes) and not op.every_pass for op in reader.ops):
         scored = reader.link(list(reader.stream("eval", Notes())), Notes())
     return _without(task, examples, held), [example for example in scored if example.record in held]
-
-
-def fingerprint(examples: Sequence[Example]) -> str:
-    """Tells data sets apart by their inputs and targets, wherever their files lie."""
-    return f"{len(examples)} examples, digest {digest((*e.inputs.values(), e.target) for e in examples)}"
 
 
 def _without(task: str, examples: Sequence[Example], held: set[str]) -> list[Example]:

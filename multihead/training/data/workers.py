@@ -20,22 +20,25 @@ from multihead.core.scheduler import Scheduler
 from multihead.model.task import Task
 from multihead.text.tokenizer import original
 
+# By task, some examples and a seed for each.
 Rows = Mapping[str, tuple[Sequence[Example], Sequence[int]]]
 Tasks = Mapping[str, Scheduler[Task]]
 
 _in_this_worker: dict[str, Scheduler[Task]] = {}
 
 
-def assemble(tasks: Tasks, epoch: int, pieces: Sequence[Rows]) -> list[Batch]:
-    def collate(name: str, examples: Sequence[Example], seeds: Sequence[int]) -> TaskBatch:
+def collate(tasks: Tasks, epoch: int, micro_batches: Sequence[Rows]) -> list[Batch]:
+    """Augments and tokenizes the rows of each micro-batch."""
+
+    def task_batch(name: str, examples: Sequence[Example], seeds: Sequence[int]) -> TaskBatch:
         task = tasks[name].at(epoch)
         return task.collate(task.reader.augment(examples, seeds), "train", seeds)
 
-    return [Batch.merge({name: collate(name, *own) for name, own in rows.items()}) for rows in pieces]
+    return [Batch.merge({name: task_batch(name, *chosen) for name, chosen in rows.items()}) for rows in micro_batches]
 
 
-def assemble_in_worker(epoch: int, pieces: Sequence[Rows]) -> list[Batch]:
-    return assemble(_in_this_worker, epoch, pieces)
+def collate_in_worker(epoch: int, micro_batches: Sequence[Rows]) -> list[Batch]:
+    return collate(_in_this_worker, epoch, micro_batches)
 
 
 def start(tasks: Tasks, count: int) -> ProcessPoolExecutor:
@@ -47,11 +50,11 @@ def start(tasks: Tasks, count: int) -> ProcessPoolExecutor:
             "Define each function at the top of a module, not as a lambda, or set num_workers to 0."
         ) from None
     # A forked child would inherit the thread pools' locks without their threads.
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _settle, (loaded_files(), sent))
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _initialize, (loaded_files(), sent))
 
 
 @contextmanager
-def explaining() -> Iterator[None]:
+def explain_crash() -> Iterator[None]:
     try:
         yield
     except BrokenProcessPool:
@@ -68,7 +71,7 @@ def _without_data(task: Task) -> Task:
     return replace(task, reader=reader)
 
 
-def _settle(plugins: Sequence[str], sent: bytes) -> None:
+def _initialize(plugins: Sequence[str], sent: bytes) -> None:
     # A signal may reach the whole process group, and it is for the trainer to finish its step first.
     if hasattr(os, "setpgrp"):
         os.setpgrp()

@@ -5,7 +5,8 @@ from multihead.core.lazy import lazy_exports
 __getattr__, __all__ = lazy_exports(
     __name__,
     {
-        **dict.fromkeys(("Hook", "Run", "get_train_hooks"), "multihead.training.hooks.base"),
+        **dict.fromkeys(("Hook", "Run"), "multihead.training.hooks.base"),
+        "get_train_hooks": "multihead.config.settings",
         "StepRecord": "multihead.training.record",
         "ExamplesPerSecondHook": "multihead.training.hooks.logging",
         "LoggingTensorHook": "multihead.training.hooks.logging",

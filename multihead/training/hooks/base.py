@@ -1,4 +1,4 @@
-"""The contract of a hook, and how hooks are found by name."""
+"""The contract of a hook, and a run's hooks taken together."""
 
 import json
 from collections import Counter
@@ -7,9 +7,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from multihead.core.errors import ConfigError, unknown
-from multihead.core.options import Configurable, parameters
-from multihead.core.registry import HOOKS
+from multihead.core.errors import ConfigError
+from multihead.core.options import Configurable
 from multihead.planning.plan import Plan
 from multihead.training.record import StepRecord
 
@@ -56,33 +55,6 @@ class Hook(Configurable):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Takes back what `state_dict` gave, on a resume."""
-
-
-def get_train_hooks(names: Any, **options: Any) -> list[Hook]:
-    """Hooks from their names, in any letter case and with or without the ending "Hook".
-
-    Each gets those of `options` that it takes. An item may also be a hook, or a dict with its name as `type` beside
-    its options.
-    """
-    if isinstance(names, str):
-        names = [name.strip() for name in names.split(",") if name.strip()]
-    items = list(names) if isinstance(names, list | tuple) else [] if names is None else [names]
-    hooks, taken = [], set[str]()
-    for item in items:
-        if isinstance(item, Hook):
-            hooks.append(item)
-            continue
-        own = dict(item) if isinstance(item, Mapping) else {"type": item}
-        if not isinstance(own.get("type"), str):
-            raise ConfigError(f"{item!r:.60} is not a hook. Give a name, or a mapping with the name as `type`.")
-        name = own.pop("type")
-        cls = HOOKS.get(f"{name}Hook" if name not in HOOKS and f"{name}Hook" in HOOKS else name)
-        taken |= parameters(cls).keys()
-        own = {key: value for key, value in options.items() if key in parameters(cls)} | own
-        hooks.append(cls(**cls.defaults_for(own) | own))
-    for key in options.keys() - taken if hooks else ():
-        raise ConfigError(unknown("hook option", key, sorted(taken)))
-    return hooks
 
 
 class HookChain:

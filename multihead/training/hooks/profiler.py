@@ -8,6 +8,7 @@ from typing import Any
 
 from multihead.core.files import atomic_write, writing
 from multihead.core.options import Count, Whole
+from multihead.runs.layout import PROFILE
 from multihead.training.hooks.base import Hook, Run
 from multihead.training.record import Span, StepRecord
 
@@ -61,7 +62,7 @@ class ProfilerHook(Hook):
             events.append(
                 {"name": span.name, "ph": "X", "ts": start, "dur": end - start, "pid": 0, "tid": 0, "args": about}
             )
-        folder = run.folder / "profile"
+        folder = run.folder / PROFILE
         with writing(folder):
             folder.mkdir(exist_ok=True)
         atomic_write(folder / "trace.json", json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}) + "\n")

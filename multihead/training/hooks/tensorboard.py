@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from multihead.core.errors import missing_extra
 from multihead.core.options import Count
+from multihead.runs.layout import TENSORBOARD
 from multihead.training.hooks.base import Hook, Run
 from multihead.training.record import StepRecord
 
@@ -26,7 +27,7 @@ class TensorBoardHook(Hook):
     def on_train_begin(self, run: Run) -> None:
         from multihead.training.hooks.events import EventLog
 
-        self._log = None if run.folder is None else EventLog(run.folder / "tensorboard", run.first_step)
+        self._log = None if run.folder is None else EventLog(run.folder / TENSORBOARD, run.first_step)
         self._losses = {}
 
     def on_step_end(self, run: Run, record: StepRecord) -> None:
@@ -38,4 +39,6 @@ class TensorBoardHook(Hook):
 
     def on_evaluation(self, run: Run, step: int, scores: Mapping[str, Mapping[str, float]]) -> None:
         if self._log:
-            self._log.add(step, {f"dev/{name}/{key}": v for name, own in scores.items() for key, v in own.items()})
+            self._log.add(
+                step, {f"dev/{name}/{key}": v for name, metrics in scores.items() for key, v in metrics.items()}
+            )

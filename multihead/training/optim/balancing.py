@@ -13,12 +13,12 @@ from multihead.engine import devices, paddle
 
 
 class Balancer:
-    """Leaves the tasks as they are. A subclass `learns` weights for their losses, or `blends` their gradients.
+    """Leaves the tasks as they are. A subclass learns weights for their losses, or combines their gradients.
 
     All that it is given is the same in every process, so what it gives back is too.
     """
 
-    learns = blends = False
+    learns_weights = combines_gradients = False
 
     def weight(self, task: str) -> float:
         """The factor on the task's loss in the next step."""
@@ -27,7 +27,7 @@ class Balancer:
     def learn(self, losses: Mapping[str, float]) -> None:
         """Takes the mean losses of a step that has been made."""
 
-    def blend(self, products: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+    def gradient_factors(self, products: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
         """The factor on each task's gradient of the shared weights, from their inner products [tasks, tasks].
 
         `weights` are those that the gradients carry already: a task's `loss_weight` times its batches in the step.
@@ -48,7 +48,7 @@ class Uncertainty(Balancer):
     weight of a task whose loss nears 0 grows as the inverse root of that loss, and not as its inverse.
     """
 
-    learns = True
+    learns_weights = True
     # Each `s` has an Adam of its own. At the network's rate it would hardly move in a run of a few epochs.
     _RATE, _BETAS, _EPS = 0.025, (0.9, 0.999), 1e-8
     _LIMIT = math.log(100)
@@ -62,23 +62,23 @@ class Uncertainty(Balancer):
     def learn(self, losses: Mapping[str, float]) -> None:
         for task, loss in losses.items():
             weight = self.weight(task)
-            own = self._tasks.setdefault(task, {"log_variance": 0.0, "mean": 0.0, "square": 0.0, "updates": 0})
+            state = self._tasks.setdefault(task, {"log_variance": 0.0, "mean": 0.0, "square": 0.0, "updates": 0})
             slope = 1 / (1 + weight) - loss * weight
-            own["updates"] += 1
-            own["mean"] += (1 - self._BETAS[0]) * (slope - own["mean"])
-            own["square"] += (1 - self._BETAS[1]) * (slope**2 - own["square"])
+            state["updates"] += 1
+            state["mean"] += (1 - self._BETAS[0]) * (slope - state["mean"])
+            state["square"] += (1 - self._BETAS[1]) * (slope**2 - state["square"])
             mean, square = (
-                own[key] / (1 - beta ** own["updates"])
+                state[key] / (1 - beta ** state["updates"])
                 for key, beta in zip(("mean", "square"), self._BETAS, strict=True)
             )
-            moved = own["log_variance"] - self._RATE * mean / (math.sqrt(square) + self._EPS)
-            own["log_variance"] = max(moved, -self._LIMIT)
+            moved = state["log_variance"] - self._RATE * mean / (math.sqrt(square) + self._EPS)
+            state["log_variance"] = max(moved, -self._LIMIT)
 
     def state_dict(self) -> dict[str, Any]:
-        return {task: dict(own) for task, own in self._tasks.items()}
+        return {task: dict(state) for task, state in self._tasks.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._tasks = {task: dict(own) for task, own in state.items()}
+        self._tasks = {task: dict(state) for task, state in state.items()}
 
 
 class PCGrad(Balancer):
@@ -87,23 +87,23 @@ class PCGrad(Balancer):
     Every projection is a sum of the gradients, so it is worked out on their factors alone.
     """
 
-    blends = True
+    combines_gradients = True
 
-    def blend(self, products: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+    def gradient_factors(self, products: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
         factors = np.eye(len(products))
-        for task, own in enumerate(factors):
+        for task, row in enumerate(factors):
             for other in permutation(len(products), derive_seed(seed, task)):
-                if other != task and products[other, other] > 0 and (against := own @ products[other]) < 0:
-                    own[other] -= against / products[other, other]
+                if other != task and products[other, other] > 0 and (against := row @ products[other]) < 0:
+                    row[other] -= against / products[other, other]
         return factors.sum(axis=0)
 
 
 class EqualNorm(Balancer):
     """Gives every task's gradient the same length, their mean, but for the weights that the user has set."""
 
-    blends = True
+    combines_gradients = True
 
-    def blend(self, products: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+    def gradient_factors(self, products: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
         factors, pulling = np.ones(len(products)), np.diag(products) > 0
         if pulling.any():
             lengths = np.sqrt(np.diag(products)[pulling]) / weights[pulling]
@@ -122,7 +122,7 @@ BALANCERS: dict[str, type[Balancer]] = {
 Gradients = Mapping[str, paddle.Tensor]
 
 
-def blended(
+def combine_gradients(
     by_task: Sequence[Gradients], weights: Sequence[float], balancer: Balancer, seed: int
 ) -> dict[str, paddle.Tensor]:
     """Writes over the gradients given. A weight that one task alone has, such as its head's, keeps its gradient."""
@@ -131,7 +131,9 @@ def blended(
     products = _inner_products(shared)
     # An overflow must reach the caller's check of the norm as it is.
     factors = (
-        balancer.blend(products, np.array(weights), seed) if np.isfinite(products).all() else np.ones(len(by_task))
+        balancer.gradient_factors(products, np.array(weights), seed)
+        if np.isfinite(products).all()
+        else np.ones(len(by_task))
     )
     total: dict[str, paddle.Tensor] = {}
     for grads, factor in zip(by_task, factors.tolist(), strict=True):
@@ -145,13 +147,13 @@ def blended(
 def _inner_products(by_task: Sequence[Gradients]) -> np.ndarray:
     flat = [{name: grad.reshape([-1]) for name, grad in grads.items()} for grads in by_task]
     pairs = [
-        (one, other, name)
-        for one, other in combinations_with_replacement(range(len(flat)), 2)
-        for name in flat[one]
+        (first, other, name)
+        for first, other in combinations_with_replacement(range(len(flat)), 2)
+        for name in flat[first]
         if name in flat[other]
     ]
-    values = devices.to_floats([paddle.matmul(flat[one][name], flat[other][name]) for one, other, name in pairs])
+    values = devices.to_floats([paddle.matmul(flat[first][name], flat[other][name]) for first, other, name in pairs])
     products = np.zeros((len(flat), len(flat)))
-    for (one, other, _), value in zip(pairs, values, strict=True):
-        products[one, other] += value
+    for (first, other, _), value in zip(pairs, values, strict=True):
+        products[first, other] += value
     return products + np.triu(products, 1).T

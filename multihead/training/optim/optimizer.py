@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from multihead.backbones.adapters import adapter_rate
 from multihead.backbones.base import Backbone
 from multihead.backbones.branch import Branch
 from multihead.config.sections import AdamW
@@ -28,11 +27,11 @@ class _Slot:
 class Optimizer:
     def __init__(self, network: Network, settings: AdamW) -> None:
         self._network = network
-        self._settings = settings
-        self._by_part: dict[int, list[_Slot]] = {}
-        for prefix, part in network.parts().items():
-            own = learners(part, network.backbone, settings)
-            self._by_part[id(part)] = [_Slot(f"{prefix}.{name}", w, scale, level) for name, w, scale, level in own]
+        self.settings = settings
+        self._by_part = {
+            prefix: list(_param_groups(prefix, part, network.backbone, settings))
+            for prefix, part in network.parts().items()
+        }
         self._slots = [slot for slots in self._by_part.values() for slot in slots]
         self._by_name = {slot.name: slot for slot in self._slots}
 
@@ -48,8 +47,11 @@ class Optimizer:
         finally:
             for slot in frozen:
                 slot.weight.stop_gradient = False
-            for slot in slots:
-                slot.weight.clear_gradient(False)  # a gradient of zeros would let the moments move the weight
+            self.clear_gradients(tasks)
+
+    def clear_gradients(self, tasks: Sequence[str]) -> None:
+        for slot in self._of(tasks):
+            slot.weight.clear_gradient(False)  # a gradient of zeros would let the moments move the weight
 
     def weights(self, tasks: Sequence[str]) -> dict[str, paddle.Tensor]:
         """The weights that may take part in a step of these tasks, by name."""
@@ -60,14 +62,14 @@ class Optimizer:
 
     def update(self, grads: Mapping[str, paddle.Tensor], lr: float, norm: float, loss_scale: float) -> None:
         """`grads` are `loss_scale` times too large, and `norm` is not."""
-        settings, path = self._settings, self._network.backend
+        settings, backend = self.settings, self._network.backend
         scale = min(1.0, settings.clip / (norm + 1e-6)) if settings.clip else 1.0
         slots = [self._by_name[name] for name, grad in grads.items() if grad is not None]
-        with path.batched_updates():
+        with backend.batched_updates():
             for slot in slots:
                 self._start(slot)
                 slot.updates += 1
-                path.adamw(
+                backend.adamw(
                     slot.weight,
                     grads[slot.name],
                     slot.state["mean"],
@@ -121,7 +123,7 @@ class Optimizer:
         """How many updates each weight has had."""
         return {slot.name: slot.updates for slot in self._slots if slot.updates}
 
-    def load_state_dict(self, updates: dict[str, int]) -> None:
+    def load_state_dict(self, updates: Mapping[str, int]) -> None:
         """Also makes room for the saved moments, which are then read into `tensors()`."""
         for slot in self._slots:
             slot.updates, slot.state = updates.get(slot.name, 0), {}
@@ -131,26 +133,26 @@ class Optimizer:
     def _start(self, slot: _Slot) -> None:
         if not slot.state:
             slot.state = {key: self._network.backend.zeros_like(slot.weight) for key in ("mean", "square")}
-            if self._settings.ema:
+            if self.settings.ema:
                 slot.state["other"] = slot.weight.detach().clone()
 
     def _of(self, tasks: Sequence[str]) -> list[_Slot]:
-        return [slot for part in self._network.parts(tasks).values() for slot in self._by_part[id(part)]]
+        return [slot for prefix in self._network.parts(tasks) for slot in self._by_part[prefix]]
 
 
-def learners(
-    part: paddle.nn.Layer, backbone: Backbone, settings: AdamW
-) -> Iterator[tuple[str, paddle.Tensor, float, int | None]]:
-    """Each weight of a part that learns: its name, itself, its share of the rate, and its height in the shared trunk.
+def _param_groups(prefix: str, part: paddle.nn.Layer, backbone: Backbone, settings: AdamW) -> Iterator[_Slot]:
+    """Each weight of a part that learns, with its share of the rate.
 
-    Heads and private layers have no height there, and so `frozen_layers` never reaches them.
+    Heads and private layers have no height in the shared trunk, and so `frozen_layers` never reaches them.
     """
     levels = part.levels() if isinstance(part, Backbone | Branch) else None
+    # Where there are adapters, nothing else of the backbone learns.
+    lora_scale = backbone.lora_state.lr_scale if part is backbone and backbone.lora_state else 1.0
     for name, weight in part.named_parameters():
         if weight.stop_gradient:
             continue
         if levels is None:
-            yield name, weight, settings.head_lr_scale, None
+            yield _Slot(f"{prefix}.{name}", weight, settings.head_lr_scale, None)
         else:
-            scale = settings.layer_decay ** max(0, backbone.info.depth - levels[name]) * adapter_rate(part)
-            yield name, weight, scale, levels[name] if part is backbone else None
+            scale = settings.layer_decay ** max(0, backbone.info.depth - levels[name]) * lora_scale
+            yield _Slot(f"{prefix}.{name}", weight, scale, levels[name] if part is backbone else None)

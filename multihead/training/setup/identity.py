@@ -1,78 +1,92 @@
 """Writes a run's settings down: as a config that repeats it, and as the identity that a resume must share."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from multihead.config.settings import RunSettings, TaskSettings
-from multihead.core.errors import ConfigError, listing, warn
+from multihead.core.errors import ConfigError, listing
 from multihead.core.jsonable import to_jsonable
 from multihead.core.options import parameters
 from multihead.core.plugins import in_script, plugins_of
 from multihead.core.registry import HEADS, READERS
 from multihead.inference.evaluation import LabelledSet
-from multihead.model.private import private_count
 from multihead.readers.base import Reader
 from multihead.readers.labels import with_labels_read
-from multihead.training.data.sets import fingerprint
-from multihead.training.setup.stages import Course
+from multihead.runs.fingerprints import data_fingerprint
+from multihead.training.data.tasks import PreparedTask
+from multihead.training.setup.building import TrainingSetup
 
 Splits = Mapping[str, Mapping[str, Any]]
-_PLACES = ("train", "dev", "test", "labels")
+_DATA_KEYS = ("train", "dev", "test", "labels")
 
 
-def run_config(course: Course, output: Path | None, splits: Splits, lost: list[str]) -> dict[str, Any]:
+def run_config(setup: TrainingSetup, output: Path | None, splits: Splits, lost: list[str]) -> dict[str, Any]:
     """`splits` holds the dev and test data by task. What cannot be written down is named in `lost`."""
-    settings, network, start = course.settings, course.network, course.start
-    readers = [one.reader for schedule in course.data.values() for one in schedule.values.values()]
-    readers += [task.reader for task in start.tasks.values()]
-    ops = [op for reader in readers for op in reader.get_config().get("ops") or ()]
-    parts = [*network.parts().values(), *readers, *ops, *settings.hooks, *(t.decoder for t in course.tasks.values())]
-    parts += [*start.heads.values(), *(task.decoder for task in start.tasks.values())]
-    if not network.backbone.get_config():
+    settings, backbone, warm_start = setup.settings.get_config(), setup.backbone.get_config(), setup.warm_start
+    parts = _parts(setup)
+    if not backbone:
         lost.append("backbone (it did not come from backbones.load)")
-    lost += [f"{type(part).__name__} (it is defined in the script itself)" for part in parts if in_script(part)]
-    lost += [f"{name} (it had been trained before)" for name in course.trained_before]
+    lost += [f"{cls.__name__} (it is defined in the script itself)" for cls in parts if in_script(cls)]
+    lost += [f"{name} (it had been trained before)" for name in setup.trained_before]
     config: dict[str, Any] = {
-        "plugins": list(plugins_of(part for part in parts if not in_script(part)).values()),
-        "backbone": network.backbone.get_config(),
+        "plugins": list(plugins_of(cls for cls in parts if not in_script(cls)).values()),
+        "backbone": backbone,
         "output": output,
-        "num_epochs": int(course.num_epochs) if course.num_epochs % 1 == 0 else course.num_epochs,
-        "sampling_reference": course.plan.sampling_reference,
-        **{key: settings.get_config()[key] for key in parameters(RunSettings)},
-        "tasks": {name: _task_config(course, name, splits, lost) for name in course.tasks},
+        "num_epochs": int(setup.num_epochs) if setup.num_epochs % 1 == 0 else setup.num_epochs,
+        "sampling_reference": setup.plan.sampling_reference,
+        **{key: settings[key] for key in parameters(RunSettings)},
+        "tasks": {name: _task_config(setup, task, splits, lost) for name, task in setup.tasks.items()},
     }
-    if start.run is not None:
-        config |= {"start_from": start.run, "backbone": config["backbone"] | {"name": None}}
+    if warm_start.run is not None:
+        config |= {"start_from": warm_start.run, "backbone": backbone | {"name": None}}
     if config["frozen_layers"] is None:
-        config["frozen_layers"] = "all" if start.guarded else 0
+        config["frozen_layers"] = "all" if warm_start.guarded else 0
     return dict(to_jsonable(config, "", lost))
 
 
-def warn_of_lost(lost: Sequence[str]) -> None:
-    if lost:
-        warn(
-            f"config.yaml cannot repeat this run, as it leaves out: {listing(dict.fromkeys(lost))}. "
-            "A saved model lacks any op that is left out, too."
-        )
-
-
-def identity(course: Course, config: Mapping[str, Any], dev: Sequence[LabelledSet]) -> dict[str, Any]:
-    """The settings that bear on the result, by their dotted keys. Data counts by its content, not its place."""
+def run_identity(setup: TrainingSetup, dev: Sequence[LabelledSet]) -> dict[str, Any]:
+    """The settings that bear on the result, by their dotted keys, in JSON's types. Data counts by its content."""
+    config = run_config(setup, None, {}, [])
     skipped = ("plugins", "backbone", "output", "tasks", "start_from", *RunSettings.INCIDENTAL)
     found = dict(_flat({key: value for key, value in config.items() if key not in skipped}))
-    found |= {"tasks": list(course.tasks), "steps": course.plan.budgets, "dev sets": [one.name for one in dev]}
+    found |= {"tasks": list(setup.tasks), "steps": setup.plan.budgets, "dev sets": [data.name for data in dev]}
     # Under a mixing, any reference is as good as the default.
-    found["sampling_reference"] = course.plan.sampling_reference or next(iter(course.tasks))
-    found |= _flat(course.network.backbone.config, "backbone.")
-    found |= {"backbone": course.backbone_digest, "start_from": course.start.digest}
-    for name, task in config["tasks"].items():
-        found |= _flat({key: value for key, value in task.items() if key not in _PLACES}, f"tasks.{name}.")
-        found[f"tasks.{name}.labels"] = course.tasks[name].reader.schema.labels
-        found[f"tasks.{name}.train"] = to_jsonable(course.data[name].map(lambda one: fingerprint(one.examples)), "", [])
-        later = [one.reader for one in course.data[name].values.values()][1:]
-        found[f"tasks.{name} in later phases"] = to_jsonable([_options(reader) for reader in later], "", [])
-    return found | {f"tasks.{one.name}.dev": fingerprint(one.examples) for one in dev}
+    found["sampling_reference"] = setup.plan.sampling_reference or next(iter(setup.tasks))
+    found |= dict(_flat(setup.backbone.config, "backbone.")) | dict(setup.origins)
+    for name, task in setup.tasks.items():
+        options = {key: value for key, value in config["tasks"][name].items() if key not in _DATA_KEYS}
+        found |= _flat(options, f"tasks.{name}.")
+        found[f"tasks.{name}.labels"] = task.reader.schema.labels
+        found[f"tasks.{name}.train"] = to_jsonable(task.data.map(lambda data: data_fingerprint(data.examples)), "", [])
+        later = list(task.data.values.values())[1:]
+        found[f"tasks.{name} in later phases"] = to_jsonable([_reader_options(data.reader) for data in later], "", [])
+    found |= {f"tasks.{data.name}.dev": data_fingerprint(data.examples) for data in dev}
+    return dict(json.loads(json.dumps(found)))
+
+
+def check_ranks_agree(setup: TrainingSetup, dev: Sequence[LabelledSet] = ()) -> None:
+    """Processes that follow different plans would train wrongly without a sign, so they compare theirs first."""
+    if setup.world.size == 1:
+        return
+    first, *others = setup.world.all_gather(run_identity(setup, dev) | {"precision": setup.settings.precision})
+    for rank, other in enumerate(others, 1):
+        if keys := [key for key in first | other if first.get(key) != other.get(key)]:
+            raise ConfigError(
+                f"Rank {rank} differs from rank 0 in: {listing(keys)}. Give every process the same config and data."
+            )
+
+
+def _parts(setup: TrainingSetup) -> list[type]:
+    """The classes that the run is made of, and those of the model that it starts from."""
+    saved = setup.warm_start.tasks.values()
+    readers = [data.reader for task in setup.tasks.values() for data in task.data.values.values()]
+    readers += [task.reader for task in saved]
+    ops = [op for reader in readers for op in reader.get_config().get("ops") or ()]
+    decoders = [task.decoder for task in (*setup.tasks.values(), *saved)]
+    parts = [*setup.network.parts().values(), *readers, *ops, *setup.settings.hooks, *decoders]
+    return [*map(type, parts), *(HEADS.get(task.head_type) for task in saved)]
 
 
 def _flat(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -83,54 +97,38 @@ def _flat(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value
 
 
-def _task_config(course: Course, name: str, splits: Splits, lost: list[str]) -> dict[str, Any]:
-    task, trainer, head = course.tasks[name], course.trainers[name], course.network.heads[name]
-    readers = course.data[name].map(lambda one: one.reader)
-    shared = _options(task.reader)
+def _task_config(setup: TrainingSetup, task: PreparedTask, splits: Splits, lost: list[str]) -> dict[str, Any]:
+    shared, settings = _reader_options(task.reader), task.settings.get_config()
+
+    def entry(split: str, reader: Reader) -> Any:
+        """A data set's path, or `{path, ...}` with the reader's options where they differ from the task's."""
+        if not reader.paths:
+            lost.append(f"tasks.{task.name}.{split} (records in memory)")
+            return None
+        paths = reader.paths if isinstance(reader.source, list | tuple) else reader.paths[0]
+        # A dev or test set takes these from its task, whatever its reader says.
+        ignored = () if split == "train" else ("max_len", "dev_fraction")
+        differing = {
+            key: value
+            for key, value in _reader_options(reader).items()
+            if key not in ignored and to_jsonable(value, "", []) != to_jsonable(shared.get(key), "", [])
+        }
+        return {"path": paths, **differing} if differing else paths
+
     config: dict[str, Any] = {"type": READERS.name_of(type(task.reader))}
-    config["train"] = readers.map(lambda reader: _entry(reader, shared, f"tasks.{name}.train", lost, training=True))
-    for split, given in splits.items():
-        if name in given:
-            one = given[name]
-            named = isinstance(one, Mapping)
-            sets = {key: task.reader_for(value) for key, value in one.items()} if named else {"": task.reader_for(one)}
-            written = {key: _entry(r, shared, f"tasks.{name}.{split}", lost) for key, r in sets.items()}
-            config[split] = written if named else written[""]
-    config |= shared | {key: trainer.get_config()[key] for key in parameters(TaskSettings)}
-    config |= {"mix_ratio": trainer.mix_ratio, "auxiliary": trainer.auxiliary, "private_layers": private_count(head)}
-    if config.get("max_len", 0) is None and course.settings.max_len is None:
+    config["train"] = task.data.map(lambda data: entry("train", data.reader))
+    for split, by_task in splits.items():
+        if isinstance(given := by_task.get(task.name), Mapping):
+            config[split] = {key: entry(split, task.reader_for(value)) for key, value in given.items()}
+        elif task.name in by_task:
+            config[split] = entry(split, task.reader_for(given))
+    config |= shared | {key: settings[key] for key in parameters(TaskSettings)}
+    config |= {"mix_ratio": task.settings.mix_ratio, "private_layers": setup.network.private_layers(task.name)}
+    if config.get("max_len", 0) is None and setup.settings.max_len is None:
         config["max_len"] = task.reader.max_len
-    config["reuse_head_with"] = None if task.head_of == name else task.head_of
-    return config | {"head": {"type": HEADS.name_of(type(head)), **head.get_config()}}
+    config["reuse_head_with"] = None if task.head_of == task.name else task.head_of
+    return config | {"head": {"type": HEADS.name_of(type(task.head)), **task.head.get_config()}}
 
 
-def _options(reader: Reader) -> dict[str, Any]:
+def _reader_options(reader: Reader) -> dict[str, Any]:
     return {key: value for key, value in with_labels_read(reader.get_config()).items() if key != "source"}
-
-
-def _entry(reader: Reader, shared: Mapping[str, Any], place: str, lost: list[str], *, training: bool = False) -> Any:
-    """A data set's path, or `{path, ...}` with the reader's options where they differ from the task's."""
-    if not reader.paths:
-        lost.append(f"{place} (records in memory)")
-        return None
-    paths = reader.paths if isinstance(reader.source, list | tuple) else reader.paths[0]
-    own = {
-        key: value
-        for key, value in _options(reader).items()
-        if to_jsonable(value, "", []) != to_jsonable(shared.get(key), "", [])
-    }
-    if not training:  # a dev or test set takes these from its task, whatever its reader says
-        own = {key: value for key, value in own.items() if key not in ("max_len", "dev_fraction")}
-    return {"path": paths, **own} if own else paths
-
-
-def check_alike(course: Course, dev: Sequence[LabelledSet] = ()) -> None:
-    if course.world.size == 1:
-        return
-    own = identity(course, run_config(course, None, {}, []), dev) | {"precision": course.settings.precision}
-    first, *others = course.world.all_gather(own)
-    for rank, other in enumerate(others, 1):
-        if keys := [key for key in first | other if first.get(key) != other.get(key)]:
-            raise ConfigError(
-                f"Rank {rank} differs from rank 0 in: {listing(keys)}. Give every process the same config and data."
-            )

@@ -1,16 +1,17 @@
-"""What a run takes over from the finished model that it starts from."""
+"""What a run takes over from the finished model that it starts from.
+
+A task with the name of a saved one goes on from that one's head, labels and private layers.
+"""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from multihead.backbones.adapters import merged_weights
 from multihead.backbones.base import Backbone
-from multihead.backbones.saved import read_trained, saved_in
 from multihead.config.settings import RunSettings
 from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.files import expand_path
@@ -18,69 +19,109 @@ from multihead.core.jsonable import to_jsonable
 from multihead.core.notes import Notes
 from multihead.core.records import Schema
 from multihead.core.registry import HEADS, READERS
+from multihead.core.saved import read_trained
 from multihead.core.scheduler import Scheduler
 from multihead.heads.base import Head
 from multihead.model.manifest import rebuild_tasks, rebuilding
-from multihead.model.private import branch_of, set_branch
 from multihead.model.store import read_network
 from multihead.model.task import Task
 from multihead.readers.base import Reader
-from multihead.runs.layout import find_origin, origin_digest
+from multihead.runs.locating import find_start_model
 from multihead.training.data.sets import TrainingSet
 
-if TYPE_CHECKING:
-    from multihead.training.trainer import Trainer
+_ANEW = "To train a new head instead, give the task another name."
 
 
 @dataclass(frozen=True)
-class Start:
-    """`tasks` and `heads` are all those of the earlier model; a run that starts from none has none.
+class SavedTask:
+    """The saved `task` that the task `name` goes on from: its namesake, or that of a task whose head it shares."""
+
+    name: str
+    task: Task
+
+    def check_parts(self, reader: Reader, head: Head) -> None:
+        """Holds the task's parts to the saved ones, before any data is read."""
+        is_namesake = self.name == self.task.name
+        types = (
+            {"reader": (READERS.name_of(type(reader)), READERS.name_of(type(self.task.reader)))} if is_namesake else {}
+        )
+        types["head"] = HEADS.name_of(type(head)), HEADS.name_of(HEADS.get(self.task.head_type))
+        for part, (now, saved) in types.items():
+            if now != saved:
+                raise ConfigError(
+                    f"Task {self.name!r} has a {part} of the type {now}, but goes on from one of the type "
+                    f"{saved}. Keep that type. {_ANEW}"
+                )
+        if is_namesake and _input_ops(reader) != (saved_ops := _input_ops(self.task.reader)):
+            warn(f"Task {self.name!r} was trained with other ops on its inputs: {saved_ops or 'none'}.")
+
+    def schema(self, learned: Schema, own_facts: Sequence[str]) -> Schema:
+        """The saved schema, if it has every label of the data. A new task on an old head keeps its `own_facts`."""
+        saved = self.task.reader.schema
+        seen = [label for at, label in enumerate(learned.labels) if not any(learned.counts) or learned.counts[at]]
+        if new := [repr(label) for label in seen if label not in saved.labels]:
+            raise DataError(
+                f"The data of task {self.name!r} has labels that its saved head lacks: {listing(new)}. That has: "
+                f"{listing(saved.labels)}.\nRename them with `labels` or the op map_labels, or skip them with "
+                f"drop_labels. {_ANEW}"
+            )
+        kept = {key: learned.facts[key] for key in own_facts if key in learned.facts and self.name != self.task.name}
+        return replace(saved, facts={**saved.facts, **kept})
+
+    def hand_over(self, task: Task, sets: Iterable[TrainingSet]) -> None:
+        """Gives the task what its decoder had learned. Its data did not settle its schema, and so is held to it."""
+        task.decoder.state, notes = copy.deepcopy(self.task.decoder.state), Notes()
+        for data in sets:
+            data.reader.check(data.examples, notes)
+        notes.report()
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """`tasks` are all those of the saved model in `folder`, which `run` led to. A run from scratch has none.
 
     `carried` are those of them that go into the new model untrained. If they are `guarded`, the trunk is frozen.
     """
 
-    run: Path | None
-    digest: str | None
-    tasks: Mapping[str, Task]
-    heads: Mapping[str, Head]
+    run: Path | None = None
+    folder: Path | None = None
+    tasks: Mapping[str, Task] = field(default_factory=dict)
     carried: tuple[str, ...] = ()
     guarded: bool = False
 
     @classmethod
-    def open(cls, settings: RunSettings, trainers: Mapping[str, "Trainer"]) -> "Start":
-        """Gives a head like its saved one to each task that goes on, and was given none."""
-        start = cls(None, None, {}, {}) if settings.start_from is None else cls._read(settings, trainers)
-        for name, trainer in trainers.items():
-            if trainer.head is None and not trainer.reuse_head_with:
-                if name not in start.heads:
-                    cause = f"{start.run} has only {listing(start.heads)}" if start.run else "start_from is not set"
-                    raise ConfigError(f"Task {name!r} has no head, and {cause}. Give it one, such as heads.Classify().")
-                trainer.head = type(start.heads[name])(**start.heads[name].get_config())
-            if (other := trainer.reuse_head_with) in start.tasks and other not in trainers:
-                raise ConfigError(
-                    f"Task {name!r} would train the head of {other!r}, which is not a task of this run. To train that "
-                    f"head further, name the task {other!r}; for a new head, drop reuse_head_with."
-                )
-        return start
-
-    @classmethod
-    def _read(cls, settings: RunSettings, trainers: Mapping[str, "Trainer"]) -> "Start":
-        run, backbone = expand_path(str(settings.start_from)).absolute(), next(iter(trainers.values())).backbone
-        folder = find_origin(run)
+    def open(cls, settings: RunSettings, backbone: Backbone, trained: Collection[str]) -> "WarmStart":
+        """Reads no weights. `trained` names the tasks of the new run."""
+        if settings.start_from is None:
+            return cls()
+        run = expand_path(str(settings.start_from)).absolute()
+        folder = find_start_model(run)
         manifest = read_trained(folder)
-        if saved_in(backbone) != folder:
+        if backbone.saved_in != folder:
             raise ConfigError(f"start_from needs that run's own backbone. Give the tasks backbones.load({str(run)!r}).")
         with rebuilding(folder, manifest):
             tasks = rebuild_tasks(manifest, backbone.tokenizer)
-        network = read_network(folder, manifest, backbone.tokenizer, tasks, fused=False)
-        carried = () if settings.old_tasks == "drop" else tuple(name for name in tasks if name not in trainers)
-        guarded = bool(carried) and settings.old_tasks == "keep"
-        if guarded and not _same_weights(backbone, network.backbone):
+            for task in tasks.values():
+                HEADS.get(task.head_type)  # a plugin that is missing should be named now
+        carried = () if settings.old_tasks == "drop" else tuple(name for name in tasks if name not in trained)
+        return cls(run, folder, tasks, carried, guarded=bool(carried) and settings.old_tasks == "keep")
+
+    def new_head(self, name: str) -> Head:
+        """A head like the saved one, for a task that was given none."""
+        if name not in self.tasks:
+            cause = f"{self.run} has only {listing(self.tasks)}" if self.run else "start_from is not set"
+            raise ConfigError(f"Task {name!r} has no head, and {cause}. Give it one, such as heads.Classify().")
+        return HEADS.get(self.tasks[name].head_type)(**self.tasks[name].decoder.options)
+
+    def saved_task(self, name: str, sharing: Sequence[str]) -> SavedTask | None:
+        """What a task goes on from, if anything. `sharing` names the tasks that have its head, itself too."""
+        saved = [self.tasks[other] for other in sharing if other in self.tasks]
+        if len({task.head_of for task in saved}) > 1:
             raise ConfigError(
-                f"The backbone no longer has the weights that {listing(carried)} were trained on. "
-                f"Load it afresh, with backbones.load({str(run)!r})."
+                f"The tasks {listing(task.name for task in saved)} have different heads in {self.run}, so they cannot "
+                "go on with one. Drop reuse_head_with."
             )
-        return cls(run, origin_digest(folder), tasks, network.heads, carried, guarded)
+        return SavedTask(name, self.tasks.get(name, saved[0])) if saved else None
 
     def frozen_layers(self, settings: RunSettings, asked: Scheduler[int], depth: int) -> Scheduler[int]:
         """How much of the trunk is frozen, given what the settings ask for."""
@@ -103,7 +144,7 @@ class Start:
             )
         return frozen
 
-    def notes(self, trained: Sequence[str]) -> tuple[str, ...]:
+    def notes(self, trained: Collection[str]) -> tuple[str, ...]:
         """What becomes of each of the earlier model's tasks, for the plan."""
         kept = "Carried over unchanged, on a frozen trunk" if self.guarded else "Carried over without training"
         fates = {
@@ -114,98 +155,42 @@ class Start:
         told = " ".join(f"{fate}: {listing(names)}." for fate, names in fates.items() if names)
         return (f"Starts from {self.run}. {told}",) if self.run else ()
 
-    def all_heads(self, trained: Mapping[str, Head]) -> dict[str, Head]:
-        """The new model's heads by task: the earlier tasks in their order, and then the new ones."""
-        earlier = {name: head for name, head in self.heads.items() if name in trained or name in self.carried}
-        return earlier | dict(trained)
-
-    def all_tasks(self, trained: Mapping[str, Task], heads: Mapping[str, Head]) -> dict[str, Task]:
-        """The new model's tasks. A carried one keeps its head as it was, even if a task that shared it goes on."""
-        tasks = {name: trained.get(name) or self.tasks[name] for name in heads}
-        owners = {name: next(first for first in heads if heads[first] is head) for name, head in heads.items()}
-        return {name: replace(task, head_of=owners[name]) for name, task in tasks.items()}
-
-
-def _same_weights(one: Backbone, other: Backbone) -> bool:
-    ours, theirs = merged_weights(one), other.state_dict()
-    return ours.keys() == theirs.keys() and all(np.array_equal(ours[n].numpy(), theirs[n].numpy()) for n in ours)
-
-
-_ANEW = "To train a new head instead, give the task another name."
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """The saved task that a task goes on from: its namesake, or that of a task whose head it shares."""
-
-    task: Task
-    head: Head
-
-    def check(self, name: str, reader: Reader, head: Head) -> None:
-        """Holds a task's parts to the saved ones, before any data is read."""
-        for registry, now, then in ((READERS, reader, self.task.reader), (HEADS, head, self.head)):
-            ours, theirs = registry.name_of(type(now)), registry.name_of(type(then))
-            if ours != theirs and (registry is HEADS or name == self.task.name):
-                raise ConfigError(
-                    f"Task {name!r} has a {registry.kind} of the type {ours}, but goes on from one of the type "
-                    f"{theirs}. Keep that type. {_ANEW}"
-                )
-        if name == self.task.name and _preparing(reader) != _preparing(self.task.reader):
-            warn(f"Task {name!r} was trained with other ops on its inputs: {_preparing(self.task.reader) or 'none'}.")
-
-    def schema(self, name: str, learned: Schema, own_facts: Sequence[str]) -> Schema:
-        """The saved schema, if it has every label of the data. A new task on an old head keeps its `own_facts`."""
-        saved = self.task.reader.schema
-        seen = [label for at, label in enumerate(learned.labels) if not any(learned.counts) or learned.counts[at]]
-        if new := [repr(label) for label in seen if label not in saved.labels]:
-            raise DataError(
-                f"The data of task {name!r} has labels that its saved head lacks: {listing(new)}. That has: "
-                f"{listing(saved.labels)}.\nRename them with `labels` or the op map_labels, or skip them with "
-                f"drop_labels. {_ANEW}"
-            )
-        own = {key: learned.facts[key] for key in own_facts if key in learned.facts and name != self.task.name}
-        return replace(saved, facts={**saved.facts, **own})
-
-    def go_on(self, task: Task, sets: Iterable[TrainingSet]) -> None:
-        """Gives the task what its decoder had learned. Its data did not settle its schema, and so is held to it."""
-        task.decoder.state, notes = copy.deepcopy(self.task.decoder.state), Notes()
-        for one in sets:
-            one.reader.check(one.examples, notes)
-        notes.report()
-
-    def hand_over(self, name: str, head: Head) -> None:
-        """Gives a newly built head the saved weights, and a copy of the private layers."""
-        ours, theirs = head.state_dict(), self.head.state_dict()
-        now, then = (to_jsonable(one.get_config(), "", []) for one in (head, self.head))
-        changes = listing(f"{key} from {then.get(key)!r} to {now[key]!r}" for key in now if now[key] != then.get(key))
-        shapes = [{key: weight.shape for key, weight in weights.items()} for weights in (ours, theirs)]
-        if shapes[0] != shapes[1] or head.layers_read != self.head.layers_read:
+    def read_heads(self, backbone: Backbone) -> Mapping[str, Head]:
+        """The saved heads by task, with their weights and their private layers."""
+        if self.folder is None:
+            return {}
+        network = read_network(self.folder, read_trained(self.folder), backbone.tokenizer, self.tasks, fused=False)
+        if self.guarded and not _same_weights(backbone, network.backbone):
             raise ConfigError(
-                f"The saved weights of task {name!r} do not fit its head, which changes {changes}. "
-                f"Leave the head out to get the saved one. {_ANEW}"
+                f"The backbone no longer has the weights that {listing(self.carried)} were trained on. "
+                f"Load it afresh, with backbones.load({str(self.run)!r})."
             )
-        if now != then:
-            warn(f"The head of task {name!r} goes on with other options. It changes {changes}.")
-        for key, weight in ours.items():
-            weight.set_value(theirs[key].numpy())
-        set_branch(head, copy.deepcopy(branch_of(self.head)))
+        return network.heads
 
 
-def earlier_tasks(start: Start, owners: Mapping[str, str]) -> dict[str, Earlier]:
-    """For each task that goes on, what from. `owners` gives each task the first that has the same head."""
-    found = {}
-    for name, owner in owners.items():
-        saved = [other for other in owners if owners[other] == owner and other in start.tasks]
-        if len({id(start.heads[other]) for other in saved}) > 1:
-            raise ConfigError(
-                f"The tasks {listing(saved)} have different heads in {start.run}, so they cannot go on with one. "
-                "Drop reuse_head_with."
-            )
-        if saved:
-            source = name if name in saved else saved[0]
-            found[name] = Earlier(start.tasks[source], start.heads[source])
-    return found
+def copy_saved_head(task: str, head: Head, saved: Head) -> None:
+    """Gives a newly built head the saved weights, and a copy of the private layers."""
+    assert head.attachment is not None and saved.attachment is not None
+    weights, saved_weights = head.state_dict(), saved.state_dict()
+    now, before = (to_jsonable(part.get_config(), "", []) for part in (head, saved))
+    changes = listing(f"{key} from {before.get(key)!r} to {now[key]!r}" for key in now if now[key] != before.get(key))
+    shapes = [{key: tensor.shape for key, tensor in tensors.items()} for tensors in (weights, saved_weights)]
+    if shapes[0] != shapes[1] or head.layers_read != saved.layers_read:
+        raise ConfigError(
+            f"The saved weights of task {task!r} do not fit its head, which changes {changes}. "
+            f"Leave the head out to get the saved one. {_ANEW}"
+        )
+    if now != before:
+        warn(f"The head of task {task!r} goes on with other options. It changes {changes}.")
+    for key, weight in weights.items():
+        weight.set_value(saved_weights[key].numpy())
+    head.attachment.branch = copy.deepcopy(saved.attachment.branch)
 
 
-def _preparing(reader: Reader) -> list[object]:
+def _same_weights(backbone: Backbone, saved: Backbone) -> bool:
+    now, before = merged_weights(backbone), saved.state_dict()
+    return now.keys() == before.keys() and all(np.array_equal(now[name].numpy(), before[name].numpy()) for name in now)
+
+
+def _input_ops(reader: Reader) -> list[object]:
     return list(to_jsonable([op for op in reader.ops if "predict" in op.modes], "", []))

@@ -18,18 +18,18 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.core.registry import READERS
 from multihead.inference.evaluation import LabelledSet
-from multihead.training.trainer import parts_of
-from multihead.training.validation import Validation, dev_sets
+from multihead.training.data.sampling import BatchSampler
+from multihead.training.from_config import plan_config
+from multihead.training.validation import dev_sets
 
 _USUAL_SPLITS = {"train": ("train",), "eval": ("dev", "test", "train"), "predict": ("test", "dev", "train")}
 
 
-class Fitted:
-    def __init__(self, recipe: ConfigFile, tasks: list[str], epoch: int) -> None:
-        stepper, self._feeder = parts_of(recipe.trainer())
-        self._recipe, self._course, self._epoch = recipe, stepper.course, epoch
-        self._tasks = {name: self._course.tasks[name] for name in tasks}
-        if epoch >= (epochs := len(self._course.plan.epoch_ends)):
+class Inspector:
+    def __init__(self, config_file: ConfigFile, tasks: list[str], epoch: int) -> None:
+        self._config_file, self._run, self._epoch = config_file, plan_config(config_file), epoch
+        self._tasks = {name: self._run.tasks[name] for name in tasks}
+        if epoch >= (epochs := len(self._run.plan.epoch_ends)):
             raise ConfigError(f"--epoch is {epoch}, but epochs count from 0 and the run's last is {epochs - 1}.")
 
     def summary(self, split: str, examples: int, width: int) -> Iterator[RenderableType]:
@@ -38,7 +38,7 @@ class Fitted:
         if not any(splits[split] for splits in found.values()):
             raise no_such_split(list(self._tasks), split)
         for name, splits in found.items():
-            reader, notes = self._course.data[name].at(self._epoch).reader, Notes()
+            reader, notes = self._tasks[name].data.at(self._epoch).reader, Notes()
             sets = {key: own for one in splits.values() for key, own in one.items()}
             for key in list(sets)[1:]:
                 reader.check(sets[key], notes)
@@ -54,7 +54,8 @@ class Fitted:
         if mode == "train":
             if split not in (None, "train"):
                 raise ConfigError(f"Nothing trains on the {split} split. Choose --mode eval or --mode predict.")
-            streams = [training_batches(self._feeder, self._course.plan, self._tasks, self._epoch)]
+            sampler = BatchSampler(self._run.tasks, self._run.settings.seed)
+            streams = [training_batches(sampler, self._run.plan, self._tasks, self._epoch)]
         else:
             streams = [one for name in self._tasks for one in self._scoring(name, mode, split)]
         if not streams:
@@ -74,13 +75,13 @@ class Fitted:
 
     @cached_property
     def _dev(self) -> list[LabelledSet]:
-        return Validation(self._course, dev_sets(self._course, self._recipe.readers("dev"))).sets
+        return dev_sets(self._run.tasks, self._config_file.readers("dev"), self._run.settings)
 
     def _sets(self, name: str, split: str, mode: Mode | None) -> dict[str, Sequence[Example]]:
         """A split's sets, under `SPLIT` or `SPLIT/SET`."""
         if split == "train" and mode is None:
-            return {split: self._course.data[name].at(self._epoch).examples}
-        sets = read_split(self._recipe, name, split, self._epoch, mode)
+            return {split: self._tasks[name].data.at(self._epoch).examples}
+        sets = read_split(self._config_file, name, split, self._epoch, mode)
         return {split + key.removeprefix(name): own for key, own in sets.items()}
 
 

@@ -11,28 +11,27 @@ from multihead.config.settings import RunSettings, TaskSettings
 from multihead.core.jsonable import to_jsonable
 from multihead.core.options import parameters
 from multihead.inference.evaluation import LabelledSet
-from multihead.training.checkpoints import filled_in
-from multihead.training.setup.identity import identity, run_config
-from multihead.training.setup.stages import Course
+from multihead.runs.fingerprints import filled_in
+from multihead.training.setup.building import TrainingSetup
+from multihead.training.setup.identity import run_identity
 
 
 @dataclass(frozen=True)
-class Stamp:
+class RunKey:
     """`identity` is the one that checkpoints hold. `defaults` has each option of its release as `name=default`."""
 
     identity: Mapping[str, Any]
     defaults: Sequence[str]
 
     @classmethod
-    def of(cls, course: Course, dev: Sequence[LabelledSet]) -> "Stamp":
-        found = identity(course, run_config(course, None, {}, []), dev)
-        return cls(json.loads(json.dumps(found)), sorted(set(_defaults(course))))
+    def of(cls, setup: TrainingSetup, dev: Sequence[LabelledSet]) -> "RunKey":
+        return cls(run_identity(setup, dev), sorted(set(_defaults(setup))))
 
     @property
     def digest(self) -> str:
         return digest(self.identity)
 
-    def matches(self, other: "Stamp") -> bool:
+    def matches(self, other: "RunKey") -> bool:
         """Whether both are of one run. An option that only one side knows must be at its default there.
 
         The digests would not do: they differ once an option is added. Nor would a digest that leaves the defaults
@@ -57,9 +56,9 @@ def digest(value: Any) -> str:
     return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=6).hexdigest()
 
 
-def _defaults(course: Course) -> Iterator[str]:
-    readers = [one.reader for name in course.data for one in course.data[name].values.values()]
-    parts = [*readers, *(op for reader in readers for op in reader.ops), *course.network.heads.values()]
+def _defaults(setup: TrainingSetup) -> Iterator[str]:
+    readers = [data.reader for task in setup.tasks.values() for data in task.data.values.values()]
+    parts = [*readers, *(op for reader in readers for op in reader.ops), *setup.network.heads.values()]
     for cls in {RunSettings, TaskSettings, AdamW, Evaluating, *map(type, parts)}:
         for name, parameter in parameters(cls).items():
             if parameter.default is not parameter.empty:

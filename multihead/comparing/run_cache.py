@@ -1,4 +1,4 @@
-"""A comparison's folder: the runs in it, who is training which, and what each came to."""
+"""A comparison's folder of runs: who is training which, and what each came to."""
 
 import json
 import re
@@ -11,15 +11,16 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from multihead.comparing.stamp import Stamp
+from multihead.comparing.run_key import RunKey
 from multihead.core.errors import ConfigError
 from multihead.core.files import atomic_remove, atomic_write, writing
-from multihead.core.saved import MANIFEST, DamagedError, read_versioned
-from multihead.runs.layout import CHECKPOINTS, CONFIG, MODEL, REPORT, SCORES, STATE, checkpoints_in
+from multihead.core.saved import MANIFEST, MODEL, DamagedError, read_versioned
+from multihead.runs.layout import CHECKPOINTS, CONFIG, REPORT, SCORES, checkpoints_in
+from multihead.runs.state import CheckpointState
 
 SUMMARY, GRADIENTS = "comparison.json", "gradients.json"
 _MARK, _RUNS, _MEASURED = ".comparison", "runs", "measured"
-_STAMP, _TIME, _RESULT = "identity.json", "time.json", "result.json"
+_KEY, _TIME, _RESULT = "identity.json", "time.json", "result.json"
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Finished:
         return (self.folder / MODEL / MANIFEST).is_file()
 
 
-class Shelf:
+class RunCache:
     def __init__(self, path: Path) -> None:
         """Refuses a folder in which the comparison would replace files that are not its own."""
         self.path = path
@@ -50,19 +51,19 @@ class Shelf:
         if found and not (path / _MARK).exists():
             raise ConfigError(f"{path} has a {found[0]} that no comparison wrote there. Choose another folder with -o.")
 
-    def slot(self, label: str, stamp: Stamp) -> "Slot":
+    def find(self, label: str, run_key: RunKey) -> "CachedRun":
         """The folder that an equal run has, by preference a finished one, or else a new one."""
         with writing(self.path):
             (self.path / _RUNS).mkdir(parents=True, exist_ok=True)
             (self.path / _MARK).touch()
         name = re.sub(r"[^\w-]", "_", label)[-60:]
         equal = [
-            Slot(file.parent, stamp)
-            for file in sorted((self.path / _RUNS).glob(f"{name}-*/{_STAMP}"))
-            if (saved := read_saved(file)) and stamp.matches(Stamp(saved["identity"], saved["defaults"]))
+            CachedRun(file.parent, run_key)
+            for file in sorted((self.path / _RUNS).glob(f"{name}-*/{_KEY}"))
+            if (saved := read_saved(file)) and run_key.matches(RunKey(saved["identity"], saved["defaults"]))
         ]
-        new = Slot(self.path / _RUNS / f"{name}-{stamp.digest}", stamp)
-        return max([*equal, new], key=lambda slot: slot.finished() is not None)
+        new = CachedRun(self.path / _RUNS / f"{name}-{run_key.digest}", run_key)
+        return max([*equal, new], key=lambda cached: cached.finished() is not None)
 
     def measured(self, name: str) -> Path:
         """Where a measurement is kept, so that it is made once."""
@@ -74,12 +75,12 @@ class Shelf:
         return FileLock(self.path / ".summing.lock")
 
 
-class Slot:
+class CachedRun:
     """One run's folder."""
 
-    def __init__(self, path: Path, stamp: Stamp) -> None:
+    def __init__(self, path: Path, run_key: RunKey) -> None:
         self.path = path
-        self._stamp = stamp
+        self._key = run_key
 
     def finished(self) -> Finished | None:
         saved = read_saved(self.path / _RESULT)
@@ -103,7 +104,7 @@ class Slot:
     @contextmanager
     def attempt(self) -> Iterator[bool]:
         """Times one go at training, and gives whether there is a checkpoint to resume from."""
-        write_saved(self.path / _STAMP, asdict(self._stamp))
+        write_saved(self.path / _KEY, asdict(self._key))
         (self.path / _RESULT).unlink(missing_ok=True)
         saved = checkpoints_in(self.path)
         before = self._seconds() if saved else 0.0
@@ -133,16 +134,16 @@ class Slot:
         return float(saved["seconds"] + reached - since)
 
 
-def trained_elsewhere(run: Path, stamp: Stamp, total_steps: int, patience: int | None) -> Finished | None:
+def trained_elsewhere(run: Path, run_key: RunKey, total_steps: int, patience: int | None) -> Finished | None:
     """What `train` left in a folder, if it is this very run and has come to its end."""
     try:
         saved, summary = checkpoints_in(run), json.loads((run / SCORES).read_bytes())
-        state = read_versioned(saved[summary["steps"]] / STATE)
+        state = CheckpointState.read(saved[summary["steps"]])
     except (OSError, ValueError, KeyError, DamagedError):
         return None
-    over = state["step"] == total_steps or (patience and state["parts"]["validation"]["stale"] >= patience)
+    over = state.step == total_steps or (patience and state.evaluations_without_gain >= patience)
     found = Finished(run, summary["steps"], summary["dev"], None)
-    return found if over and found.has_model and stamp.matches(Stamp(state["identity"], stamp.defaults)) else None
+    return found if over and found.has_model and run_key.matches(RunKey(state.identity, run_key.defaults)) else None
 
 
 def read_saved(path: Path) -> dict[str, Any] | None:

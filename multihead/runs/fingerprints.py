@@ -1,0 +1,76 @@
+"""Tells one run from another by content, wherever its files lie. Checkpoints hold these values for ever."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multihead.core.records import Example, digest
+from multihead.core.saved import MANIFEST, WEIGHTS, checksum
+
+Identity = Mapping[str, Any]
+
+# What a checkpoint was trained with, if the release that wrote it did not have the option.
+_BEFORE_FORMAT_2 = {"mixing": None, "balancing": "none", "batches_per_step": None, "lora": None, "start_from": None}
+_SCALARS = frozenset((str, bytes, int, float, bool, type(None)))
+_ARRAYS_PART = re.compile(r", arrays [0-9a-f]+$")
+
+
+def data_fingerprint(examples: Sequence[Example]) -> str:
+    """Names a data set by its inputs and targets.
+
+    The digest is of their `repr`, which shortens and rounds an array, so arrays get a digest of their own.
+    """
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        return ((*example.inputs.values(), example.target) for example in examples)
+
+    arrays = [hashlib.blake2b(content, digest_size=8).digest() for content in _array_contents(rows())]
+    return f"{len(examples)} examples, digest {digest(rows())}" + (f", arrays {digest(arrays)}" if arrays else "")
+
+
+def model_fingerprint(folder: Path) -> str:
+    return f"weights {checksum(folder / WEIGHTS)}, tasks {checksum(folder / MANIFEST)}"
+
+
+def unchanged(saved: Any, now: Any) -> bool:
+    """Whether a value of an identity is as it was saved. The first releases' data fingerprints left arrays out."""
+    if isinstance(saved, dict) and isinstance(now, dict):
+        return saved.keys() == now.keys() and all(unchanged(saved[key], now[key]) for key in saved)
+    return bool(saved == now or (isinstance(now, str) and saved == _ARRAYS_PART.sub("", now)))
+
+
+def filled_in(identity: Identity) -> dict[str, Any]:
+    """A saved identity, with the options that its release did not have at the values that it trained with."""
+    shared = {f"tasks.{name}.private_layers": 0 for name in identity.get("tasks", ())}
+    return _BEFORE_FORMAT_2 | shared | dict(identity)
+
+
+def format_version_for(identity: Identity) -> int:
+    """The oldest format whose releases know all that the run uses. An older one would resume without it."""
+    return 2 if any(identity.get(key, old) != old for key, old in _BEFORE_FORMAT_2.items()) else 1
+
+
+def _array_contents(values: Iterable[Any]) -> Iterator[bytes]:
+    """The bytes of each array, tensor or table among the values, however deep it lies."""
+    for value in values:
+        if type(value) in _SCALARS or isinstance(value, np.generic):
+            continue
+        if isinstance(value, list | tuple):
+            if not _SCALARS.issuperset(map(type, value)):
+                yield from _array_contents(value)
+        elif isinstance(value, Mapping):
+            yield from _array_contents(value.values())
+        elif is_dataclass(value):
+            yield from _array_contents(getattr(value, field.name) for field in fields(value) if field.repr)
+        elif hasattr(value, "__array__"):
+            array = np.asarray(value)
+            if array.dtype.hasobject:  # its bytes are addresses
+                yield repr(array.tolist()).encode(errors="backslashreplace")
+                yield from _array_contents(array.flat)
+            else:
+                yield f"{array.dtype}{array.shape}".encode() + array.tobytes()

@@ -1,0 +1,65 @@
+"""A task as training knows it: first as the user defined it, and then with its data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Any
+
+from multihead.backbones.base import Backbone
+from multihead.config.settings import TaskSettings
+from multihead.core.errors import ConfigError
+from multihead.core.notes import Notes
+from multihead.core.scheduler import Scheduler
+from multihead.heads.base import Head
+from multihead.model.task import Task, check_name
+from multihead.text.cache import TokenCache
+from multihead.training.data.sets import TrainingSet
+
+
+class TaskDefinition(TaskSettings):
+    """A named head on a backbone. A task that reuses a head, or goes on from a saved one, needs none of its own."""
+
+    def __init__(self, name: str, backbone: Any, head: Any = None, **options: Any) -> None:
+        super().__init__(**options)
+        check_name(name)
+        if not isinstance(backbone, Backbone):
+            raise ConfigError(f"Task {name!r} got {backbone!r:.60} as its backbone. Give it backbones.load(name).")
+        if not (isinstance(head, Head) or (head is None and (self.reuse_head_with or backbone.saved_in))):
+            raise ConfigError(f"Task {name!r} got {head!r:.60} as its head. Give it one, such as heads.Classify().")
+        self.name = name
+        self.backbone = backbone
+        self.head: Any = head
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedTask(Task):
+    """A task with all that it trains with. The readers in `data` are bound, and `reader` is that of the first epoch.
+
+    `batch_size` is the task's own, or else the run's.
+    """
+
+    head: Head
+    settings: TaskSettings
+    data: Scheduler[TrainingSet]
+    batch_size: Scheduler[int]
+
+    def for_model(self, **changes: Any) -> Task:
+        """The task as a finished model knows it, without its data."""
+        return Task(**{field.name: getattr(self, field.name) for field in fields(Task)} | changes)
+
+
+PreparedTasks = Mapping[str, PreparedTask]
+
+
+def tokenize(tasks: PreparedTasks) -> dict[str, PreparedTask]:
+    """The tasks with each example's size, and with readers that have the pieces of their texts at hand."""
+    cache, notes = TokenCache(), Notes()
+
+    def tokenize_set(task: PreparedTask, data: TrainingSet) -> TrainingSet:
+        surveyed, sizes = task.for_model(reader=data.reader).survey(
+            data.examples, "train", notes, cache, data.summary.texts
+        )
+        notes.report()
+        return replace(data, reader=surveyed.reader, sizes=sizes)
+
+    return {name: replace(task, data=task.data.map(partial(tokenize_set, task))) for name, task in tasks.items()}

@@ -1,0 +1,45 @@
+"""Carries out a YAML config with the trainers that a user would build in Python."""
+
+from pathlib import Path
+
+from multihead.backbones.loading import open_backbone
+from multihead.config.file import ConfigFile
+from multihead.training.data.sets import sources_of
+from multihead.training.loop import Result, Session
+from multihead.training.setup.planning import PlannedRun, plan_run
+from multihead.training.trainer import MultiHeadTrainer, Trainer, start_session
+
+
+def build_trainer(config: ConfigFile, *, weights: bool = True) -> MultiHeadTrainer:
+    """A trainer that has no readers yet. Without `weights`, it can only plan."""
+    heads, backbone = config.heads(), open_backbone(**config.backbone_options(), weights=weights)
+    trainers = [Trainer(name, backbone, head, **config.task_options(name)) for name, head in heads.items()]
+    return MultiHeadTrainer(trainers, **config.run_options)
+
+
+def plan_config(config: ConfigFile) -> PlannedRun:
+    """Reads the data and plans the run, with no weights."""
+    return _plan(config, build_trainer(config, weights=False))
+
+
+def start_config(config: ConfigFile) -> Session:
+    trainer = build_trainer(config)
+    return start_session(trainer, lambda: _plan(config, trainer))
+
+
+def train_config(
+    config: ConfigFile,
+    session: Session | None = None,
+    output: Path | None = None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Result:
+    """Trains into `output`, or else the config's own. `session` is the config's, if it has been started already."""
+    splits = {split: config.readers(split) for split in ("dev", "test")}
+    return (session or start_config(config)).train(output or config.output, splits, resume=resume, overwrite=overwrite)
+
+
+def _plan(config: ConfigFile, trainer: MultiHeadTrainer) -> PlannedRun:
+    sources = {name: sources_of(name, reader) for name, reader in config.readers("train").items()}
+    return plan_run(trainer, trainer.trainers, sources, trainer.sampling_reference, trainer.num_epochs)

@@ -1,0 +1,103 @@
+"""The first stage: checks each task's parts, reads its data, and settles its labels. It needs no weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+from multihead.backbones.base import Backbone
+from multihead.config.settings import RunSettings
+from multihead.core.errors import ConfigError, unknown
+from multihead.core.records import Example, Schema
+from multihead.core.scheduler import Scheduler
+from multihead.core.spec import check_io
+from multihead.heads.base import Head
+from multihead.model.manifest import new_task
+from multihead.training.data.sets import Source, TrainingSet, read_phases
+from multihead.training.data.tasks import PreparedTask, TaskDefinition
+from multihead.training.setup.warm_start import WarmStart
+
+Definitions = Mapping[str, TaskDefinition]
+Sources = Mapping[str, Scheduler[Source]]
+
+
+def read_tasks(
+    settings: RunSettings, definitions: Definitions, sources: Sources, warm_start: WarmStart
+) -> dict[str, PreparedTask]:
+    heads = _heads(definitions, warm_start)
+    sharing = {name: [other for other in heads if heads[other] is head] for name, head in heads.items()}
+    saved_tasks = {name: warm_start.saved_task(name, sharing[name]) for name in definitions}
+    for name, definition in definitions.items():
+        for source in sources[name].values.values():
+            if saved := saved_tasks[name]:
+                saved.check_parts(source.reader, heads[name])
+            check_io(name, source.reader, definition.backbone, heads[name])
+
+    data = {name: read_phases(name, sources[name], settings.seed) for name in definitions}
+    schemas: dict[str, Schema] = {}
+    for names in dict.fromkeys(map(tuple, sharing.values())):
+        schemas |= _learn_schemas({name: list(data[name].values.values()) for name in names})
+
+    tasks = {}
+    for name, definition in definitions.items():
+        saved = saved_tasks[name]
+        schema = saved.schema(schemas[name], data[name].at(0).reader.own_facts) if saved else schemas[name]
+        max_len = settings.max_len or (warm_start.tasks[name].reader.max_len if name in warm_start.tasks else None)
+        bound = data[name].map(partial(_bind, name, definition.backbone, schema, max_len))
+        task = new_task(name, bound.at(0).reader, heads[name], head_of=sharing[name][0], auxiliary=definition.auxiliary)
+        if saved:
+            saved.hand_over(task, bound.values.values())
+        batch_size = definition.batch_size or settings.batch_size
+        tasks[name] = PreparedTask(
+            **vars(task), head=heads[name], settings=definition, data=bound, batch_size=batch_size
+        )
+    return tasks
+
+
+def _heads(definitions: Definitions, warm_start: WarmStart) -> dict[str, Head]:
+    """Each task's head: its own, the one that it reuses, or else one like that which it goes on from."""
+    for name, definition in definitions.items():
+        if definition.head is None and not definition.reuse_head_with:
+            definition.head = warm_start.new_head(name)
+        if (other := definition.reuse_head_with) in warm_start.tasks and other not in definitions:
+            raise ConfigError(
+                f"Task {name!r} would train the head of {other!r}, which is not a task of this run. To train that "
+                f"head further, name the task {other!r}; for a new head, drop reuse_head_with."
+            )
+    return {name: _reused_head(name, definitions) for name in definitions}
+
+
+def _reused_head(name: str, definitions: Definitions) -> Head:
+    """The head at the end of the chain of `reuse_head_with` that starts with a task."""
+    chain = [name]
+    while (other := definitions[chain[-1]].reuse_head_with) is not None:
+        if other not in definitions:
+            raise ConfigError(f"Task {name!r}, reuse_head_with: {unknown('task', other, definitions)}")
+        if other in chain:
+            raise ConfigError(f"reuse_head_with goes in a circle: {', '.join(chain)}. Leave it out on one task.")
+        chain.append(other)
+    given, head = definitions[name].head, definitions[chain[-1]].head
+    if given is not None and (type(given), given.get_config()) != (type(head), head.get_config()):
+        raise ConfigError(f"Task {name!r} reuses the head of {chain[-1]!r}, but has another. Leave its own out.")
+    return head
+
+
+def _learn_schemas(sets: Mapping[str, Sequence[TrainingSet]]) -> dict[str, Schema]:
+    """For tasks that share a head. Its labels come from all the data that it will see, in every task and phase."""
+
+    def examples(*names: str) -> list[Example]:
+        return [example for name in names for data in sets[name] for example in data.examples]
+
+    readers = {name: phases[0].reader for name, phases in sets.items()}
+    pooled, schemas = next(iter(readers.values())).learn(examples(*sets)), {}
+    for name, reader in readers.items():
+        facts = reader.learn(examples(name)).facts if len(sets) > 1 and reader.own_facts else {}
+        schemas[name] = replace(pooled, facts={**pooled.facts, **{k: facts[k] for k in reader.own_facts if k in facts}})
+    return schemas
+
+
+def _bind(name: str, backbone: Backbone, schema: Schema, max_len: int | None, data: TrainingSet) -> TrainingSet:
+    asked, limit = data.reader.get_config().get("max_len") or max_len, backbone.info.max_len
+    if asked and asked > limit:
+        raise ConfigError(f"Task {name!r} has max_len {asked}, but the backbone takes {limit} tokens. Lower it.")
+    length = asked or min(data.reader.default_max_len, limit)
+    return replace(data, reader=data.reader.bind(backbone.tokenizer, schema, length))
