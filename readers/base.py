@@ -55,6 +55,7 @@ class Reader(Configurable):
     schema: Schema
     max_len: int
     _label_index: Mapping[str, int]
+    _settable = ("dev_fraction",)
 
     def __init__(
         self,

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -110,3 +111,16 @@ def test_the_python_demo_trains_and_scores(micro, tmp_path):
     script = [sys.executable, ROOT / "demo" / "intent_and_slots.py", tmp_path, tmp_path / "run", micro]
     assert "'accuracy'" in subprocess.run(script, capture_output=True, text=True, check=True).stdout
     assert mh.load(tmp_path / "run").labels["slots"] == ["B-city", "O"]
+
+
+def test_plan_and_inspect_need_no_weights(tmp_path, micro):
+    backbone = shutil.copytree(micro, tmp_path / "backbone")
+    config = write_config(tmp_path, backbone, num_epochs=1)
+    assert run_command("train", config).returncode == 0
+    (backbone / "model.safetensors").unlink()
+    (tmp_path / "run" / "model" / "model.safetensors").write_bytes(b"no weights")
+    for overrides in ([], [f"start_from={tmp_path / 'run'}", f"output={tmp_path / 'next'}"]):
+        done = run_command("plan", config, *overrides, "--json")
+        assert done.returncode == 0 and json.loads(done.stdout)["total_steps"] == 12, done.stderr
+    assert run_command("inspect", config, "--batches", 1).returncode == 0
+    assert "has no weights" in run_command("train", config, "--overwrite").stderr

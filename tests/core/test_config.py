@@ -35,7 +35,7 @@ def test_an_override_within_a_section_keeps_what_its_short_form_said(micro, tmp_
     assert found["mixing"] == {"type": "annealed", "temperature": 3}
     assert found["lora"] == {"rank": 16, "lr_scale": 20}
     assert found["tasks"]["mood"]["head"] == {"type": "match", "dropout": 0.2}
-    assert recipe(config, "lora=true", "lora.alpha=4").config["lora"] == {"alpha": 4}
+    assert recipe(config, "lora=true", "lora.alpha=4").content["lora"] == {"alpha": 4}
 
 
 def test_a_tasks_key_at_the_top_is_sent_to_its_place(micro, tmp_path):
@@ -161,3 +161,29 @@ def test_ops_and_data_take_schedules_in_yaml(micro, tmp_path):
         for example in one.batch.tasks["mood"].examples
     }
     assert seen == {(0, False, False), (1, True, False), (2, True, True)}
+
+
+def test_an_override_of_an_item_keeps_the_rest_of_its_list(tmp_path, micro, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    files = {"a": tmp_path, "b": tmp_path, "c": tmp_path / "elsewhere"}
+    for size, (name, folder) in enumerate(files.items(), 1):
+        write_rows(folder / f"{name}.jsonl", reviews(10 * size))
+    write_rows(tmp_path / "elsewhere" / "b.jsonl", reviews(1))
+    task = {"type": "classify", "train": ["a.jsonl", "b.jsonl"], "ops": ["lowercase", {"type": "word_dropout"}]}
+    config = write_config(tmp_path, micro, tasks={"t": task})
+    monkeypatch.chdir(tmp_path / "elsewhere")
+
+    reader = recipe(config, "tasks.t.train.0=c.jsonl", "tasks.t.ops.1.rate=0.25").reader("t", "train")
+    assert reader.paths == [tmp_path / "elsewhere" / "c.jsonl", tmp_path / "b.jsonl"]
+    assert [op.name for op in reader.ops] == ["lowercase", "word_dropout"]
+    assert reader.ops[1].get_config()[
+        "rate"
+    ] == 0.25
+    for key in ("2", "path"):
+        with pytest.raises(mh.ConfigError, match=r"tasks\.t\.train is a list with the items 0 to 1"):
+            recipe(config, f"tasks.t.train.{key}=c.jsonl")
+
+
+def test_an_override_that_takes_the_place_of_a_path_says_so(tmp_path, micro):
+    with pytest.warns(mh.MultiheadWarning, match=r"no longer holds 'reviews\.dev\.jsonl'"):
+        recipe(write_config(tmp_path, micro), "tasks.mood.dev.hard=reviews.test.jsonl")

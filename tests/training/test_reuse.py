@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 import multihead as mh
 from multihead import backbones, heads, readers
 from multihead.training.data.splits import run_sets
-from tests.micro import dev_readers, reviews, same, saved_weights, three_tasks, weights_of, write_rows
+from tests.micro import dev_readers, reviews, run_command, same, saved_weights, three_tasks, weights_of, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")
 QUICK = {"batch_size": 8, "optimizer": {"lr": 3e-3}, "progress": False}
@@ -149,3 +149,15 @@ def test_a_row_that_cannot_be_taken_is_refused_before_training(micro, reader, ro
     head = getattr(heads, reader.__name__.removesuffix("Reader"))()
     with pytest.raises(mh.DataError, match=message):
         mh.Trainer("t", backbones.load(micro), head).fit_reader(reader([row]))
+
+
+def test_a_task_may_reuse_the_head_of_a_later_one(micro, tmp_path):
+    encoder, head = backbones.load(micro), heads.Classify()
+    trainers = [mh.Trainer("first", encoder, reuse_head_with="second"), mh.Trainer("second", encoder, head)]
+    trainer = mh.MultiHeadTrainer(trainers, batch_size=8, num_epochs=1, progress=False)
+    paths = [write_rows(tmp_path / f"{seed}.jsonl", reviews(16, seed)) for seed in (0, 1)]
+    trainer.fit_readers_with_mixratio([readers.ClassifyReader(path) for path in paths])
+    trainer.train(tmp_path / "run")
+    answer = mh.load(tmp_path / "run").predict("what a lovely stay")
+    assert answer["first"] == answer["second"] == trainer.predictor().predict("what a lovely stay")["second"]
+    assert run_command("train", tmp_path / "run" / "config.yaml", "--resume").returncode == 0
