@@ -24,7 +24,7 @@ def compare(
     """Train each task alone and all together, and say whether they should share a model."""
     config_file = open_config(config, overrides, plugins)
 
-    from multihead.comparing import wording
+    from multihead.comparing import report
     from multihead.comparing.run import run_comparison
     from multihead.report.terminal import console, table
     from multihead.runs.layout import REPORT
@@ -35,13 +35,13 @@ def compare(
         return
     screen = console()
     for head, rows, note in (
-        (wording.SCORE_HEAD, wording.score_rows(comparison), wording.score_note(comparison)),
-        (wording.COST_HEAD, wording.cost_rows(comparison), wording.cost_note(comparison)),
+        (report.SCORE_HEAD, report.score_rows(comparison), report.score_note(comparison)),
+        (report.COST_HEAD, report.cost_rows(comparison), report.cost_note(comparison)),
     ):
         shown = table(*head)
         for row in rows:
             shown.add_row(*row)
         screen.print(shown)
         screen.print(f"{note}\n", soft_wrap=True)
-    for line in [*wording.advice(comparison), f"How the tasks' gradients agree: {comparison.folder / REPORT}"]:
+    for line in [*report.advice(comparison), f"How the tasks' gradients agree: {comparison.folder / REPORT}"]:
         screen.print(line, soft_wrap=True)

@@ -28,10 +28,10 @@ class _Stretch:
 
 
 def alone(config_file: ConfigFile, setup: TrainingSetup, name: str) -> ConfigFile:
-    """`setup` is the config_file's own. Epochs are kept, so the task is scored as often as it is among the others."""
+    """`setup` is the config file's own. Epochs are kept, so the task is scored as often as it is among the others."""
     stretches = _stretches(setup, name)
     # Where the task sat out some stretch, the later ones move up.
-    starts = {int(sum(one.epochs for one in stretches[:at])): stretch for at, stretch in enumerate(stretches)}
+    starts = {int(sum(earlier.epochs for earlier in stretches[:at])): stretch for at, stretch in enumerate(stretches)}
 
     def moved(value: Any) -> Any:
         return _schedule({start: as_schedule(value).at(stretch.first) for start, stretch in starts.items()})
@@ -41,21 +41,16 @@ def alone(config_file: ConfigFile, setup: TrainingSetup, name: str) -> ConfigFil
     for options, key in ((config, "batch_size"), (task, "batch_size"), (task, "train"), (task, "ops")):
         if len(as_schedule(options.get(key)).values) > 1:
             options[key] = moved(options[key])
-    if (
-        len(as_schedule(frozen := config.get("frozen_layers")).values) > 1
-        or frozen == "gradual"
-        or setup.warm_start.run
-    ):
+    frozen = config.get("frozen_layers")
+    if len(as_schedule(frozen).values) > 1 or frozen == "gradual" or setup.warm_start.run:
         config["frozen_layers"] = moved(setup.frozen_layers)
     if setup.warm_start.run:
         # Kept, the other tasks would be carried over, and that would freeze a trunk which the joint run trains.
         config["old_tasks"] = "drop"
-    head = setup.network.heads[name]
+    head, private = setup.network.heads[name], setup.network.private_layers(name)
     # In place of frozen layers, private ones are no matter of sharing: without them the task could train fewer.
-    if setup.network.private_layers(name) > setup.network.backbone.info.depth - max(
-        setup.frozen_layers.values.values()
-    ):
-        task["private_layers"] = setup.network.private_layers(name)
+    if private > setup.network.backbone.info.depth - max(setup.frozen_layers.values.values()):
+        task["private_layers"] = private
     if config_file.tasks[name].get("reuse_head_with"):
         task["head"] = {"type": HEADS.name_of(type(head)), **head.get_config()}
     task["mix_ratio"] = _schedule({start: _ratio(setup, name, stretch) for start, stretch in starts.items()})
@@ -69,20 +64,17 @@ def alone(config_file: ConfigFile, setup: TrainingSetup, name: str) -> ConfigFil
 
 def _stretches(setup: TrainingSetup, name: str) -> list[_Stretch]:
     """Those in which the task trains. A step in which its loss has no weight is not one of its own."""
-    plan, found, before = setup.plan, list[_Stretch](), None
+    plan, task = setup.plan, setup.tasks[name]
+    found, before = list[_Stretch](), None
     end = min(exact(setup.num_epochs), Fraction(len(plan.epoch_ends)))
     for phase, stop in zip(plan.phases, [*(Fraction(p.first_epoch) for p in plan.phases[1:]), end], strict=True):
         first = phase.first_epoch
-        own = (
-            id(setup.tasks[name].data.at(first)),
-            setup.tasks[name].batch_size.at(first),
-            setup.frozen_layers.at(first),
-        )
-        steps = phase.budgets.get(name, 0) if setup.tasks[name].settings.loss_weight.at(first) else 0
-        if own == before:
+        settings = id(task.data.at(first)), task.batch_size.at(first), setup.frozen_layers.at(first)
+        steps = phase.budgets.get(name, 0) if task.settings.loss_weight.at(first) else 0
+        if settings == before:
             first, steps = found[-1].first, found.pop().steps + steps
         found.append(_Stretch(first, stop - first, steps))
-        before = own
+        before = settings
     if not any(stretch.steps for stretch in found):
         raise ConfigError(
             f"Task {name!r} is never trained, so there is nothing to compare. Raise max_steps or its loss_weight."

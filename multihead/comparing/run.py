@@ -7,13 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from multihead.comparing.gradients import start_and_end
-from multihead.comparing.page import write_page
-from multihead.comparing.run_cache import GRADIENTS, SUMMARY, RunCache, read_saved, write_saved
-from multihead.comparing.run_key import digest
-from multihead.comparing.serving import Serving, open_model, serving
+from multihead.comparing.measuring import Serving, Survey, open_model, serving, start_and_end
+from multihead.comparing.report import write_page
+from multihead.comparing.run_cache import GRADIENTS, SUMMARY, RunCache, digest, read_saved, write_saved
 from multihead.comparing.summary import Arm, Comparison, TaskComparison
-from multihead.comparing.survey import Survey
 from multihead.comparing.trials import Trial, Trials
 from multihead.config.file import ConfigFile
 from multihead.config.settings import RunSettings, TaskSettings
@@ -52,9 +49,9 @@ def run_comparison(config_file: ConfigFile, count: int, output: Place | None) ->
     seeds, names = range(settings.seed, settings.seed + checked("seeds", count, Count)), _compared(config_file)
     cache, screen = RunCache(_folder(config_file, output)), console(stderr=True, quiet=not settings.progress)
     trials = Trials(config_file, cache, names, seeds, lambda line: screen.print(line, soft_wrap=True))
-    found = trials.run()
+    survey = trials.run()
     with cache.summing_up():
-        comparison = _sum_up(cache, trials, found, seeds, fused=settings.fused)
+        comparison = _sum_up(cache, trials, survey, seeds, fused=settings.fused)
         for name, content in ((SUMMARY, comparison.to_dict()), (GRADIENTS, comparison.gradients)):
             atomic_write(cache.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
         write_page(cache.path / REPORT, comparison, to_jsonable(config_file.content, "", []))
@@ -84,44 +81,43 @@ def _compared(config_file: ConfigFile) -> list[str]:
 
 
 def _folder(config_file: ConfigFile, output: Place | None) -> Path:
-    own = config_file.output.resolve()
-    folder = own.parent / f"{own.name}-compare" if output is None else expand_path(output).resolve()
-    if folder == own:
+    train_output = config_file.output.resolve()
+    folder = train_output.parent / f"{train_output.name}-compare" if output is None else expand_path(output).resolve()
+    if folder == train_output:
         raise ConfigError(f"{folder} is the config's own output, which is kept for `train`. Choose another with -o.")
     return folder
 
 
-def _sum_up(cache: RunCache, trials: Trials, found: Survey, seeds: range, *, fused: bool) -> Comparison:
-    names = list(found.decoders)
+def _sum_up(cache: RunCache, trials: Trials, survey: Survey, seeds: range, *, fused: bool) -> Comparison:
+    names = list(survey.decoders)
     firsts = {task: trials.finished[Trial(seeds[0], task)].folder for task in (None, *names)}
 
-    def kept(what: str, tasks: Iterable[str | None], measure: Callable[[], dict[str, Any]]) -> Any:
-        runs = [
-            (trials.run_keys[one].digest, trials.finished[one].steps) for one in (Trial(seeds[0], t) for t in tasks)
-        ]
+    def cached(what: str, tasks: Iterable[str | None], measure: Callable[[], dict[str, Any]]) -> Any:
+        measured = [Trial(seeds[0], task) for task in tasks]
+        runs = [(trials.run_keys[trial].digest, trials.finished[trial].steps) for trial in measured]
         file = cache.measured(f"{what}-{digest(runs)}")
         if (saved := read_saved(file)) is None:
             write_saved(file, saved := {what: measure()})
         return saved[what]
 
     def serve(task: str | None) -> dict[str, Any]:
-        return asdict(serving(firsts[task], names if task is None else [task], found.inputs, fused=fused))
+        return asdict(serving(firsts[task], names if task is None else [task], survey.inputs, fused=fused))
 
-    def pull() -> dict[str, Any]:
+    def measure_gradients() -> dict[str, Any]:
         untrained = trials.joint(seeds[0]).setup.network
-        return start_and_end(*open_model(firsts[None], fused=fused), untrained, found.halves)
+        return start_and_end(*open_model(firsts[None], fused=fused), untrained, survey.halves)
 
-    gradients = kept("agreement", [None], pull)
+    gradients = cached("agreement", [None], measure_gradients)
     # All the models are timed in one go, since the machine may have been busier when some of them were trained.
-    served = kept("serving", firsts, lambda: {task or "": serve(task) for task in firsts})
-    ways = {
+    served = cached("serving", firsts, lambda: {task or "": serve(task) for task in firsts})
+    arms = {
         task: Arm([trials.finished[Trial(seed, task)] for seed in seeds], Serving(**served[task or ""]))
         for task in firsts
     }
     findings = {
         name: TaskComparison.of(
-            found.decoders[name], found.dev_sizes[name], found.budgets[name], ways[name], ways[None]
+            survey.decoders[name], survey.dev_sizes[name], survey.budgets[name], arms[name], arms[None]
         )
         for name in names
     }
-    return Comparison(cache.path, seeds, findings, ways[None], gradients, len(found.inputs))
+    return Comparison(cache.path, seeds, findings, arms[None], gradients, len(survey.inputs))

@@ -1,9 +1,10 @@
-"""A comparison's folder of runs: who is training which, and what each came to."""
+"""A comparison's folder of runs: what identifies each, which process is training it, and its result."""
 
+import hashlib
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,16 +12,83 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from multihead.comparing.run_key import RunKey
+from multihead.config.sections import AdamW, Evaluating
+from multihead.config.settings import RunSettings, TaskSettings
 from multihead.core.errors import ConfigError
 from multihead.core.files import atomic_remove, atomic_write, writing
+from multihead.core.jsonable import to_jsonable
+from multihead.core.options import parameters
 from multihead.core.saved import MANIFEST, MODEL, DamagedError, read_versioned
+from multihead.inference.evaluation import LabelledSet
+from multihead.runs.fingerprints import filled_in
 from multihead.runs.layout import CHECKPOINTS, CONFIG, REPORT, SCORES, checkpoints_in
 from multihead.runs.state import CheckpointState
+from multihead.training.setup.building import TrainingSetup
+from multihead.training.setup.identity import run_identity
 
 SUMMARY, GRADIENTS = "comparison.json", "gradients.json"
 _MARK, _RUNS, _MEASURED = ".comparison", "runs", "measured"
 _KEY, _TIME, _RESULT = "identity.json", "time.json", "result.json"
+
+
+@dataclass(frozen=True)
+class RunKey:
+    """What affects a run's result, in a form that still matches once a release has added an option.
+
+    `identity` is the one that checkpoints hold. `defaults` has each option of its release as `name=default`.
+    """
+
+    identity: Mapping[str, Any]
+    defaults: Sequence[str]
+
+    @classmethod
+    def of(cls, setup: TrainingSetup, dev: Sequence[LabelledSet]) -> "RunKey":
+        return cls(run_identity(setup, dev), sorted(set(_defaults(setup))))
+
+    @property
+    def digest(self) -> str:
+        return digest(self.identity)
+
+    def matches(self, other: "RunKey") -> bool:
+        """Whether both are of one run. An option that only one side knows must be at its default there.
+
+        The digests would not do: they differ once an option is added. Nor would a digest that leaves the defaults
+        out, which stays the same when a default changes.
+        """
+
+        def same(left: Any, right: Any) -> bool:
+            if isinstance(left, list) and isinstance(right, list):
+                return len(left) == len(right) and all(map(same, left, right))
+            if not (isinstance(left, Mapping) and isinstance(right, Mapping)):
+                return bool(left == right)
+            return (
+                all(same(left[key], right[key]) for key in left.keys() & right.keys())
+                and all(_setting(key, left[key]) in self.defaults for key in left.keys() - right.keys())
+                and all(_setting(key, right[key]) in other.defaults for key in right.keys() - left.keys())
+            )
+
+        return same(filled_in(self.identity), filled_in(other.identity))
+
+
+def digest(value: Any) -> str:
+    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=6).hexdigest()
+
+
+def _defaults(setup: TrainingSetup) -> Iterator[str]:
+    readers = [data.reader for task in setup.tasks.values() for data in task.data.values.values()]
+    parts = [*readers, *(op for reader in readers for op in reader.ops), *setup.network.heads.values()]
+    for cls in {RunSettings, TaskSettings, AdamW, Evaluating, *map(type, parts)}:
+        for name, parameter in parameters(cls).items():
+            if parameter.default is not parameter.empty:
+                yield _setting(name, to_jsonable(parameter.default, "", []))
+    # A section that is left out may be written down with its own options filled in.
+    for name, value in to_jsonable(RunSettings().get_config(), "", []).items():
+        yield _setting(name, value)
+
+
+def _setting(key: str, value: Any) -> str:
+    name = key if key.startswith("backbone.") else key.rpartition(".")[2]  # a backbone's config holds no options
+    return f"{name}={json.dumps(value, sort_keys=True)}"
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from multihead.comparing.measuring import Serving
 from multihead.comparing.run_cache import Finished
-from multihead.comparing.serving import Serving
 from multihead.decoding.base import Decoder
 
 Metrics = Mapping[str, float]

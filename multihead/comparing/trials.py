@@ -1,4 +1,4 @@
-"""Sees to it that each run of a comparison is trained: by this process, by another, or long ago."""
+"""Trains each run of a comparison, unless another process or an earlier comparison does."""
 
 import functools
 import gc
@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from multihead.comparing.alone import alone
-from multihead.comparing.run_cache import CachedRun, Finished, RunCache, trained_elsewhere
-from multihead.comparing.run_key import RunKey
-from multihead.comparing.survey import Survey, survey
+from multihead.comparing.measuring import Survey, survey
+from multihead.comparing.run_cache import CachedRun, Finished, RunCache, RunKey, trained_elsewhere
 from multihead.config.file import ConfigFile
 from multihead.core.errors import ConfigError
 from multihead.core.jsonable import to_jsonable
@@ -73,7 +72,7 @@ class Trials:
             gc.collect()
         # Any run that has come free is taken up before this process waits for one that has not.
         for wait in (False, True):
-            for trial, config_file, cached in [one for one in self._taken if one[0] not in self.finished]:
+            for trial, config_file, cached in [taken for taken in self._taken if taken[0] not in self.finished]:
                 if wait:
                     self._say(f"{trial}: waiting for the process that is training it.")
                 self._complete(trial, cached, functools.partial(ReadyRun, config_file), wait=wait)
@@ -126,8 +125,8 @@ class Trials:
         return found if found.has_model or trial.seed != self._seeds[0] else None
 
     def _check_same_dev(self, trial: Trial) -> None:
-        own, joint = self.run_keys[trial].identity, self.run_keys[Trial(trial.seed, None)].identity
-        if any(own[key] != joint.get(key) for key in (f"tasks.{name}.dev" for name in own["dev sets"])):
+        single, joint = self.run_keys[trial].identity, self.run_keys[Trial(trial.seed, None)].identity
+        if any(single[key] != joint.get(key) for key in (f"tasks.{name}.dev" for name in single["dev sets"])):
             raise ConfigError(
                 f"Task {trial.task!r} would be scored on other examples alone than together. Either its files changed "
                 "just now, or it sits out the first epochs, which settle its dev data. Let it train from epoch 0."

@@ -12,10 +12,8 @@ import pytest
 from typer.testing import CliRunner
 
 from multihead.cli.app import app
-from multihead.comparing.gradients import agreement
-from multihead.comparing.page import layer_map
-from multihead.comparing.serving import open_model
-from multihead.comparing.survey import survey
+from multihead.comparing.measuring import agreement, open_model, survey
+from multihead.comparing.report import layer_map
 from multihead.config.file import ConfigFile
 from multihead.core.batch import Batch
 from multihead.training.from_config import start_config

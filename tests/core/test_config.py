@@ -176,9 +176,7 @@ def test_an_override_of_an_item_keeps_the_rest_of_its_list(tmp_path, micro, monk
     reader = recipe(config, "tasks.t.train.0=c.jsonl", "tasks.t.ops.1.rate=0.25").reader("t", "train")
     assert reader.paths == [tmp_path / "elsewhere" / "c.jsonl", tmp_path / "b.jsonl"]
     assert [op.name for op in reader.ops] == ["lowercase", "word_dropout"]
-    assert reader.ops[1].get_config()[
-        "rate"
-    ] == 0.25
+    assert reader.ops[1].get_config()["rate"] == 0.25
     for key in ("2", "path"):
         with pytest.raises(mh.ConfigError, match=r"tasks\.t\.train is a list with the items 0 to 1"):
             recipe(config, f"tasks.t.train.{key}=c.jsonl")

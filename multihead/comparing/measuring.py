@@ -1,20 +1,92 @@
-"""How far the tasks pull the shared backbone the same way: the cosines between their gradients."""
+"""Measures finished models on a sample of the data: the cosines between the tasks' gradients, and the serving cost."""
 
-from collections.abc import Mapping
+import math
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from multihead.comparing.survey import Batches, Halves
 from multihead.core.batch import Batch
-from multihead.core.seeds import derive_seed
+from multihead.core.errors import MultiheadWarning
+from multihead.core.records import Example
+from multihead.core.saved import MANIFEST, MODEL, WEIGHTS, read_versioned
+from multihead.core.seeds import derive_seed, permutation
+from multihead.decoding.base import Decoder
 from multihead.engine import paddle
+from multihead.inference.evaluation import LabelledSet
+from multihead.inference.predictor import Predictor
+from multihead.model.manifest import rebuild_tasks
 from multihead.model.network import Network
+from multihead.model.store import read_network
 from multihead.model.task import Task
+from multihead.text.tokenizer import Tokenizer
+from multihead.training.data.sharding import micro_batches
+from multihead.training.setup.building import TrainingSetup
+
+# A half of the sample for gradients is this share of the task's budget, within these bounds, in batches.
+_HALF_SHARE, _FEWEST, _MOST = 1 / 40, 4, 16
+_INPUTS = 64
+
+Batches = Sequence[Sequence[Example]]
+Halves = Mapping[str, tuple[Batches, Batches]]
 
 # A layer's gradient is folded into this many numbers, so memory does not grow with the model. That moves a cosine
 # by about 1 / sqrt(_WIDTH), and that of a smaller layer not at all. A prime keeps a matrix's rows from lining up.
 _WIDTH = 131_071
+_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The little that a comparison keeps of the joint run's data, to judge and measure the finished models by.
+
+    By task: `halves` are two samples of its training batches with no example in common, and `dev_sizes` the
+    labelled examples in each of its dev sets. `inputs` come evenly from the dev sets, as `predict` takes them.
+    """
+
+    decoders: Mapping[str, Decoder]
+    budgets: Mapping[str, int]
+    dev_sizes: Mapping[str, Mapping[str, int]]
+    halves: Halves
+    inputs: Sequence[Mapping[str, Any]]
+
+
+def survey(setup: TrainingSetup, dev: Sequence[LabelledSet], compared: Sequence[str]) -> Survey:
+    dev = [data for data in dev if data.task.name in compared]
+    sizes = {
+        name: {data.name: sum(e.target is not None for e in data.examples) for data in dev if data.task.name == name}
+        for name in compared
+    }
+    inputs = [
+        dict(data.examples[row].inputs)
+        for data in dev
+        for row in _rows(len(data.examples), -(-_INPUTS // len(dev)), derive_seed("inputs", data.name))
+    ]
+    decoders = {name: setup.tasks[name].decoder for name in compared}
+    return Survey(decoders, setup.plan.budgets, sizes, {name: _halves(setup, name) for name in setup.tasks}, inputs)
+
+
+def _halves(setup: TrainingSetup, name: str) -> tuple[Batches, Batches]:
+    """Every task draws with one seed, so tasks on the same texts have the same examples in each half."""
+    task, settings, epoch = setup.tasks[name], setup.settings, len(setup.plan.epoch_ends) - 1
+    examples, size = task.data.at(epoch).examples, task.batch_size.at(epoch)
+    batches = min(_MOST, max(_FEWEST, int(_HALF_SHARE * setup.plan.budgets[name])))
+    rows = _rows(len(examples), 2 * batches * size, derive_seed(settings.seed, "gradients"))
+    tokens = task.data.at(epoch).sizes[rows].tolist()
+    limits = min(size, settings.micro_batch_size or size), settings.micro_batch_tokens
+    if task.head.couples_examples:
+        limits = size, None
+    halves = (micro_batches(range(half, len(rows), 2), tokens, *limits) for half in (0, 1))
+    first, second = ([[examples[rows[place]] for place in batch] for batch in half] for half in halves)
+    return first, second
+
+
+def _rows(total: int, count: int, seed: int) -> list[int]:
+    return [int(row) for row in permutation(total, seed)[:count]]
 
 
 def start_and_end(network: Network, tasks: Mapping[str, Task], untrained: Network, halves: Halves) -> dict[str, Any]:
@@ -27,7 +99,7 @@ def start_and_end(network: Network, tasks: Mapping[str, Task], untrained: Networ
     for name, weight in network.weights().items():
         if not name.startswith("heads."):
             weight.set_value(first[name].detach())
-    examples = {name: sum(len(batch) for half in own for batch in half) for name, own in halves.items()}
+    examples = {name: sum(len(batch) for half in pair for batch in half) for name, pair in halves.items()}
     return {"examples": examples, "start": agreement(network, tasks, halves), "trained": trained}
 
 
@@ -99,3 +171,35 @@ def _fold(network: Network, heights: list[int]) -> np.ndarray:
 
 def _by_name(names: list[str], values: np.ndarray) -> dict[str, float | None]:
     return {name: float(value) if np.isfinite(value) else None for name, value in zip(names, values, strict=True)}
+
+
+@dataclass(frozen=True)
+class Serving:
+    """`answer_ms` is the time for each of the comparison's inputs, in batches."""
+
+    parameters: int
+    megabytes: float
+    answer_ms: float
+
+
+def open_model(run: Path, *, fused: bool) -> tuple[Network, dict[str, Task]]:
+    folder = run / MODEL
+    manifest, tokenizer = read_versioned(folder / MANIFEST), Tokenizer.from_folder(folder)
+    tasks = rebuild_tasks(manifest, tokenizer)
+    return read_network(folder, manifest, tokenizer, tasks, fused=fused), tasks
+
+
+def serving(run: Path, names: Sequence[str], inputs: Sequence[Mapping[str, Any]], *, fused: bool) -> Serving:
+    """Each of these tasks answers every input that it can use. The fastest round counts, after one to warm up."""
+    network, tasks = open_model(run, fused=fused)
+    readers = [tasks[name].reader for name in names]
+    usable = [row for row in inputs if any(reader.take(reader.prepare(row)) is not None for reader in readers)]
+    predictor, times = Predictor(network, {name: tasks[name] for name in names}), []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", MultiheadWarning)  # nobody sees these answers, so truncation is harmless
+        for _ in range(1 + _ROUNDS):
+            began = time.perf_counter()
+            predictor.predict(usable)
+            times.append(time.perf_counter() - began)
+    parameters = sum(math.prod(weight.shape) for weight in network.weights().values())
+    return Serving(parameters, (run / MODEL / WEIGHTS).stat().st_size / 1e6, 1000 * min(times[1:]) / len(inputs))
