@@ -18,7 +18,7 @@ BASES = ("readers.base:Reader", "readers.ops.base:Op", "heads.base:Head", "train
 # Users get these from the library, and never build one.
 GIVEN = (
     *(f"planning.plan:{name}" for name in ("Plan", "TaskPlan", "Phase", "Group", "Step", "Draw")),
-    *("training.loop:Result", "training.record:Span", "exporting.run:Export"),
+    *("training.loop:Result", "training.progress:Span", "exporting.run:Export"),
     *("text.tokenizer:Tokenizer", "text.tokenizer:Pieces", "core.notes:Notes", "core.encoder:EncoderInfo"),
     "backbones.checkpoints.weights:Checkpoint",
 )

@@ -39,8 +39,7 @@ def inspect(
             print_json(example)
         return
 
-    from multihead.cli.inspection.batches import show_batch
-    from multihead.cli.inspection.inspector import Inspector
+    from multihead.cli.inspection.inspector import Inspector, show_batch
     from multihead.report.terminal import console
 
     inspector, out = Inspector(config_file, tasks, epoch), console()

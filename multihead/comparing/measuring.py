@@ -24,7 +24,7 @@ from multihead.model.network import Network
 from multihead.model.store import read_network
 from multihead.model.task import Task
 from multihead.text.tokenizer import Tokenizer
-from multihead.training.data.sharding import micro_batches
+from multihead.training.data.sampling import micro_batches
 from multihead.training.setup.building import TrainingSetup
 
 # A half of the sample for gradients is this share of the task's budget, within these bounds, in batches.

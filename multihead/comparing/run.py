@@ -54,7 +54,7 @@ def run_comparison(config_file: ConfigFile, count: int, output: Place | None) ->
         comparison = _sum_up(cache, trials, survey, seeds, fused=settings.fused)
         for name, content in ((SUMMARY, comparison.to_dict()), (GRADIENTS, comparison.gradients)):
             atomic_write(cache.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
-        write_page(cache.path / REPORT, comparison, to_jsonable(config_file.content, "", []))
+        write_page(cache.path / REPORT, comparison, to_jsonable(config_file.content))
     return comparison
 
 

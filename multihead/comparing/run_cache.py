@@ -21,8 +21,7 @@ from multihead.core.options import parameters
 from multihead.core.saved import MANIFEST, MODEL, DamagedError, read_versioned
 from multihead.inference.evaluation import LabelledSet
 from multihead.runs.fingerprints import filled_in
-from multihead.runs.layout import CHECKPOINTS, CONFIG, REPORT, SCORES, checkpoints_in
-from multihead.runs.state import CheckpointState
+from multihead.runs.layout import CHECKPOINTS, CONFIG, REPORT, SCORES, CheckpointState, checkpoints_in
 from multihead.training.setup.building import TrainingSetup
 from multihead.training.setup.identity import run_identity
 
@@ -80,9 +79,9 @@ def _defaults(setup: TrainingSetup) -> Iterator[str]:
     for cls in {RunSettings, TaskSettings, AdamW, Evaluating, *map(type, parts)}:
         for name, parameter in parameters(cls).items():
             if parameter.default is not parameter.empty:
-                yield _setting(name, to_jsonable(parameter.default, "", []))
+                yield _setting(name, to_jsonable(parameter.default))
     # A section that is left out may be written down with its own options filled in.
-    for name, value in to_jsonable(RunSettings().get_config(), "", []).items():
+    for name, value in to_jsonable(RunSettings().get_config()).items():
         yield _setting(name, value)
 
 

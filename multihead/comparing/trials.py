@@ -52,7 +52,7 @@ class Trials:
         self._tasks = tasks
         self._seeds = seeds
         self._say = say
-        self._hooks = to_jsonable(config_file.content.get("hooks") or None, "", [])
+        self._hooks = to_jsonable(config_file.content.get("hooks") or None)
         self._taken: list[tuple[Trial, ConfigFile, CachedRun]] = []
         self.finished: dict[Trial, Finished] = {}
         self.run_keys: dict[Trial, RunKey] = {}

@@ -18,7 +18,7 @@ from multihead.core.scheduler import Scheduler, as_schedule, is_schedule
 from multihead.model.manifest import rebuilding
 from multihead.model.task import check_name
 from multihead.readers.base import Reader
-from multihead.runs.locating import check_apart, find_start_model
+from multihead.runs.layout import check_apart, find_start_model
 
 SPLITS = ("train", "dev", "test")
 _TOP_KEYS = ("backbone", "output", "plugins", "num_epochs", "sampling_reference", "tasks")

@@ -12,8 +12,9 @@ from multihead.core.registry import HOOKS, OPS
 from multihead.core.scheduler import Scheduler
 
 
-def to_jsonable(value: Any, place: str, lost: list[str]) -> Any:
+def to_jsonable(value: Any, place: str = "", lost: list[str] | None = None) -> Any:
     """What cannot be written down becomes None, or leaves its list, and its place is added to `lost`."""
+    lost = [] if lost is None else lost
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if value is None or isinstance(value, bool | int | float | str):

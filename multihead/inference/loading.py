@@ -14,7 +14,7 @@ from multihead.inference.onnx_graph import GRAPH
 from multihead.inference.onnx_runtime import OnnxRuntime
 from multihead.inference.predictor import Predictor
 from multihead.model.manifest import rebuild_tasks, rebuilding
-from multihead.runs.locating import find_model
+from multihead.runs.layout import find_model
 from multihead.text.tokenizer import Tokenizer
 
 

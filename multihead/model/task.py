@@ -66,9 +66,9 @@ class Task:
         """A reader for more of this task's data: the user's own, or this task's on a path or on records."""
         if not isinstance(given, Reader):
             return self.reader.with_source(given)
-        own = type(self.reader)
-        if not (isinstance(given, own) or issubclass(own, type(given))):
-            raise ConfigError(f"Task {self.name!r} got a {type(given).__name__}. Give it a {own.__name__}.")
+        expected = type(self.reader)
+        if not (isinstance(given, expected) or issubclass(expected, type(given))):
+            raise ConfigError(f"Task {self.name!r} got a {type(given).__name__}. Give it a {expected.__name__}.")
         config, labels = given.get_config(), self.reader.get_config().get("labels")
         if labels is not None and "labels" in config and config["labels"] is None:
             return type(given)(**config | {"labels": labels})

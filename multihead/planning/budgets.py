@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Context, Decimal
 from fractions import Fraction
+from typing import Any
 
 from multihead.config.sections import Mixing
 from multihead.core.errors import ConfigError
 from multihead.core.scheduler import Scheduler
-from multihead.planning.mixing import mixed_shares
 from multihead.planning.plan import TaskPlan
 
 MAX_STEPS = 100_000_000
@@ -16,6 +17,9 @@ MAX_STEPS = 100_000_000
 _FEW_STEPS, _OUTNUMBERED = 100, 20
 # A task is repeated too often past this many passes, and this many for each epoch.
 _MANY_PASSES, _PASSES_AN_EPOCH = 10, 4
+
+# Decimal powers are the same on every machine, which those of floats are not. Rounding them makes whole roots whole.
+_FINE, _ROUNDED = Context(prec=40), Context(prec=20)
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ def _rates(
     # Tasks on the same texts have one share between them, and a task that sits the epoch out has none.
     sets = {task.name: (task.data.at(epoch).texts, task.batch_size.at(epoch)) for task in requests}
     sizes = {sets[task.name]: task.steps_per_epoch(epoch) for task in requests if task.mix_ratio.at(epoch)}
-    shares = mixed_shares(mixing, sizes, epoch, epochs) if sizes else {}
+    shares = _mixed_shares(mixing, sizes, epoch, epochs) if sizes else {}
     return {task.name: shares.get(sets[task.name], Fraction(task.steps_per_epoch(epoch))) for task in requests}
 
 
@@ -111,3 +115,18 @@ def budget_warnings(tasks: Mapping[str, TaskPlan], epochs: Fraction) -> Iterator
                 f"Task {name!r} is starved: it has {task.steps} steps, against {tasks[busiest].steps:,} for "
                 f"{busiest!r}. Raise its mix_ratio, or choose a `mixing` with a higher temperature."
             )
+
+
+def size_exponent(mixing: Mixing, epoch: int, epochs: int) -> Fraction:
+    """The power to which a task's size is raised in an epoch."""
+    last = 1 / Fraction(str(mixing.temperature))
+    return 1 + (last - 1) * Fraction(epoch, max(1, epochs - 1)) if mixing.type == "annealed" else last
+
+
+def _mixed_shares(mixing: Mixing, sizes: Mapping[Any, int], epoch: int, epochs: int) -> dict[Any, Fraction]:
+    """Divides the sum of the sizes anew, in proportion to a power of each."""
+    power = size_exponent(mixing, epoch, epochs)
+    exponent = _FINE.divide(power.numerator, power.denominator)
+    weights = {key: Fraction(_ROUNDED.plus(_FINE.power(Decimal(size), exponent))) for key, size in sizes.items()}
+    unit = sum(sizes.values()) / sum(weights.values(), Fraction(0))
+    return {key: weight * unit for key, weight in weights.items()}

@@ -14,8 +14,7 @@ from multihead.config.sections import Mixing
 from multihead.core.errors import ConfigError, warn
 from multihead.core.scheduler import Scheduler
 from multihead.core.seeds import derive_seed, permutation
-from multihead.planning.budgets import DataSummary, TaskRequest, budget_warnings, exact, phase_budgets
-from multihead.planning.mixing import size_exponent
+from multihead.planning.budgets import DataSummary, TaskRequest, budget_warnings, exact, phase_budgets, size_exponent
 from multihead.planning.plan import Group, Phase, Plan, TaskPlan
 
 

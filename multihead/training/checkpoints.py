@@ -13,8 +13,7 @@ from multihead.model.network import Network
 from multihead.model.store import read_tensors, write_model, write_tensors
 from multihead.model.task import Task
 from multihead.runs.fingerprints import Identity, filled_in, format_version_for, unchanged
-from multihead.runs.layout import OPTIMIZER, checkpoint_at, checkpoints_in
-from multihead.runs.state import CheckpointState
+from multihead.runs.layout import OPTIMIZER, CheckpointState, checkpoint_at, checkpoints_in
 from multihead.training.optim.optimizer import Optimizer
 
 

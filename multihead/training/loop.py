@@ -20,14 +20,11 @@ from multihead.model.store import write_model
 from multihead.report.run_report import write_report
 from multihead.report.terminal import show_plan
 from multihead.runs.folder import RunFolder
-from multihead.runs.layout import REPORT, SCORES
-from multihead.runs.locating import check_apart
+from multihead.runs.layout import REPORT, SCORES, check_apart
 from multihead.training.checkpoints import Checkpoints, Stateful
 from multihead.training.data.feeder import Feeder
 from multihead.training.hooks.base import HookChain, Run
-from multihead.training.interrupts import Interrupts, exit_for
-from multihead.training.progress import Display
-from multihead.training.record import Clock, StepRecord
+from multihead.training.progress import Clock, Display, Interrupts, StepRecord, exit_for
 from multihead.training.setup.building import TrainingSetup
 from multihead.training.setup.identity import Splits, check_ranks_agree, run_config, run_identity
 from multihead.training.step import Stepper

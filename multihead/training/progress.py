@@ -1,18 +1,76 @@
-"""What a person sees of a run: the plan, the progress and the scores."""
+"""Follows a run as it goes: each step's record, the progress that a person sees, and their request to stop."""
 
+import signal
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
 from datetime import timedelta
+from types import FrameType, MappingProxyType
+from typing import Any
 
 from rich.console import RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from multihead.planning.plan import Plan
 from multihead.report.terminal import console
-from multihead.training.record import StepRecord
 
 _BAR_SECONDS, _LINE_SECONDS = 0.1, 20
+
+
+@dataclass(frozen=True)
+class Span:
+    """A part of a step: "data", "forward", "backward" or "update", and "reduce" among several processes.
+
+    Times are `time.perf_counter()`'s.
+    """
+
+    name: str
+    start: float
+    end: float
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+
+    @contextmanager
+    def __call__(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.spans.append(Span(name, start, time.perf_counter()))
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    """Read-only. `step` is the number of steps done, and `epoch` counts from 0.
+
+    `losses` has each task's mean loss before its weight, and leaves out a task with no label in the batch.
+    `examples` counts an example that a group shares once. `learned_weights` are those that balancing put on the losses.
+    """
+
+    step: int
+    epoch: int
+    tasks: tuple[str, ...]
+    losses: Mapping[str, float]
+    lr: float
+    grad_norm: float
+    examples: int
+    tokens: int
+    spans: tuple[Span, ...] = field(default=(), repr=False, compare=False)
+    learned_weights: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "losses", MappingProxyType(dict(self.losses)))
+        object.__setattr__(self, "learned_weights", MappingProxyType(dict(self.learned_weights)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """A line of `metrics.jsonl`. It has no times, so that equal runs write equal files."""
+        numbers = {name: getattr(self, name) for name in ("lr", "grad_norm", "examples", "tokens")}
+        learned = {"learned_weights": dict(self.learned_weights)} if self.learned_weights else {}
+        place = {"step": self.step, "epoch": self.epoch, "tasks": list(self.tasks)}
+        return place | {"losses": dict(self.losses)} | numbers | learned
 
 
 class Display:
@@ -70,3 +128,31 @@ class Display:
         self.say(
             f"dev at step {record.step} (epoch {record.epoch + 1} of {len(self._plan.epoch_ends)}): {', '.join(mains)}"
         )
+
+
+class Interrupts:
+    """Holds Ctrl-C and SIGTERM back until the step is done and saved."""
+
+    def __init__(self) -> None:
+        self.caught: int | None = None
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Python gives signals to the main thread alone. The host's handlers come back afterwards."""
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        before = {number: signal.signal(number, self._catch) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _catch(self, number: int, _frame: FrameType | None) -> None:
+        if self.caught == number == signal.SIGINT:
+            raise KeyboardInterrupt  # a second Ctrl-C means now
+        self.caught = self.caught or number
+
+
+def exit_for(caught: int) -> BaseException:
+    """What the signal would have done."""
+    return KeyboardInterrupt() if caught == signal.SIGINT else SystemExit(128 + signal.SIGTERM)

@@ -23,7 +23,7 @@ from multihead.training.data.feeder import StepBatch
 from multihead.training.data.tasks import PreparedTasks
 from multihead.training.optim.balancing import BALANCERS, combine_gradients
 from multihead.training.optim.optimizer import Optimizer
-from multihead.training.record import Clock, StepRecord
+from multihead.training.progress import Clock, StepRecord
 
 Losses = dict[str, float]
 

@@ -24,7 +24,7 @@ from multihead.training.data.feeder import StepBatch
 from multihead.training.data.sets import sources_of
 from multihead.training.data.tasks import TaskDefinition
 from multihead.training.loop import Result, Session
-from multihead.training.record import StepRecord
+from multihead.training.progress import StepRecord
 from multihead.training.setup.building import set_up
 from multihead.training.setup.identity import check_ranks_agree
 from multihead.training.setup.planning import PlannedRun, plan_run
@@ -218,7 +218,7 @@ class MultiHeadTrainer(RunSettings):
 
         tasks = {name: values(trainer, parameters(TaskSettings)) for name, trainer in self.trainers.items()}
         found = values(self, [*parameters(RunSettings), "num_epochs", "sampling_reference"]) | {"tasks": tasks}
-        return dict(to_jsonable(found, "", []))
+        return dict(to_jsonable(found))
 
     def _within_plan(self, index: int) -> int:
         if index >= self.plan.total_steps:

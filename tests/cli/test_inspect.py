@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 import multihead as mh
 from multihead.cli.app import app
-from multihead.cli.inspection.layout import lined_up
+from multihead.cli.inspection.summary import lined_up
 from multihead.config.file import ConfigFile
 from tests.micro import fitted_trainer
 

@@ -16,7 +16,7 @@ from multihead.engine.flash import FlashBackend
 from multihead.engine.layout import Layout
 from multihead.engine.precision import LossScaler, Precision
 from multihead.engine.reference import ReferenceBackend
-from multihead.training.data.sharding import micro_batches, shard
+from multihead.training.data.sampling import micro_batches, shard
 from tests.distributed.mix import alike, largest_gap
 from tests.distributed.parts import train_here
 from tests.micro import history, same, saved_weights, three_tasks

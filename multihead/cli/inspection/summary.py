@@ -1,15 +1,16 @@
 """What a person should know of a task's data before training on it."""
 
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from rich.cells import cell_len
 from rich.console import RenderableType
 from rich.text import Text
 
-from multihead.cli.inspection.layout import lined_up, visible
 from multihead.core.batch import TaskBatch
 from multihead.core.errors import DataError, MultiheadWarning
 from multihead.core.records import Example
@@ -20,6 +21,8 @@ Sets = Mapping[str, Sequence[Example]]
 _MOST_LABELS, _MOST_VALUES, _MOST_PIECES = 200, 10, 128
 _ROWS = 512
 _NO_LIMIT = 1_000_000
+
+_DIRECTION_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 
 def show_sizes(reader: Reader, sets: Sets) -> RenderableType:
@@ -164,3 +167,29 @@ def _sequences(batch: TaskBatch) -> tuple[np.ndarray, np.ndarray]:
     longest = np.zeros(size, np.int64)
     np.maximum.at(longest, owners, batch.tokens.lengths)
     return np.bincount(owners, minlength=size), longest
+
+
+def visible(text: object, limit: int = 400) -> str:
+    """The text on one line, with what would steer the terminal spelled out, and a count in place of a long tail."""
+    whole = str(text)
+    shown = "".join(ascii(char)[1:-1] if _steers(char) else char for char in whole[:limit])
+    return shown + (f"… ({len(whole) - limit:,} more characters)" if len(whole) > limit else "")
+
+
+def lined_up(pairs: Sequence[tuple[str, str]], width: int) -> Iterator[tuple[str, str]]:
+    """Lines in twos, each item above its mate, no wider than `width` cells. A Chinese character takes two cells."""
+    above = below = ""
+    for pair in pairs:
+        top, bottom = (visible(item, 60) for item in pair)
+        cells = max(cell_len(top), cell_len(bottom))
+        if above and cell_len(above) + cells > width:
+            yield above.rstrip(), below.rstrip()
+            above = below = ""
+        above += top + " " * (cells + 2 - cell_len(top))
+        below += bottom + " " * (cells + 2 - cell_len(bottom))
+    if above:
+        yield above.rstrip(), below.rstrip()
+
+
+def _steers(char: str) -> bool:
+    return unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") or char in _DIRECTION_CONTROLS

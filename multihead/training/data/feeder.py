@@ -15,8 +15,7 @@ from multihead.distributed.world import World
 from multihead.model.network import DeviceBatch, Network
 from multihead.planning.plan import Draw, Plan, Step
 from multihead.training.data import workers
-from multihead.training.data.sampling import BatchSampler, Position
-from multihead.training.data.sharding import micro_batches, shard
+from multihead.training.data.sampling import BatchSampler, Position, micro_batches, shard
 from multihead.training.data.tasks import PreparedTasks
 
 _AHEAD = 2

@@ -10,9 +10,7 @@ from multihead.core.scheduler import as_schedule
 from multihead.inference.evaluation import LabelledSet, checked_set, read_sets
 from multihead.model.task import Task
 from multihead.runs.fingerprints import data_fingerprint, model_fingerprint, unchanged
-from multihead.runs.layout import CONFIG
-from multihead.runs.locating import find_config
-from multihead.runs.state import CheckpointState
+from multihead.runs.layout import CONFIG, CheckpointState, find_config
 from multihead.training.data.sets import Source, TrainingSet
 
 

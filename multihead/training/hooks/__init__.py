@@ -7,7 +7,7 @@ __getattr__, __all__ = lazy_exports(
     {
         **dict.fromkeys(("Hook", "Run"), "multihead.training.hooks.base"),
         "get_train_hooks": "multihead.config.settings",
-        "StepRecord": "multihead.training.record",
+        "StepRecord": "multihead.training.progress",
         "ExamplesPerSecondHook": "multihead.training.hooks.logging",
         "LoggingTensorHook": "multihead.training.hooks.logging",
         "ProfilerHook": "multihead.training.hooks.profiler",

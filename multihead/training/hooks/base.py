@@ -10,7 +10,7 @@ from typing import Any
 from multihead.core.errors import ConfigError
 from multihead.core.options import Configurable
 from multihead.planning.plan import Plan
-from multihead.training.record import StepRecord
+from multihead.training.progress import StepRecord
 
 
 class Run:

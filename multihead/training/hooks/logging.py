@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, Positive, Whole
 from multihead.training.hooks.base import Hook, Run
-from multihead.training.record import StepRecord
+from multihead.training.progress import StepRecord
 
 
 class MetricLogger(Protocol):

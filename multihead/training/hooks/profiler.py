@@ -10,7 +10,7 @@ from multihead.core.files import atomic_write, writing
 from multihead.core.options import Count, Whole
 from multihead.runs.layout import PROFILE
 from multihead.training.hooks.base import Hook, Run
-from multihead.training.record import Span, StepRecord
+from multihead.training.progress import Span, StepRecord
 
 
 class ProfilerHook(Hook):

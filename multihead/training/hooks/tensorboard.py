@@ -8,7 +8,7 @@ from multihead.core.errors import missing_extra
 from multihead.core.options import Count
 from multihead.runs.layout import TENSORBOARD
 from multihead.training.hooks.base import Hook, Run
-from multihead.training.record import StepRecord
+from multihead.training.progress import StepRecord
 
 if TYPE_CHECKING:
     from multihead.training.hooks.events import EventLog

@@ -59,9 +59,9 @@ def run_identity(setup: TrainingSetup, dev: Sequence[LabelledSet]) -> dict[str, 
         options = {key: value for key, value in config["tasks"][name].items() if key not in _DATA_KEYS}
         found |= _flat(options, f"tasks.{name}.")
         found[f"tasks.{name}.labels"] = task.reader.schema.labels
-        found[f"tasks.{name}.train"] = to_jsonable(task.data.map(lambda data: data_fingerprint(data.examples)), "", [])
+        found[f"tasks.{name}.train"] = to_jsonable(task.data.map(lambda data: data_fingerprint(data.examples)))
         later = list(task.data.values.values())[1:]
-        found[f"tasks.{name} in later phases"] = to_jsonable([_reader_options(data.reader) for data in later], "", [])
+        found[f"tasks.{name} in later phases"] = to_jsonable([_reader_options(data.reader) for data in later])
     found |= {f"tasks.{data.name}.dev": data_fingerprint(data.examples) for data in dev}
     return dict(json.loads(json.dumps(found)))
 
@@ -111,7 +111,7 @@ def _task_config(setup: TrainingSetup, task: PreparedTask, splits: Splits, lost:
         differing = {
             key: value
             for key, value in _reader_options(reader).items()
-            if key not in ignored and to_jsonable(value, "", []) != to_jsonable(shared.get(key), "", [])
+            if key not in ignored and to_jsonable(value) != to_jsonable(shared.get(key))
         }
         return {"path": paths, **differing} if differing else paths
 

@@ -26,7 +26,7 @@ from multihead.model.manifest import rebuild_tasks, rebuilding
 from multihead.model.store import read_network
 from multihead.model.task import Task
 from multihead.readers.base import Reader
-from multihead.runs.locating import find_start_model
+from multihead.runs.layout import find_start_model
 from multihead.training.data.sets import TrainingSet
 
 _ANEW = "To train a new head instead, give the task another name."
@@ -172,7 +172,7 @@ def copy_saved_head(task: str, head: Head, saved: Head) -> None:
     """Gives a newly built head the saved weights, and a copy of the private layers."""
     assert head.attachment is not None and saved.attachment is not None
     weights, saved_weights = head.state_dict(), saved.state_dict()
-    now, before = (to_jsonable(part.get_config(), "", []) for part in (head, saved))
+    now, before = (to_jsonable(part.get_config()) for part in (head, saved))
     changes = listing(f"{key} from {before.get(key)!r} to {now[key]!r}" for key in now if now[key] != before.get(key))
     shapes = [{key: tensor.shape for key, tensor in tensors.items()} for tensors in (weights, saved_weights)]
     if shapes[0] != shapes[1] or head.layers_read != saved.layers_read:
@@ -193,4 +193,4 @@ def _same_weights(backbone: Backbone, saved: Backbone) -> bool:
 
 
 def _input_ops(reader: Reader) -> list[object]:
-    return list(to_jsonable([op for op in reader.ops if "predict" in op.modes], "", []))
+    return list(to_jsonable([op for op in reader.ops if "predict" in op.modes]))
