@@ -7,12 +7,11 @@ from typing import Any
 from multihead.backbones.base import Backbone
 from multihead.backbones.checkpoints.configs import require, setting
 from multihead.backbones.checkpoints.names import BERT, Names
-from multihead.backbones.embeddings import Embeddings
 from multihead.core.encoder import EncoderInfo
 from multihead.core.options import Count, NonNegative, Positive, Rate, Whole
 from multihead.engine import paddle
 from multihead.engine.backend import Backend
-from multihead.engine.layer import EncoderLayer
+from multihead.engine.layer import EncoderLayer, Table, dense
 from multihead.engine.layout import Layout
 from multihead.text.tokenizer import Tokenizer
 
@@ -45,6 +44,38 @@ class Hyperparameters:
     distinct: int | None = None
 
 
+class Embeddings(paddle.nn.Layer):
+    """The normalized sum of a token's word, position, segment and task rows, with the last two optional.
+
+    A sequence's first token takes the row `first_position`, and every token the row `task`. With an
+    `embedding_width`, a dense layer then brings the sum to the encoder's width.
+    """
+
+    def __init__(self, params: Hyperparameters) -> None:
+        super().__init__()
+        width = params.embedding_width or params.width
+        self.first_position, self.task, self.rate = params.first_position, params.task, params.embedding_dropout
+        self.words = Table(params.words, width)
+        self.positions = Table(params.positions, width)
+        self.segments = Table(params.segments, width) if params.segments else None
+        self.tasks = Table(params.tasks, width) if params.tasks else None
+        self.norm = paddle.nn.LayerNorm(width, epsilon=params.norm_eps)
+        self.projection = dense(width, params.width) if params.embedding_width else None
+
+    def forward(self, layout: Layout, backend: Backend, seed: int | None) -> paddle.Tensor:
+        states = backend.lookup(self.words.weight, layout.token_ids)
+        if self.segments is not None:
+            has_types = self.segments.weight.shape[0] > 1
+            types = layout.segment_ids if has_types else paddle.zeros_like(layout.segment_ids)
+            states = states + backend.lookup(self.segments.weight, types)
+        positions = layout.positions + self.first_position if self.first_position else layout.positions
+        states = states + backend.lookup(self.positions.weight, positions)
+        if self.tasks is not None:
+            states = states + backend.lookup(self.tasks.weight, paddle.full_like(layout.token_ids, self.task))
+        states = backend.norm(states, self.norm, self.rate, seed)
+        return states if self.projection is None else self.projection(states)
+
+
 class Bert(Backbone):
     names: Names = BERT
     dropout_keys: tuple[str, ...] = ("hidden_dropout_prob", "attention_probs_dropout_prob")
@@ -64,18 +95,7 @@ class Bert(Backbone):
             norm_eps=params.norm_eps,
             init_std=setting(config, "initializer_range", NonNegative, 0.02),
         )
-        self.embeddings = Embeddings(
-            self.info.embedding_width,
-            words=params.words,
-            positions=params.positions,
-            segments=params.segments,
-            norm_eps=params.norm_eps,
-            dropout=params.embedding_dropout,
-            first_position=params.first_position,
-            tasks=params.tasks,
-            task=params.task,
-            projected=params.width if params.embedding_width else None,
-        )
+        self.embeddings = Embeddings(params)
         self.layers = paddle.nn.LayerList(
             EncoderLayer(
                 params.width,

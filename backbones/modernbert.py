@@ -9,14 +9,13 @@ import numpy as np
 from multihead.backbones.base import Backbone
 from multihead.backbones.checkpoints.configs import require, setting
 from multihead.backbones.checkpoints.names import MODERNBERT, Names
-from multihead.backbones.embeddings import Table
 from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, NonNegative, Positive, Rate
 from multihead.engine import paddle
 from multihead.engine.arrays import tensor_of
 from multihead.engine.backend import Backend, dropout_seeds
-from multihead.engine.layer import dense
+from multihead.engine.layer import Table, dense
 from multihead.engine.layout import Layout
 from multihead.engine.reference import activation, layer_norm
 from multihead.text.tokenizer import Tokenizer

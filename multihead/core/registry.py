@@ -109,11 +109,11 @@ BACKBONES = Registry(
     "multihead.backbones.base:Backbone",
     {
         "bert": "multihead.backbones.bert:Bert",
-        "ernie": "multihead.backbones.ernie:Ernie",
-        "roberta": "multihead.backbones.roberta:Roberta",
-        "xlm-roberta": "multihead.backbones.roberta:XLMRoberta",
-        "distilbert": "multihead.backbones.distilbert:DistilBert",
-        "albert": "multihead.backbones.albert:Albert",
+        "ernie": "multihead.backbones.bert_family:Ernie",
+        "roberta": "multihead.backbones.bert_family:Roberta",
+        "xlm-roberta": "multihead.backbones.bert_family:XLMRoberta",
+        "distilbert": "multihead.backbones.bert_family:DistilBert",
+        "albert": "multihead.backbones.bert_family:Albert",
         "modernbert": "multihead.backbones.modernbert:ModernBert",
     },
 )

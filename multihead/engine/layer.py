@@ -106,3 +106,11 @@ def recomputed(layer: paddle.nn.Layer, states: paddle.Tensor, *others: Any, **op
         states = states.detach()
         states.stop_gradient = False
     return paddle.distributed.fleet.utils.recompute(run, states, preserve_rng_state=False)
+
+
+class Table(paddle.nn.Layer):
+    """Rows of zeros, for weights that are set afterwards."""
+
+    def __init__(self, rows: int, width: int) -> None:
+        super().__init__()
+        self.weight = self.create_parameter([rows, width], default_initializer=paddle.nn.initializer.Constant(0.0))
