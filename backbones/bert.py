@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from multihead.backbones.base import Backbone
-from multihead.backbones.checkpoints.configs import require, setting
 from multihead.backbones.checkpoints.names import BERT, Names
+from multihead.backbones.checkpoints.sources import require, setting
 from multihead.core.encoder import EncoderInfo
 from multihead.core.options import Count, NonNegative, Positive, Rate, Whole
 from multihead.engine import paddle

@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from multihead.backbones.bert import Bert, Hyperparameters
-from multihead.backbones.checkpoints.configs import setting
 from multihead.backbones.checkpoints.names import ALBERT, DISTILBERT, ERNIE, ROBERTA, XLM_ROBERTA
+from multihead.backbones.checkpoints.sources import setting
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, Rate, Whole
 from multihead.engine import paddle

@@ -12,8 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from multihead.backbones.adapters import adapt, merge
 from multihead.backbones.base import Backbone
-from multihead.backbones.checkpoints.configs import read_config
-from multihead.backbones.checkpoints.sources import Hub, Source, locate
+from multihead.backbones.checkpoints.sources import Hub, Source, locate, read_config
 from multihead.backbones.checkpoints.weights import PDPARAMS, Checkpoint, weights_file
 from multihead.core.errors import CheckpointError, ConfigError, listing
 from multihead.core.options import Rate, checked

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from multihead.backbones.base import Backbone
-from multihead.backbones.checkpoints.configs import require, setting
 from multihead.backbones.checkpoints.names import MODERNBERT, Names
+from multihead.backbones.checkpoints.sources import require, setting
 from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, NonNegative, Positive, Rate

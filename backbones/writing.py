@@ -7,7 +7,7 @@ import numpy as np
 from multihead.backbones.adapters import merged_weights
 from multihead.backbones.base import Backbone
 from multihead.backbones.checkpoints.names import Names
-from multihead.backbones.checkpoints.own_head import CLASSES, is_needed
+from multihead.backbones.checkpoints.reading import CLASSES, is_needed
 from multihead.core.encoder import OwnHead
 from multihead.core.errors import ConfigError, listing
 

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from multihead.backbones.checkpoints.configs import read_json
 from multihead.backbones.checkpoints.pdparams import read_pdparams
-from multihead.backbones.checkpoints.sources import Source
+from multihead.backbones.checkpoints.sources import Source, read_json
 from multihead.core.errors import CheckpointError, listing
 
 SAFETENSORS = "model.safetensors"
