@@ -11,7 +11,7 @@ from multihead.core.errors import DataError
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import Spec
-from multihead.decoding.trees import is_tree
+from multihead.decoding.dependency import is_tree
 from multihead.readers.columns import Column
 from multihead.readers.formats import describe_source
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label

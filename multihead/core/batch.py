@@ -123,5 +123,5 @@ class Batch:
         return cls(tokens, tasks, picks)
 
 
-def _same(one: Tokens, other: Tokens) -> bool:
-    return all(map(np.array_equal, vars(one).values(), vars(other).values()))
+def _same(first: Tokens, second: Tokens) -> bool:
+    return all(map(np.array_equal, vars(first).values(), vars(second).values()))

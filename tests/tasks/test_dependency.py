@@ -8,8 +8,7 @@ from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import DataError, MultiheadWarning
 from multihead.core.records import Example
 from multihead.core.spec import check_arrays
-from multihead.decoding.dependency import DependencyDecoder
-from multihead.decoding.trees import best_tree
+from multihead.decoding.dependency import DependencyDecoder, best_tree
 from multihead.engine import paddle
 from multihead.heads import Dependency
 from multihead.readers import DependencyReader
