@@ -8,8 +8,8 @@ import pytest
 from multihead.engine import paddle
 from multihead.engine.fused import build
 from multihead.engine.fused.backend import FusedBackend
+from multihead.engine.fused.ops import WinogradOps
 from multihead.engine.fused.thread_pool import ThreadPool
-from multihead.engine.fused.winograd_ops import WinogradOps
 from tests.engine.parts import assert_agree, assert_same, layout_of, normal, random_layer, results
 
 pytestmark = pytest.mark.skipif(not build.has("avx2", "fma"), reason="The kernel is AVX2 assembly.")

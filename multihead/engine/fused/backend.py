@@ -13,9 +13,8 @@ from multihead.engine.backend import Factors, LayerSettings, LayerWeights
 from multihead.engine.fused import build, layer, pages
 from multihead.engine.fused.autograd import Backward, Gradients, differentiable
 from multihead.engine.fused.kernels.rows import ACTIVATIONS
-from multihead.engine.fused.ops import Attention, Dropout, Ops, Tensor
+from multihead.engine.fused.ops import Attention, Dropout, Ops, Tensor, WinogradOps
 from multihead.engine.fused.thread_pool import ThreadPool
-from multihead.engine.fused.winograd_ops import WinogradOps
 from multihead.engine.layout import Layout
 from multihead.engine.reference import ReferenceBackend
 

@@ -1,5 +1,6 @@
 """The kernels as functions of tensors, outside autograd. Every tensor is contiguous float32 on the CPU."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +13,15 @@ import numpy as np
 from multihead.engine import paddle, randomness
 from multihead.engine.fused import pages
 from multihead.engine.fused.build import Kernel
-from multihead.engine.fused.kernels import attention, products, rows, tables, update
+from multihead.engine.fused.kernels import attention, products, rows, weights, winograd
+from multihead.engine.fused.kernels.winograd import STEP, TILE_ROWS
 from multihead.engine.fused.thread_pool import ThreadPool
 
 Tensor: TypeAlias = paddle.Tensor
 _CPU = paddle.CPUPlace()
+# With a shorter side, scaling the matrices takes longer than Winograd's pairs save.
+_LEAST = 128
+_MOST_ROWS = 800
 
 
 class Dropout(NamedTuple):
@@ -199,14 +204,14 @@ class Ops:
     def look_up(self, table: Tensor, ids: np.ndarray) -> Tensor:
         count, width = len(ids), table.shape[1]
         out = empty(count, width)
-        self.run(tables.look_up, ceil_div(count, tables.IDS), out, table, ids, count, width)
+        self.run(weights.look_up, ceil_div(count, weights.IDS), out, table, ids, count, width)
         return out
 
     def table_gradient(self, grad: Tensor, ids: np.ndarray, shape: Sequence[int]) -> Tensor:
         """A tensor of its own, though its memory may be that of an earlier one that nothing holds any longer."""
         if pages.is_large(shape):
             out, size = self._pages.take(shape), math.prod(shape)
-            self.run(tables.clear, ceil_div(size, tables.ELEMENTS), out, size)
+            self.run(weights.clear, ceil_div(size, weights.ELEMENTS), out, size)
         else:
             out = paddle._C_ops.full(shape, 0.0, paddle.float32, _CPU)
         return self.add_rows(out, grad, ids)
@@ -214,18 +219,83 @@ class Ops:
     def add_rows(self, table: Tensor, x: Tensor, ids: np.ndarray) -> Tensor:
         """Adds each row of x to the table's row of that id, in place."""
         width = table.shape[1]
-        self.run(tables.add_rows, ceil_div(width, tables.COLUMNS), table, x, ids, len(ids), width)
+        self.run(weights.add_rows, ceil_div(width, weights.COLUMNS), table, x, ids, len(ids), width)
         return table
 
     def squared_norm(self, tensors: Sequence[Tensor]) -> float:
         sizes = [math.prod(x.shape) for x in tensors]
-        counts = [ceil_div(size, update.ELEMENTS) for size in sizes]
+        counts = [ceil_div(size, weights.ELEMENTS) for size in sizes]
         sums = np.empty(sum(counts))
         with self.pool.batched():
             for x, size, count, end in zip(tensors, sizes, counts, accumulate(counts), strict=True):
-                self.run(update.squares, count, sums[end - count :], x, size)
+                self.run(weights.squares, count, sums[end - count :], x, size)
         return sum(sums.tolist(), 0.0)
 
     def adamw(self, tensors: Sequence[Tensor], *numbers: float) -> None:
         size = math.prod(tensors[0].shape)
-        self.run(update.adamw, ceil_div(size, update.ELEMENTS), *tensors, size, *numbers)
+        self.run(weights.adamw, ceil_div(size, weights.ELEMENTS), *tensors, size, *numbers)
+
+
+class WinogradOps(Ops):
+    """Winograd's products in place of the plain ones, where the matrices are large enough to gain."""
+
+    def __init__(self, pool: ThreadPool) -> None:
+        super().__init__(pool, kernel_matmul=True)
+
+    def product(
+        self,
+        left: Tensor,
+        right: Tensor,
+        plus: Tensor | None = None,
+        *,
+        transposed: bool = False,
+        times: Tensor | None = None,
+    ) -> Tensor:
+        (height, depth), width = left.shape, right.shape[0 if transposed else 1]
+        if min(height, depth, width) < _LEAST:
+            return super().product(left, right, plus, transposed=transposed, times=times)
+        stride = width if plus is not None and plus.ndim == 2 else 0
+        return self._winograd((left, False), (right, transposed), (plus, stride, times, None), height, width, depth)
+
+    def weight_gradient(self, x: Tensor, grad: Tensor, *, bias: bool) -> tuple[Tensor, Tensor | None]:
+        (depth, height), width = x.shape, grad.shape[1]
+        if min(height, depth, width) < _LEAST:
+            return super().weight_gradient(x, grad, bias=bias)
+        sums = empty(width) if bias else None
+        return self._winograd((x, True), (grad, False), (None, 0, None, sums), height, width, depth), sums
+
+    def _winograd(self, left: tuple, right: tuple, extras: tuple, height: int, width: int, depth: int) -> Tensor:
+        """Each matrix comes with whether it is transposed. `extras` are the kernel's arguments from `start` on."""
+        tiling = _tiling(height, width, depth, self.pool.threads)
+        out, tiles = empty(height, width), self.pool.shared(tiling.prepared_size)
+        self.run(winograd.prepare, tiling.strips, tiles, *left, height, depth, tiling.deep, scratch=tiling.strip_size)
+        arguments = (out, *extras, tiles, *right, height, width, depth, tiling.deep, tiling.rows, tiling.columns)
+        self.run(winograd.winograd_product, tiling.blocks, *arguments, scratch=tiling.block_size)
+        return out
+
+
+class _Tiling(NamedTuple):
+    """How a product is divided into tasks, and the floats that they need. A block is `rows` by `columns`."""
+
+    deep: int
+    rows: int
+    columns: int
+    strips: int
+    blocks: int
+    prepared_size: int
+    strip_size: int
+    block_size: int
+
+
+@functools.lru_cache(64)
+def _tiling(height: int, width: int, depth: int, threads: int) -> _Tiling:
+    deep = ceil_div(depth, ceil_div(depth, winograd.MOST_DEPTH) * STEP) * STEP
+    # Each block of rows packs the right matrix again, so the columns are what is cut finer for more tasks.
+    wanted, down = 4 * threads, ceil_div(height, _MOST_ROWS)
+    columns = 96 if down * ceil_div(width, 96) >= 2 * wanted else 48
+    across = ceil_div(width, columns)
+    down = max(down, min(ceil_div(wanted, across), height // 48))
+    rows = ceil_div(height, down * TILE_ROWS) * TILE_ROWS
+    tasks = ceil_div(height, winograd.STRIP) * ceil_div(depth, deep), across * ceil_div(height, rows)
+    sizes = winograd.prepared_size(height, depth, deep), winograd.strip_size(deep), winograd.block_size(columns, deep)
+    return _Tiling(deep, rows, columns, *tasks, *sizes)

@@ -14,13 +14,13 @@ import numpy as np
 
 from multihead.engine import paddle
 from multihead.engine.fused import build
-from multihead.engine.fused.kernels import attention, products, rows, tables, update, winograd
+from multihead.engine.fused.kernels import attention, products, rows, weights, winograd
 
 _KERNELS: tuple[build.Kernel, ...] = (
     *(products.product, products.transpose, attention.attend, attention.attend_backward),
     *(rows.activate, rows.times, rows.drop, rows.norm, rows.norm_backward, rows.column_sums),
     *(rows.gated, rows.rotate),
-    *(tables.look_up, tables.add_rows, tables.clear, update.squares, update.adamw),
+    *(weights.look_up, weights.add_rows, weights.clear, weights.squares, weights.adamw),
     *((winograd.prepare, winograd.winograd_product) if build.has("avx2", "fma") else ()),
 )
 _Run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)

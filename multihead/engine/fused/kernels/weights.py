@@ -1,4 +1,4 @@
-"""The optimizer's two passes over every weight: the gradient's norm, and AdamW."""
+"""The kernels that go over weights: an embedding table's rows and its gradient, the gradient's norm, and AdamW."""
 
 import numpy as np
 
@@ -6,8 +6,10 @@ from multihead.engine.fused.kernels.vectors import (
     LANES,
     Doubles,
     Floats,
+    Integers,
     absolute,
     all_zero,
+    at,
     if_less,
     prefetch,
     read,
@@ -17,8 +19,36 @@ from multihead.engine.fused.kernels.vectors import (
     write,
 )
 
-ELEMENTS = 65536
+# What one task takes: ids, a table's columns, or its elements.
+IDS, COLUMNS, ELEMENTS = 256, 192, 65536
 _RUN, _AHEAD = 1024, 512
+
+
+def look_up(task: int, scratch: Floats, out: Floats, table: Floats, ids: Integers, count: int, width: int) -> None:
+    for i in range(task * IDS, min(count, (task + 1) * IDS)):
+        row, following = at(table, ids[i] * width), ids[min(i + 2, count - 1)] * width
+        for j in range(0, width, LANES):
+            prefetch(table, following + j)
+            write(at(out, i * width), j, width, read(row, j, width))
+
+
+def add_rows(task: int, scratch: Floats, table: Floats, x: Floats, ids: Integers, count: int, width: int) -> None:
+    """Adds each row of x to the table's row of that id."""
+    start, end = task * COLUMNS, min(width, (task + 1) * COLUMNS)
+    for i in range(count):
+        row, following = at(table, ids[i] * width), ids[min(i + 2, count - 1)] * width
+        for j in range(start, end, LANES):
+            prefetch(table, following + j)
+            write(row, j, end, read(row, j, end) + read(at(x, i * width), j, end))
+
+
+def clear(task: int, scratch: Floats, x: Floats, size: int) -> None:
+    """Writes zeros only where there are none, so that pages that were never written go on taking no memory."""
+    end = min(size, (task + 1) * ELEMENTS)
+    for j in range(task * ELEMENTS, end, LANES):
+        prefetch(x, j + _AHEAD)
+        if not all_zero(read(x, j, end)):
+            write(x, j, end, splat(0.0))
 
 
 def squares(task: int, scratch: Floats, sums: Doubles, x: Floats, size: int) -> None:
