@@ -1,6 +1,6 @@
-"""The interface between an encoder and its arithmetic. Every backend must agree with the reference."""
+"""An encoder's arithmetic. `Backend` is the reference, and each faster subclass must agree with it."""
 
-from abc import ABC, abstractmethod
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from multihead.core.seeds import derive_seed
 from multihead.engine import paddle
 from multihead.engine.layout import Layout
+from multihead.engine.reference import activation, functional, layer_norm, seeded_dropout
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,18 +50,18 @@ def dropout_seeds(seed: int | None) -> tuple[int | None, ...]:
 Factors = tuple[paddle.Tensor, paddle.Tensor]
 
 
-class Backend(ABC):
-    """`reason` says why this backend is the one in use.
+class Backend:
+    """Plain Paddle ops, which run on any device and can be traced with sizes unknown.
 
-    Dropout is a pure function of its seed, of up to 63 bits, and a seed of None turns it off.
+    `reason` says why this backend is the one in use. Dropout is a pure function of its seed, of up to 63 bits, and a
+    seed of None turns it off.
     """
 
-    name: str
+    name = "reference"
 
     def __init__(self, reason: str = "it was asked for") -> None:
         self.reason = reason
 
-    @abstractmethod
     def encoder_layer(
         self,
         states: paddle.Tensor,
@@ -72,6 +73,21 @@ class Backend(ABC):
         first_only: bool = False,
     ) -> paddle.Tensor:
         """A post-norm layer on states [tokens, width]. `first_only` gives just the rows at `layout.starts`."""
+        attention_seed, output_seed, hidden_seed = dropout_seeds(seed)
+        qkv = functional.linear(states, weights.qkv, weights.qkv_bias)
+        mixed = self.attention(
+            qkv, layout, heads=settings.heads, dropout=settings.attention_dropout, seed=attention_seed
+        )
+        rows = layout.starts if first_only else None
+        if first_only:
+            states, mixed = paddle.gather(states, rows), paddle.gather(mixed, rows)
+        change = functional.linear(mixed, weights.out, weights.out_bias)
+        states = states + seeded_dropout(change, settings.output_dropout, output_seed, rows)
+        states = layer_norm(states, weights.attention_gain, weights.attention_shift, settings.norm_eps)
+        wide = self.activate(functional.linear(states, weights.up, weights.up_bias), settings.activation)
+        change = functional.linear(wide, weights.down, weights.down_bias)
+        states = states + seeded_dropout(change, settings.hidden_dropout, hidden_seed, rows)
+        return layer_norm(states, weights.output_gain, weights.output_shift, settings.norm_eps)
 
     def adapted_layer(
         self,
@@ -88,7 +104,6 @@ class Backend(ABC):
         sums = {name: getattr(weights, name) + paddle.matmul(*pair) for name, pair in factors.items()}
         return self.encoder_layer(states, layout, replace(weights, **sums), settings, seed, first_only=first_only)
 
-    @abstractmethod
     def attention(
         self,
         qkv: paddle.Tensor,
@@ -100,40 +115,66 @@ class Backend(ABC):
         window: int | None = None,
     ) -> paddle.Tensor:
         """From [tokens, 3 * width] to [tokens, width]. `window` is the furthest distance that is attended to."""
+        grid, width = layout.grid, qkv.shape[-1] // 3
+        size = width // heads
+        padded = paddle.gather(qkv, grid.tokens.reshape([-1])).reshape([grid.tokens.shape[0], -1, 3 * heads, size])
+        query, key, value = paddle.split(padded.transpose([0, 2, 1, 3]), 3, axis=1)
+        scores = paddle.matmul(query * size**-0.5, key, transpose_y=True).astype("float32")
+        hidden = 1.0 - grid.real.astype("float32").unsqueeze([1, 2])
+        if window is not None:
+            places = grid.tokens.astype("float32")
+            distances = (places.unsqueeze([1, 3]) - places.unsqueeze([1, 2])).abs()
+            hidden = hidden + (distances > window).astype("float32")
+        probs = functional.softmax(scores - 1e30 * hidden).astype(value.dtype)
+        if seed is not None:
+            rows = grid.tokens.unsqueeze(1) * heads + paddle.arange(heads).reshape([1, heads, 1])
+            probs = seeded_dropout(probs, dropout, seed, rows)
+        mixed = paddle.matmul(probs, value).transpose([0, 2, 1, 3])
+        return paddle.gather(mixed.reshape([-1, width]), grid.cells)
 
-    @abstractmethod
     def dropout(self, x: paddle.Tensor, rate: float, seed: int | None) -> paddle.Tensor:
         """Zeroes a fraction `rate` of the elements, and scales the others by 1 / (1 - rate)."""
+        return seeded_dropout(x, rate, seed, None)
 
-    @abstractmethod
     def lookup(self, table: paddle.Tensor, ids: paddle.Tensor) -> paddle.Tensor:
         """The rows `ids` [tokens] of a table [rows, width]."""
+        return functional.embedding(ids, table)
 
-    @abstractmethod
     def norm(self, x: paddle.Tensor, norm_layer: paddle.nn.LayerNorm, rate: float, seed: int | None) -> paddle.Tensor:
         """LayerNorm of [tokens, width], then dropout. The layer's bias may be None."""
+        return self.dropout(layer_norm(x, norm_layer.weight, norm_layer.bias, norm_layer._epsilon), rate, seed)
 
-    @abstractmethod
     def activate(self, x: paddle.Tensor, name: str) -> paddle.Tensor:
         """The activation of that name, on each element."""
+        return activation(name)(x)
 
-    @abstractmethod
     def gated(self, x: paddle.Tensor, name: str) -> paddle.Tensor:
         """From [tokens, 2 * width] to [tokens, width]: the activation of the left half, times the right half."""
+        signal, gate = paddle.split(x, 2, axis=1)
+        return self.activate(signal, name) * gate
 
-    @abstractmethod
     def rotate(self, qkv: paddle.Tensor, angles: paddle.Tensor) -> paddle.Tensor:
         """Applies rotary position embeddings to each head's query and key, given angles [tokens, head size / 2]."""
+        width, size, angles = qkv.shape[-1] // 3, 2 * angles.shape[-1], angles.unsqueeze(1)
+        cos, sin = paddle.cos(angles).astype(qkv.dtype), paddle.sin(angles).astype(qkv.dtype)
+        queries_keys, values = paddle.split(qkv, [2 * width, width], axis=1)
+        x, y = paddle.split(queries_keys.reshape([-1, 2 * width // size, size]), 2, axis=2)
+        rotated = paddle.concat([x * cos - y * sin, y * cos + x * sin], axis=2)
+        return paddle.concat([rotated.reshape([-1, 2 * width]), values], axis=1)
 
-    @abstractmethod
     def squared_norm(self, grads: Sequence[paddle.Tensor]) -> float:
         """The sum of the squares of all elements. It is not finite if one of them is not."""
+        if not grads:
+            return 0.0
+        with paddle.no_grad():
+            # Rows first: one long float32 sum loses digits.
+            sums = [grad.astype("float32").square().sum(axis=-1).astype("float64").sum() for grad in grads]
+            return float(paddle.stack(sums).sum())
 
-    @abstractmethod
     def zeros_like(self, weight: paddle.Tensor) -> paddle.Tensor:
         """A moment for `adamw` to start from."""
+        return paddle.zeros_like(weight)
 
-    @abstractmethod
     def adamw(
         self,
         weight: paddle.Tensor,
@@ -153,6 +194,12 @@ class Backend(ABC):
 
         `step` counts this weight's updates, from 1.
         """
+        with paddle.no_grad():
+            grad = grad * scale
+            mean.scale_(beta1).add_(grad * (1 - beta1))
+            square.scale_(beta2).add_(grad.square().scale_(1 - beta2))
+            denominator = square.sqrt().scale_(1 / math.sqrt(1 - beta2**step), bias=eps)
+            weight.scale_(1 - lr * weight_decay).subtract_((mean / denominator).scale_(lr / (1 - beta1**step)))
 
     def batched_updates(self) -> AbstractContextManager[None]:
         """A block for calls of `adamw` on distinct weights, which a backend may put off until the block ends."""

@@ -9,16 +9,16 @@ import numpy as np
 from multihead.core.batch import Tokens, offsets_of
 from multihead.core.errors import warn
 from multihead.engine import paddle
+from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
 from multihead.engine.randomness import seeded
-from multihead.engine.reference import ReferenceBackend
 
 # A few roundings of bfloat16, which keeps 8 bits. Attending across two texts is off by more than 0.3.
 TOLERANCE = 0.03
 _LENGTHS, _HEADS = (7, 1, 600, 18), 2
 
 
-class FlashBackend(ReferenceBackend):
+class FlashBackend(Backend):
     """Attends in `dtype`. Sliding windows, and sizes of head that fail the check, go to the reference."""
 
     name = "flash"

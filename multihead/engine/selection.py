@@ -9,17 +9,16 @@ from multihead.engine import paddle
 from multihead.engine.backend import Backend
 from multihead.engine.layer import EncoderLayer
 from multihead.engine.layout import Layout
-from multihead.engine.reference import ReferenceBackend
 
 
 def choose_backend(fused: bool = True) -> Backend:
     """The fused CPU backend if it can run, and otherwise the reference."""
     if not fused:
-        return ReferenceBackend("the fused path was not asked for")
+        return Backend("the fused path was not asked for")
     if switched_off("MULTIHEAD_FUSED"):
-        return ReferenceBackend("MULTIHEAD_FUSED switches the fused path off")
+        return Backend("MULTIHEAD_FUSED switches the fused path off")
     if (device := paddle.get_device()) != "cpu":
-        return ReferenceBackend(f"the fused path is for the CPU, and the device is {device}")
+        return Backend(f"the fused path is for the CPU, and the device is {device}")
     try:
         from multihead.engine.fused.backend import FusedBackend
 
@@ -28,7 +27,7 @@ def choose_backend(fused: bool = True) -> Backend:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
         reason = f"numba could not provide the CPU kernels ({cause})"
     warn(f"Using the slower reference path, because {reason}. Reinstall numba, or set MULTIHEAD_FUSED=0.")
-    return ReferenceBackend(reason)
+    return Backend(reason)
 
 
 TOLERANCE = 1e-4
@@ -56,6 +55,6 @@ def agreement(backend: Backend) -> dict[str, float]:
             grads = paddle.grad((out * direction).sum(), [states, *layer.parameters()])
         return [tensor.numpy() for tensor in (out, *grads)]
 
-    pairs = zip(results(backend), results(ReferenceBackend()), strict=True)
+    pairs = zip(results(backend), results(Backend()), strict=True)
     gaps = np.array([np.abs(ours - theirs).max() / max(1, np.abs(theirs).max()) for ours, theirs in pairs])
     return {"output": float(gaps[0]), "gradient": float(gaps[1:].max())}

@@ -14,8 +14,8 @@ from multihead.core.errors import CheckpointError
 from multihead.core.plugins import plugins_of
 from multihead.core.spec import TOKEN_STATES
 from multihead.engine import paddle
+from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
-from multihead.engine.reference import ReferenceBackend
 from multihead.heads.base import Head
 from multihead.inference.onnx_graph import STATES, TOKEN_INPUTS, HeadPorts, port
 from multihead.model.network import Network
@@ -97,7 +97,7 @@ class _Encoder(Head):
     inputs_attrs = {"backbone": {"token_states": TOKEN_STATES}}
 
 
-class _TracedBackend(ReferenceBackend):
+class _TracedBackend(Backend):
     """Attention with no dropout. One look-up both pads the tokens and sorts them by head, at places that all layers
     share, where the reference's transposes and splits would cost onnxruntime a tenth of its time.
     """

@@ -12,10 +12,10 @@ from multihead.config.settings import RunSettings
 from multihead.core.batch import Tokens, offsets_of
 from multihead.core.machine import Launch
 from multihead.engine import devices, paddle
+from multihead.engine.backend import Backend
 from multihead.engine.flash import FlashBackend
 from multihead.engine.layout import Layout
 from multihead.engine.precision import LossScaler, Precision
-from multihead.engine.reference import ReferenceBackend
 from multihead.training.data.sampling import micro_batches, shard
 from tests.distributed.mix import alike, largest_gap
 from tests.distributed.parts import train_here
@@ -157,7 +157,7 @@ def test_a_sound_flash_kernel_is_checked_once_and_never_gets_a_window():
     calls = []
     backend = FlashBackend("float32", lambda *given, **options: calls.append(len(given[0])) or attend_by_text(*given))
     for options in ({}, {}, {"window": 1}):
-        np.testing.assert_allclose(attend(backend, **options), attend(ReferenceBackend(), **options), atol=1e-5)
+        np.testing.assert_allclose(attend(backend, **options), attend(Backend(), **options), atol=1e-5)
     assert calls == [626, 9, 9] and backend.name == "flash"
 
 
@@ -168,7 +168,7 @@ def test_a_flash_kernel_that_is_missing_or_wrong_on_long_texts_falls_back_with_o
     backend = FlashBackend("float32" if kernel else "bfloat16", kernel)
     with pytest.warns(mh.MultiheadWarning, match=cause) as said:
         for _ in range(2):
-            np.testing.assert_array_equal(attend(backend), attend(ReferenceBackend()))
+            np.testing.assert_array_equal(attend(backend), attend(Backend()))
     assert len(said) == 1 and backend.name == "reference"
 
 

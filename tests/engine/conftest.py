@@ -3,9 +3,9 @@ import pytest
 
 @pytest.fixture(scope="session")
 def reference():
-    from multihead.engine.reference import ReferenceBackend
+    from multihead.engine.backend import Backend
 
-    return ReferenceBackend()
+    return Backend()
 
 
 @pytest.fixture(scope="session")

@@ -9,21 +9,20 @@ from itertools import chain
 import numpy as np
 
 from multihead.engine import paddle, setup
-from multihead.engine.backend import Factors, LayerSettings, LayerWeights
+from multihead.engine.backend import Backend, Factors, LayerSettings, LayerWeights
 from multihead.engine.fused import build, layer, pages
 from multihead.engine.fused.autograd import Backward, Gradients, differentiable
 from multihead.engine.fused.kernels.rows import ACTIVATIONS
 from multihead.engine.fused.ops import Attention, Dropout, Ops, Tensor, WinogradOps
 from multihead.engine.fused.thread_pool import ThreadPool
 from multihead.engine.layout import Layout
-from multihead.engine.reference import ReferenceBackend
 
 # Rows of a large table that never had a gradient decay once in this many updates, by that many updates' worth, as long
 # as that moves them by no more than this share. It depends on the step alone, so there is nothing to save or to flush.
 _IDLE_PERIOD, _IDLE_ERROR = 8, 2e-5
 
 
-class FusedBackend(ReferenceBackend):
+class FusedBackend(Backend):
     """Each option is chosen to suit the machine, unless it is given.
 
     `kernel_matmul` has the kernels do the matrix products in place of Paddle's BLAS. `winograd` has them use
