@@ -31,7 +31,7 @@ __getattr__, __all__ = lazy_exports(
         "TaskBatch": "multihead.core.batch",
         "Tokens": "multihead.core.batch",
         "Decoder": "multihead.decoding.base",
-        "View": "multihead.decoding.view",
+        "View": "multihead.decoding.base",
         **{
             f"register_{kind}": "multihead.core.plugins"
             for kind in ("reader", "head", "decoder", "backbone", "op", "hook")

@@ -4,9 +4,8 @@ import numpy as np
 
 from multihead.core.batch import TaskBatch
 from multihead.core.records import Example
-from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.metrics import Tally, best_columns, log_softmax, ratio
-from multihead.decoding.view import View
 
 
 class ClassifyDecoder(Decoder):

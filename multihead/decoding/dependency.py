@@ -9,9 +9,8 @@ import numpy as np
 
 from multihead.core.batch import TaskBatch, flat
 from multihead.core.records import Example, Schema
-from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.metrics import Tally, best_columns, log_softmax, mean
-from multihead.decoding.view import View
 from multihead.text.alignment import Alignment
 
 Arc = tuple[int, str]

@@ -9,9 +9,8 @@ import numpy as np
 
 from multihead.core.batch import TaskBatch, offsets_of
 from multihead.core.records import Example
-from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.metrics import best_columns, log_softmax, ratio
-from multihead.decoding.view import View
 from multihead.text.tokenizer import Tokenizer
 
 USUAL_TOP_K = 5

@@ -8,9 +8,8 @@ import numpy as np
 
 from multihead.core.batch import TaskBatch
 from multihead.core.records import Example
-from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.metrics import auc, average_precision, mean, reciprocal_rank, sigmoid
-from multihead.decoding.view import View
 
 
 @dataclass(frozen=True, slots=True)

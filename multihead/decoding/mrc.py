@@ -12,9 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from multihead.core.batch import TaskBatch
 from multihead.core.records import Example
-from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.metrics import best_columns, log_softmax, mean
-from multihead.decoding.view import View
 
 MAX_ANSWER_LEN = 64
 N_BEST = 20

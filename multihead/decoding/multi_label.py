@@ -6,9 +6,8 @@ import numpy as np
 
 from multihead.core.batch import TaskBatch
 from multihead.core.records import Example
-from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.metrics import Tally, best_columns, sigmoid
-from multihead.decoding.view import View
 
 UNTUNED = 0.5
 # Nearest to the untuned one first, which so wins a tie.

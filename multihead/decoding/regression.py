@@ -6,9 +6,8 @@ import numpy as np
 
 from multihead.core.batch import TaskBatch
 from multihead.core.records import Example, Schema
-from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.metrics import mean, pearson, ranks
-from multihead.decoding.view import View
 
 
 @dataclass(frozen=True)

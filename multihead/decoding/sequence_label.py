@@ -10,9 +10,8 @@ import numpy as np
 
 from multihead.core.batch import TaskBatch, offsets_of
 from multihead.core.records import Example, Schema
-from multihead.decoding.base import Decoder, Judged, Prediction, Scores
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.metrics import Tally, ratio
-from multihead.decoding.view import View
 from multihead.decoding.viterbi import FORBIDDEN, best_paths, k_best_paths, neighbours, posterior
 from multihead.text.alignment import Alignment, Sentence
 from multihead.text.schemes import Scheme, Span

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from multihead.core.errors import ConfigError, DataError, listing
 from multihead.core.files import expand_path, writing
-from multihead.decoding.view import View
+from multihead.decoding.base import View
 from multihead.inference.inputs import Row
 from multihead.readers.formats.conll import FIELDS
 

@@ -6,8 +6,7 @@ from numbers import Number
 from pathlib import PurePath
 from typing import Any
 
-from multihead.decoding.base import tolerating_other_keys, view_of, why_no_errors
-from multihead.decoding.view import View
+from multihead.decoding.base import View, tolerating_other_keys, view_of, why_no_errors
 from multihead.inference.evaluation import EvalResult
 from multihead.report.markup import Markup, clipped, counted, table, tag
 

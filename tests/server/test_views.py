@@ -9,7 +9,7 @@ from typing import get_args
 
 import pytest
 
-from multihead.decoding.view import View, ViewKind
+from multihead.decoding.base import View, ViewKind
 from tests.conftest import ROOT
 from tests.server.test_page import browser, pytestmark  # noqa: F401
 

@@ -1,4 +1,4 @@
-// Draws a prediction as its decoder declares. `View` in decoding/view.py describes the declaration.
+// Draws a prediction as its decoder declares. `View` in decoding/base.py describes the declaration.
 import { json, make, table } from "./dom.js";
 
 const VECTOR_SHOWN = 8;
