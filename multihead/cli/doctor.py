@@ -15,7 +15,7 @@ _PACKAGES = ("numpy", "numba", "tokenizers", "huggingface_hub")
 def doctor(as_json: AsJson = False) -> None:
     """Show the device, the threads, the fast path in use, and its agreement with the reference."""
     from multihead.engine import devices, flash, paddle, selection, setup
-    from multihead.engine.precision import Precision
+    from multihead.engine.selection import Precision
 
     precision = Precision.resolve()
     backend, problems = precision.backend(), devices.installation_problems()

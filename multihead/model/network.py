@@ -15,7 +15,7 @@ from multihead.engine import devices, paddle
 from multihead.engine.arrays import tensor_of
 from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
-from multihead.engine.precision import Precision
+from multihead.engine.selection import Precision
 from multihead.heads.base import Head, LossTerm
 
 Tensors = dict[str, paddle.Tensor]

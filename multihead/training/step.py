@@ -15,8 +15,8 @@ from multihead.core.seeds import derive_seed
 from multihead.distributed.reduction import all_reduce_gradients
 from multihead.distributed.world import World
 from multihead.engine import devices, paddle
-from multihead.engine.precision import LossScaler
 from multihead.engine.randomness import seeded
+from multihead.engine.selection import LossScaler
 from multihead.heads.base import LossTerm
 from multihead.model.network import DeviceBatch, Network, Tensors, TermKey
 from multihead.training.data.feeder import StepBatch

@@ -15,7 +15,7 @@ from multihead.engine import devices, paddle
 from multihead.engine.backend import Backend
 from multihead.engine.flash import FlashBackend
 from multihead.engine.layout import Layout
-from multihead.engine.precision import LossScaler, Precision
+from multihead.engine.selection import LossScaler, Precision
 from multihead.training.data.sampling import micro_batches, shard
 from tests.distributed.mix import alike, largest_gap
 from tests.distributed.parts import train_here

@@ -9,7 +9,7 @@ import multihead as mh
 from multihead.core.batch import Tokens, offsets_of
 from multihead.engine import devices, flash, paddle
 from multihead.engine.layout import Layout
-from multihead.engine.precision import Precision
+from multihead.engine.selection import Precision
 from tests.distributed.mix import TEXTS, alike, largest_gap, write_mix
 from tests.distributed.parts import train_here
 from tests.micro import (

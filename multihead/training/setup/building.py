@@ -11,8 +11,8 @@ from multihead.core.errors import ConfigError, listing
 from multihead.core.seeds import derive_seed
 from multihead.distributed.world import World
 from multihead.engine import devices
-from multihead.engine.precision import Precision
 from multihead.engine.randomness import seeded
+from multihead.engine.selection import Precision
 from multihead.heads.base import Attachment, Head
 from multihead.model.network import Network, give_private_layers
 from multihead.model.task import Task
