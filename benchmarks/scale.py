@@ -1,9 +1,10 @@
-"""How planning grows with the rows, and a step with the tasks and with the length of the run.
+"""How a run's set-up grows with the rows, and a step with the tasks and with the length of the run.
 
-    python benchmarks/scale.py [plan] [tasks] [steps]
+    python benchmarks/scale.py [fit] [tasks] [steps]
 
-plan: `multihead plan` with MiniLM on a million SNIPS rows and on a tenth of that, each row with its own number so
-that no two are alike. The cache is cold, and for the million then warm. The ratio leaves start-up out.
+fit: `fit_readers_with_mixratio` with MiniLM, which reads, checks and tokenizes a million SNIPS rows and a tenth of
+that, each row with its own number so that no two are alike. The cache is cold, and for the million then warm. The ratio
+leaves start-up out.
 tasks: a step of `train` with 2 tasks and with 50. steps: memory over 10,000 steps of `train`. Both use an encoder 16
 wide, so that nothing can hide behind its arithmetic.
 
@@ -23,13 +24,12 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from harness import MINILM, ROOT, data_folder, multihead
+from harness import MINILM, ROOT, data_folder
 
-KINDS = {"intent": {"type": "classify"}, "slots": {"type": "sequence_label"}}
 WARM_UP = 100
 
 
-def write_config(folder: Path, count: int, tasks: list[str]) -> Path:
+def write_rows(folder: Path, count: int) -> Path:
     snips = data_folder() / "snips" / "train"
     rows = zip(
         *((snips / name).read_text("utf-8").splitlines() for name in ("seq.in", "seq.out", "label")), strict=True
@@ -38,25 +38,37 @@ def write_config(folder: Path, count: int, tasks: list[str]) -> Path:
         file.write("text\ttags\tlabel\n")
         for number, (text, tags, label) in enumerate(islice(cycle(rows), count)):
             file.write(f"{' '.join(text.split())} {number}\t{tags.strip()} O\t{label}\n")
-    config = {"backbone": MINILM, "tasks": {name: KINDS[name] | {"train": "rows.tsv"} for name in tasks}}
-    (folder / "config.yaml").write_text(json.dumps(config))
-    return folder / "config.yaml"
+    return folder / "rows.tsv"
 
 
-def planned(config: Path, cache: Path) -> dict[str, float]:
-    environment = os.environ | {"MULTIHEAD_CACHE": str(cache)}
-    with subprocess.Popen(multihead("plan", config), stdout=subprocess.DEVNULL, env=environment) as process:
+def fit(rows: str, *tasks: str) -> None:
+    import multihead as mh
+
+    kinds = {
+        "intent": (mh.heads.Classify, mh.readers.ClassifyReader),
+        "slots": (mh.heads.SequenceLabel, mh.readers.SequenceLabelReader),
+    }
+    backbone = mh.backbones.load(MINILM)
+    trainer = mh.MultiHeadTrainer([mh.Trainer(task, backbone, kinds[task][0]()) for task in tasks])
+    trainer.fit_readers_with_mixratio([kinds[task][1](rows) for task in tasks])
+
+
+def cost_of_fit(rows: Path, tasks: list[str], cache: Path) -> dict[str, float]:
+    """In a new process, so that the peak memory is that of this fit alone."""
+    command = [sys.executable, "-c", "import sys, scale; scale.fit(*sys.argv[1:])", rows, *tasks]
+    with subprocess.Popen(command, cwd=ROOT / "benchmarks", env=os.environ | {"MULTIHEAD_CACHE": cache}) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"plan ended with the status {status}.")
+        sys.exit(f"Fitting ended with the status {status}.")
     return {"seconds": usage.ru_utime + usage.ru_stime, "peak_memory_mb": usage.ru_maxrss / 1024}
 
 
-def planning(folder: Path, rows: int, tasks: list[str]) -> dict[str, Any]:
+def by_rows(folder: Path, rows: int, tasks: list[str]) -> dict[str, Any]:
     cache, found = folder / "-".join(tasks), {}
+    cost_of_fit(write_rows(folder, 50), tasks, cache)  # Compiles the kernels, which is no part of the start-up.
     for name, count in {"start-up": 100, "tenth": rows // 10, "cold": rows}.items():
-        found[name] = planned(write_config(folder, count, tasks), cache)
-    found["warm"] = planned(folder / "config.yaml", cache)
+        found[name] = cost_of_fit(write_rows(folder, count), tasks, cache)
+    found["warm"] = cost_of_fit(folder / "rows.tsv", tasks, cache)
     tenth, whole = (found[name]["seconds"] - found["start-up"]["seconds"] for name in ("tenth", "cold"))
     entry = max(path.stat().st_size for path in cache.rglob("*.bin"))
     return found | {"ratio": whole / tenth, "cache_mb": entry / 2**20}
@@ -104,17 +116,17 @@ def by_steps(folder: Path, steps: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["plan", "steps", "tasks"], help="plan, tasks or steps")
+    parser.add_argument("parts", nargs="*", default=["fit", "steps", "tasks"], help="fit, tasks or steps")
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--plans", nargs="+", default=list(KINDS), help="intent, slots, or both as intent,slots")
+    parser.add_argument("--fits", nargs="+", default=["intent", "slots"], help="intent, slots, or both as intent,slots")
     parser.add_argument("--steps", type=int, default=10_000)
     options, found = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ["MULTIHEAD_CACHE"] = scratch
         # In this order, since a peak of memory lasts for the process, and its children start from it.
-        if "plan" in options.parts:
-            found["plan"] = {tasks: planning(folder, options.rows, tasks.split(",")) for tasks in options.plans}
+        if "fit" in options.parts:
+            found["fit"] = {tasks: by_rows(folder, options.rows, tasks.split(",")) for tasks in options.fits}
         if "steps" in options.parts:
             found["steps"] = by_steps(folder, options.steps)
         if "tasks" in options.parts:
