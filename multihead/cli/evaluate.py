@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from multihead.cli.arguments import AsJson, Checkpoint, Plugins, Run, Tasks, print_json, task_names
-from multihead.cli.ranks import Nproc, ranks
+from multihead.cli.arguments import AsJson, Checkpoint, Nproc, Plugins, Run, Tasks, print_json, ranks, task_names
 from multihead.core.errors import ConfigError, unknown
 
 if TYPE_CHECKING:

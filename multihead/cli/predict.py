@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from multihead.cli.arguments import Checkpoint, Plugins, Run, Tasks, task_names
-from multihead.cli.ranks import Nproc, ranks
+from multihead.cli.arguments import Checkpoint, Nproc, Plugins, Run, Tasks, ranks, task_names
 from multihead.core.errors import ConfigError, warn
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="The inputs, in any format; - for standard input.")]

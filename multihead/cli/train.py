@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_config, print_json
-from multihead.cli.ranks import Nproc, ranks
+from multihead.cli.arguments import AsJson, Config, Nproc, Overrides, Plugins, open_config, print_json, ranks
 from multihead.core.machine import Launch
 
 if TYPE_CHECKING:

@@ -104,13 +104,8 @@ def _plus_minus(value: str, width: float | None) -> str:
 
 def _costs(cost: Mapping[str, Any]) -> Sequence[str]:
     seconds = "-" if cost["seconds"] is None else f"{cost['seconds']:,.1f}"
-    return (
-        f"{cost['steps']:,}",
-        seconds,
-        f"{cost['parameters']:,}",
-        f"{cost['megabytes']:,.1f}",
-        f"{cost['answer_ms']:,.2f}",
-    )
+    size = f"{cost['parameters']:,}", f"{cost['megabytes']:,.1f}"
+    return f"{cost['steps']:,}", seconds, *size, f"{cost['answer_ms']:,.2f}"
 
 
 def write_page(path: Path, comparison: Comparison, config: Mapping[str, Any]) -> None:

@@ -43,17 +43,16 @@ def compare(
 
 
 def run_comparison(config_file: ConfigFile, count: int, output: Place | None) -> Comparison:
-    settings = RunSettings(
-        **{key: config_file.content[key] for key in ("seed", "progress", "fused") if key in config_file.content}
-    )
+    content = config_file.content
+    settings = RunSettings(**{key: content[key] for key in ("seed", "progress", "fused") if key in content})
     seeds, names = range(settings.seed, settings.seed + checked("seeds", count, Count)), _compared(config_file)
     cache, screen = RunCache(_folder(config_file, output)), console(stderr=True, quiet=not settings.progress)
     trials = Trials(config_file, cache, names, seeds, lambda line: screen.print(line, soft_wrap=True))
     survey = trials.run()
     with cache.summing_up():
         comparison = _sum_up(cache, trials, survey, seeds, fused=settings.fused)
-        for name, content in ((SUMMARY, comparison.to_dict()), (GRADIENTS, comparison.gradients)):
-            atomic_write(cache.path / name, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
+        for name, result in ((SUMMARY, comparison.to_dict()), (GRADIENTS, comparison.gradients)):
+            atomic_write(cache.path / name, json.dumps(result, indent=1, ensure_ascii=False) + "\n")
         write_page(cache.path / REPORT, comparison, to_jsonable(config_file.content))
     return comparison
 
@@ -64,9 +63,7 @@ def _compared(config_file: ConfigFile) -> list[str]:
         raise ConfigError("compare takes no launcher. Start it several times over instead: they share out the runs.")
     if len(config_file.tasks) < 2:
         raise ConfigError(f"{config_file.path} has one task, so alone and together are the same. Add another.")
-    names = [
-        n for n, task in config_file.tasks.items() if not TaskSettings(auxiliary=task.get("auxiliary", False)).auxiliary
-    ]
+    names = [name for name in config_file.tasks if not TaskSettings(**config_file.task_options(name)).auxiliary]
     unscored = [
         name
         for name in names

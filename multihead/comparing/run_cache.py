@@ -150,10 +150,9 @@ class CachedRun:
         self._key = run_key
 
     def finished(self) -> Finished | None:
-        saved = read_saved(self.path / _RESULT)
-        return (
-            Finished(self.path, saved["steps"], saved["dev"], saved["seconds"], saved.get("hooks")) if saved else None
-        )
+        if not (saved := read_saved(self.path / _RESULT)):
+            return None
+        return Finished(self.path, saved["steps"], saved["dev"], saved["seconds"], saved.get("hooks"))
 
     @contextmanager
     def claimed(self, *, wait: bool) -> Iterator[bool]:
@@ -170,7 +169,7 @@ class CachedRun:
 
     @contextmanager
     def attempt(self) -> Iterator[bool]:
-        """Times one go at training, and gives whether there is a checkpoint to resume from."""
+        """Times one attempt at training, and gives whether there is a checkpoint to resume from."""
         write_saved(self.path / _KEY, asdict(self._key))
         (self.path / _RESULT).unlink(missing_ok=True)
         saved = checkpoints_in(self.path)

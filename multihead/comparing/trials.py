@@ -97,16 +97,16 @@ class Trials:
             self._say(f"{self._place(trial)}: another process is training it.")
             self._taken.append((trial, ready.config_file, cached))
 
-    def _complete(self, trial: Trial, cached: CachedRun, fit: Callable[[], ReadyRun], *, wait: bool) -> bool:
-        with cached.claimed(wait=wait) as mine:
-            if not mine:
+    def _complete(self, trial: Trial, cached: CachedRun, prepare: Callable[[], ReadyRun], *, wait: bool) -> bool:
+        with cached.claimed(wait=wait) as claimed:
+            if not claimed:
                 return False
             if self._usable(trial, cached):
                 self._say(f"{self._place(trial)}: reusing {cached.path}.")
                 cached.tidy()
             else:
                 self._say(f"{self._place(trial)}: training in {cached.path}.")
-                self._train(trial, cached, fit())
+                self._train(trial, cached, prepare())
         if (found := cached.finished()) is None:
             raise ConfigError(f"{cached.path} was removed while the comparison ran. Run it again.")
         self.finished[trial] = found

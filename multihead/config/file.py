@@ -222,7 +222,6 @@ class ConfigFile:
 
 def _saved_heads(run: Path) -> dict[str, dict[str, Any]]:
     """By task, as a config gives them."""
-
     folder = find_start_model(run)
     manifest = read_trained(folder)
     with rebuilding(folder, manifest):

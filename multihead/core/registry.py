@@ -139,7 +139,7 @@ HOOKS = Registry(
     {
         "ExamplesPerSecondHook": "multihead.training.hooks.logging:ExamplesPerSecondHook",
         "LoggingTensorHook": "multihead.training.hooks.logging:LoggingTensorHook",
-        "ProfilerHook": "multihead.training.hooks.profiler:ProfilerHook",
+        "ProfilerHook": "multihead.training.hooks.logging:ProfilerHook",
         "TensorBoardHook": "multihead.training.hooks.tensorboard:TensorBoardHook",
     },
 )

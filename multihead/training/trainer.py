@@ -269,8 +269,5 @@ class Trainer(TaskDefinition):
         return self._solo
 
     def _by_task(self, given: Any) -> Mapping[str, Any] | None:
-        return (
-            given
-            if given is None or (isinstance(given, Mapping) and list(given) == [self.name])
-            else {self.name: given}
-        )
+        keyed = isinstance(given, Mapping) and list(given) == [self.name]
+        return given if given is None or keyed else {self.name: given}

@@ -10,7 +10,7 @@ __getattr__, __all__ = lazy_exports(
         "StepRecord": "multihead.training.progress",
         "ExamplesPerSecondHook": "multihead.training.hooks.logging",
         "LoggingTensorHook": "multihead.training.hooks.logging",
-        "ProfilerHook": "multihead.training.hooks.profiler",
+        "ProfilerHook": "multihead.training.hooks.logging",
         "TensorBoardHook": "multihead.training.hooks.tensorboard",
     },
 )
