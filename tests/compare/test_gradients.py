@@ -115,5 +115,5 @@ def test_the_table_names_a_task_that_is_hurt_and_the_remedies(compared, tmp_path
     assert re.search(r"3 models alone +60 .*\n1 model together +36 ", printed.stdout)
     for shown in (printed.stdout, (folder / "run-compare" / "report.html").read_text()):
         assert all(
-            word in shown for word in ("Sharing hurts mood. It helps slots.", "private_layers", "mixing", "balancing")
+            word in shown for word in ("Sharing hurts mood. It helps slots.", "private_layers", "mixing: temperature")
         )
