@@ -58,7 +58,7 @@ train_here(config, folder / ("resumed" if rank == 0 else "unseen"), resume=True)
 
 trainer = three_tasks(backbone)
 batches = [trainer.get_one_batch() for _ in range(3)]
-seen["own rows"] = [[e.where for p in b.pieces for e in p.batch.tasks[b.tasks[0]].examples] for b in batches]
+seen["own rows"] = [[e.where for p in b.micro_batches for e in p.batch.tasks[b.tasks[0]].examples] for b in batches]
 seen["all rows"] = [[e.where for e in b.batch.tasks[b.tasks[0]].examples] for b in batches]
 seen["losses"] = [dict(trainer.train_one_step(batch).losses) for batch in batches]
 seen["weights"] = {name: w.tobytes().hex() for name, w in weights_of(trainer.trainers["intent"].backbone).items()}
