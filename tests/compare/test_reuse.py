@@ -85,7 +85,7 @@ def test_a_run_outlives_a_new_option_but_not_a_new_default(copy):
         run.rename(run.with_name(f"{run.name[:-12]}{'0' * 12}"))
     assert trained(copy) == {"alone-mood-seed5", "alone-slots-seed5"}
     run_key = ReadyRun(ConfigFile(copy / "config.yml", {"optimizer.layer_decay": 0.5})).run_key
-    assert RunCache(copy / "run-compare").cached("together-seed5", run_key).finished() is None
+    assert RunCache(copy / "run-compare").find("together-seed5", run_key).finished() is None
 
 
 def test_a_deleted_model_is_trained_again_only_if_it_has_to_be_measured(copy):
