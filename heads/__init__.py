@@ -6,6 +6,7 @@ __getattr__, __all__ = lazy_exports(
     __name__,
     {
         "Head": "multihead.heads.base",
+        "SentenceHead": "multihead.heads.sentence",
         "Classify": "multihead.heads.classify",
         "MultiLabel": "multihead.heads.multi_label",
         "Regression": "multihead.heads.regression",

@@ -22,7 +22,7 @@ class SentenceHead(Head):
     """
 
     targets: ClassVar[Specs]
-    problem_type: ClassVar[str | None]
+    problem_type: ClassVar[str | None] = None
 
     def __init__(self, *, pooling: Pooling = "first", pooler_activation: str | None = None, **options: Any) -> None:
         super().__init__(**options)
@@ -34,6 +34,7 @@ class SentenceHead(Head):
         self.inputs_attrs = {**needed, "reader": {**needed["reader"], **self.targets}}
 
     def output_names(self, schema: Schema) -> tuple[str, ...]:
+        """A name for each column of `logits`: by default, the labels."""
         return schema.labels
 
     def build(self, encoder: EncoderInfo, schema: Schema) -> None:

@@ -6,6 +6,8 @@ __getattr__, __all__ = lazy_exports(
     __name__,
     {
         "Reader": "multihead.readers.base",
+        "SentenceReader": "multihead.readers.sentence",
+        "WordReader": "multihead.readers.words",
         "Column": "multihead.readers.columns",
         "ops": "multihead.readers.ops",
         "ClassifyReader": "multihead.readers.classify",

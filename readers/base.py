@@ -2,11 +2,13 @@
 
 import copy
 import os
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import tee
 from pathlib import Path
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import DataError, listing
@@ -19,6 +21,7 @@ from multihead.core.spec import TOKEN_SPECS, Specs
 from multihead.readers.columns import Column, Picker, hints_from, value_of
 from multihead.readers.compact import Compactor
 from multihead.readers.formats import describe_source, read_records, split_source
+from multihead.readers.kinds import convert_cells
 from multihead.readers.labels import with_labels_read
 from multihead.readers.ops.base import Op, as_ops
 from multihead.readers.ops.pipeline import BoundOp, apply_static_ops, apply_to_input, augment_record, check_order
@@ -43,8 +46,8 @@ class _Varying(Example):
 class Reader(Configurable):
     """Reads one kind of task from a path, a list of paths, or records in memory.
 
-    A subclass writes `columns`, `parse` and `collate`, and `learn` if it has labels. `collate` runs only on
-    the copy that `bind` returns, from any thread, and must leave it unchanged.
+    A subclass writes `columns`, `parse` and `collate`, and `learn` if it has labels. They serve training and
+    prediction alike. `collate` runs only on the copy that `bind` returns, from any thread, and must leave it unchanged.
     """
 
     outputs_attr: Specs = TOKEN_SPECS
@@ -92,21 +95,24 @@ class Reader(Configurable):
         if not self._schedules:
             return Scheduler({0: self})
         epochs = {epoch for schedule in self._schedules.values() for epoch in schedule.values}
-        changes = {epoch: {key: one.at(epoch) for key, one in self._schedules.items()} for epoch in epochs}
-        return Scheduler({epoch: type(self)(**self.get_config() | own) for epoch, own in changes.items()})
+        changes = {epoch: {key: schedule.at(epoch) for key, schedule in self._schedules.items()} for epoch in epochs}
+        return Scheduler({epoch: type(self)(**self.get_config() | change) for epoch, change in changes.items()})
 
     @property
     def paths(self) -> list[Path]:
         """The files or folders of the source; none if it is in memory."""
         sources = self.source if isinstance(self.source, list | tuple) else [self.source]
-        return list(map(expand_path, sources)) if all(isinstance(one, str | os.PathLike) for one in sources) else []
+        return list(map(expand_path, sources)) if all(isinstance(part, str | os.PathLike) for part in sources) else []
 
     def columns(self) -> Sequence[Column]:
         """What `parse` needs from each record."""
         raise NotImplementedError
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example | None:
-        """One record's example, or None to skip it. Whatever is skipped or repaired is added to `notes`."""
+        """One record's example, or None to skip it. Whatever is skipped or repaired is added to `notes`.
+
+        `values` has the record's value for each column, by key. In prediction it has no targets.
+        """
         raise NotImplementedError
 
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
@@ -121,7 +127,11 @@ class Reader(Configurable):
         """Notes what a bound reader finds amiss in a dev or test set, such as labels that training lacks."""
 
     def take(self, given: Mapping[str, Any]) -> Mapping[str, Any] | None:
-        """An example's inputs, out of those given to `predict`; None if the task cannot use them."""
+        """An example's inputs, straight out of those given to `predict`; None if the task cannot use them.
+
+        Few readers need this. If it is overridden, an input to `predict` goes through it instead of `parse`, and a
+        row of a file goes through it after `parse`.
+        """
         if "text" in given:
             return {"text": given["text"]}
         return {"text": " ".join(given["words"])} if "words" in given else None
@@ -158,13 +168,16 @@ class Reader(Configurable):
         return apply_to_input(ops, given, self.columns()) if ops else given
 
     def text_of(self, example: Example) -> Hashable:
-        """Equal for two examples that have the same text, whether as a string or as a list of words."""
-        return tuple(" ".join((v if isinstance(v, str) else " ".join(v)).split()) for v in example.inputs.values())
+        """Equal for two examples that have the same inputs, with a text as a string or as a list of words."""
+        return tuple(map(_hashable, example.inputs.values()))
 
     def family_of(self, example: Example) -> Hashable:
         """Equal for examples that belong on one side of a split, such as one query's candidates."""
         text = self.text_of(example)
-        return text[:1] if isinstance(text, tuple) else text
+        if not isinstance(text, tuple):
+            return text
+        # Many examples have the same offsets or numbers, so it is the first text that makes a family.
+        return next(((part,) for part in text if isinstance(part, str)), text)
 
     def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
         """A copy that can collate. The reader itself stays free for other models."""
@@ -198,8 +211,8 @@ class Reader(Configurable):
         ops = [op for op in self.ops or (like.ops if like and mode != "train" else ()) if mode in op.modes]
         chosen = [*picker.choices(), *(key for op in ops for key in op.inputs)]
         options: dict[str, Any] = self._file_options | {
-            "names": {name for c in columns for name in c.names} | {one for one in chosen if isinstance(one, str)},
-            "by_index": any(isinstance(one, int) for one in chosen),
+            "names": {name for c in columns for name in c.names} | {key for key in chosen if isinstance(key, str)},
+            "by_index": any(isinstance(key, int) for key in chosen),
             "keep_blank": mode == "predict",
             "borrowed": borrowed,
         }
@@ -224,7 +237,7 @@ class Reader(Configurable):
                 spent = isinstance(self.source, Iterator)
                 remedy = "An iterator can be read once: give a list." if spent else "Check the path and the format."
                 raise DataError(f"{describe_source(self.source)} has no examples.{reasons} {remedy}")
-            origins = {one.where: one.origin for one in examples if isinstance(one, _Varying)}
+            origins = {example.where: example.origin for example in examples if isinstance(example, _Varying)}
             examples = self.link(examples, notes)
             if origins:  # `link` may have built examples anew
                 examples = [
@@ -233,6 +246,10 @@ class Reader(Configurable):
                 ]
         notes.report()
         return examples
+
+    def _columns_to_predict(self) -> list[Column]:
+        """The columns of an input to the trained task, which may have settled what was optional."""
+        return input_columns(self)
 
     def _examples(
         self,
@@ -249,7 +266,7 @@ class Reader(Configurable):
                 records = records if step.op.every_pass else step.run(records, notes)
         for record, values, keys in picker.pick(records):
             origin = next(origins) if steps else None
-            example = self.parse(values, record.where, notes)
+            example = self.parse(convert_cells(picker.columns, values, record.where), record.where, notes)
             if example is None:
                 continue
             # CoNLL-U's `id` column numbers the words of a sentence.
@@ -266,8 +283,9 @@ class Reader(Configurable):
         if origin is None:
             raise DataError(f"{example.where or 'An example'} has no record to augment. Use the examples of `read`.")
         record = augment_record(origin.steps, origin.record, seed)
+        values = {name: value_of(record, key) for name, key in origin.keys.items()}
         try:
-            new = self.parse({name: value_of(record, key) for name, key in origin.keys.items()}, record.where, Notes())
+            new = self.parse(convert_cells(self.columns(), values, record.where), record.where, Notes())
         except DataError as error:
             names = listing(step.op.name for step in origin.steps if step.op.every_pass)
             raise DataError(
@@ -276,11 +294,31 @@ class Reader(Configurable):
         if new is None or (new.target is None and origin.parsed.target is not None):
             return example
         # Whatever `link` made of the example stays, unless the ops changed that very part.
-        changed = {key: value for key, value in new.inputs.items() if value != origin.parsed.inputs.get(key)}
-        target = example.target if new.target == origin.parsed.target else new.target
+        changed = {key: value for key, value in new.inputs.items() if not _equal(value, origin.parsed.inputs.get(key))}
+        target = example.target if _equal(new.target, origin.parsed.target) else new.target
         return replace(example, inputs={**example.inputs, **changed}, target=target)
 
 
 def input_columns(reader: Reader) -> list[Column]:
     """The columns that a reader predicts from: all but its targets."""
     return [column for column in reader.columns() if not column.target]
+
+
+def _hashable(value: Any) -> Hashable:
+    """Text with its spacing evened out, and anything else as nested tuples. Saved runs hold digests of these."""
+    if isinstance(value, str):
+        return " ".join(value.split())
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if not isinstance(value, Iterable):
+        return value if isinstance(value, Hashable) else repr(value)
+    try:
+        return " ".join(" ".join(value).split())
+    except TypeError:
+        return tuple(map(_hashable, value.items() if isinstance(value, Mapping) else value))
+
+
+def _equal(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return np.array_equal(first, second)
+    return bool(first == second)

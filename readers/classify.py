@@ -26,7 +26,7 @@ class ClassifyReader(SentenceReader):
         super().__init__(source, **options)
         self._names = LabelNames(labels)
 
-    def target_of(self, value: Any, where: str) -> str | None:
+    def parse_target(self, value: Any, where: str) -> str | None:
         if isinstance(value, Mapping):
             raise DataError(f"{where}: the label is {value!r:.60}. Set `label` to a column of names or numbers.")
         label = clean_label(as_text(value, where) if is_list(value) else value)
@@ -66,7 +66,7 @@ class ClassifyReader(SentenceReader):
         note_unknown_labels("Labels", labels, self._label_index, notes)
 
     def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
-        return {"label_ids": np.array([self._label_index.get(one.target, -1) for one in examples], np.int64)}
+        return {"label_ids": np.array([self._label_index.get(example.target, -1) for example in examples], np.int64)}
 
 
 def _spans_tagged(label: str) -> bool:

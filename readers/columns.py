@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from multihead.core.errors import DataError, listing
+from multihead.core.errors import ConfigError, DataError, listing, unknown
 from multihead.core.records import Record
 
 HEAD = 1000
@@ -20,8 +20,8 @@ class Column:
     `chosen` is the name or index that the user gave through the reader's `option`. Without one, the
     first of the usual `names` that is there is taken. A `target` is not needed to predict.
 
-    `kind` says what an input holds: a `text`, one text as its `words`, a list of `texts`, or a `span` of a text as
-    [start, end]. With no kind, `parse` gets whatever was given.
+    `kind` says what `parse` gets, whether the value came from a table's cell, from JSON or from Python: a `text`, one
+    text as a list of `words`, a list of `texts`, or a `span` as [start, end]. With no kind, it gets what was given.
     """
 
     key: str
@@ -31,6 +31,14 @@ class Column:
     required: bool = True
     target: bool = False
     kind: Kind | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind is not None and self.kind not in get_args(Kind):
+            raise ConfigError(f"Column {self.key!r}: {unknown('kind', self.kind, get_args(Kind))}")
+
+
+class RawColumn(Column):
+    """A built-in reader's column. Its `parse` converts the cells itself, so a subclass sees them as they were."""
 
 
 def find(record: Record, wanted: str | int) -> Any:
@@ -137,7 +145,7 @@ class Picker:
 
     @staticmethod
     def _first(record: Record, tries: Iterable[str | int]) -> Any:
-        return next((key for one in tries if (key := find(record, one)) is not None), None)
+        return next((key for name in tries if (key := find(record, name)) is not None), None)
 
     def _needed(self, column: Column, record: Record) -> bool:
         if column.target and not self._targets:

@@ -14,8 +14,9 @@ from multihead.core.spec import Spec
 from multihead.decoding.dependency import is_tree
 from multihead.readers.columns import Column
 from multihead.readers.formats import describe_source
+from multihead.readers.kinds import split_cell
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label
-from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader, cells
+from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader
 from multihead.text.alignment import Sentence
 
 _EMPTY = (None, "_")
@@ -54,8 +55,8 @@ class DependencyReader(WordReader):
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
         given = [key for key in ("heads", "relations") if key in values]
-        answers = {key: list(map(clean_label, cells(values[key], where, key))) for key in given}
-        inputs = self.inputs_of(values, where, answers)
+        answers = {key: list(map(clean_label, split_cell(values[key], where, key))) for key in given}
+        inputs = self.parse_words(values, where, answers)
         if len(answers) < 2 or all(head in _EMPTY for head in answers["heads"]):
             return Example(inputs)
         words, arcs = inputs["words"], []
@@ -73,8 +74,8 @@ class DependencyReader(WordReader):
             notes.add("Heads that do not make a tree with one root were kept, but no prediction can match them", where)
         return Example(inputs, tuple(arcs))
 
-    def learn(self, examples: Sequence[Example]) -> Schema:
-        arcs = [arc for example in examples for arc in example.target or ()]
+    def learn_targets(self, labelled: Sequence[Example]) -> Schema:
+        arcs = [arc for example in labelled for arc in example.target]
         schema = self._names.schema(relation for _, relation in arcs)
         if not schema.labels:
             raise DataError(f"{describe_source(self.source)} has no trees. Set `heads` and `label` to their columns.")
@@ -82,10 +83,10 @@ class DependencyReader(WordReader):
             "root_relations": sorted({relation for head, relation in arcs if head == 0}),
             "word_relations": sorted({relation for head, relation in arcs if head}),
         }
-        return self.with_splitting(replace(schema, facts={**schema.facts, **uses}), examples)
+        return replace(schema, facts={**schema.facts, **uses})
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
-        self.note_unknown_labels("Relations", ((name, e.where) for e in examples for _, name in e.target or ()), notes)
+        self._note_unknown_labels("Relations", ((name, e.where) for e in examples for _, name in e.target or ()), notes)
 
     def sentence(self, example: Example) -> Sentence:
         sentence = super().sentence(example)
@@ -98,15 +99,15 @@ class DependencyReader(WordReader):
 
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
         if mode == "predict":
-            return self.batch_of(examples, {})
+            return self.collate_words(examples, {})
         trees = [example.target or () for example in examples]
         heads = [[head for head, _ in tree] for tree in trees]
         relations = [[self._label_index.get(relation, NO_LABEL) for _, relation in tree] for tree in trees]
-        return self.batch_of(examples, {"heads": heads, "relations": relations})
+        return self.collate_words(examples, {"heads": heads, "relations": relations})
 
     def describe(self, example: Example) -> dict[str, Any]:
         heads, relations = map(list, zip(*example.target, strict=True)) if example.target else (None, None)
         return {"words": list(self.sentence(example).words), "heads": heads, "relations": relations}
 
-    def shown(self, example: Example) -> Sequence[str]:
+    def word_labels(self, example: Example) -> Sequence[str]:
         return [f"{head}:{relation}" for head, relation in example.target]

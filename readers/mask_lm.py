@@ -15,7 +15,7 @@ from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.mask_lm import Masks
 from multihead.readers.base import Reader
-from multihead.readers.columns import Column
+from multihead.readers.columns import Column, RawColumn
 from multihead.readers.sentence import TEXT_NAMES
 from multihead.readers.values import as_text
 from multihead.text.tokenizer import Pieces, Tokenizer
@@ -49,7 +49,7 @@ class MaskLMReader(Reader):
         **options: Any,
     ) -> None:
         super().__init__(source, **options)
-        self._text = Column("text", TEXT_NAMES, text, kind="text")
+        self._text = RawColumn("text", TEXT_NAMES, text, kind="text")
         self._mask_rate = mask_rate
         self._whole_word = whole_word
 
@@ -142,15 +142,15 @@ class MaskLMReader(Reader):
 
     def _find_masks(self, text: str) -> tuple[Pieces, np.ndarray, np.ndarray]:
         """The text's pieces, the places of the masks among them, and the masks' characters in the text as typed."""
-        own = self.tokenizer.mask_token or USUAL_MASK
-        (pieces,) = self.tokenizer.pieces([text.replace(USUAL_MASK, own)], keep_mask=True)
+        token = self.tokenizer.mask_token or USUAL_MASK
+        (pieces,) = self.tokenizer.pieces([text.replace(USUAL_MASK, token)], keep_mask=True)
         masks = np.flatnonzero(pieces.ids == self.tokenizer.mask_id)
-        respelled = list(accumulate(len(part) + len(own) for part in text.split(USUAL_MASK)[:-1]))
-        shifts = np.searchsorted(respelled, pieces.offsets[masks], "right") * (len(USUAL_MASK) - len(own))
+        respelled = list(accumulate(len(part) + len(token) for part in text.split(USUAL_MASK)[:-1]))
+        shifts = np.searchsorted(respelled, pieces.offsets[masks], "right") * (len(USUAL_MASK) - len(token))
         return pieces, masks, pieces.offsets[masks] + shifts
 
 
 def _in_batch(places: Sequence[np.ndarray], sequences: Sequence[Framed], tokens: Tokens) -> np.ndarray:
     """Places among each sequence's pieces, as places among the batch's tokens."""
     rows = zip(places, sequences, tokens.offsets, strict=False)
-    return flat([own + sequence.first_start + start for own, sequence, start in rows])
+    return flat([chosen + sequence.first_start + start for chosen, sequence, start in rows])

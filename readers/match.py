@@ -58,7 +58,7 @@ class MatchReader(SentenceReader):
         *texts, label = super().columns()
         return [*texts, replace(label, required=False), self._negative]
 
-    def target_of(self, value: Any, where: str) -> Relevance:
+    def parse_target(self, value: Any, where: str) -> Relevance:
         label = self._names.name(clean_label(value) or "", where)
         if label in (names := self._names.fixed or ()):
             return Relevance(float(names.index(label)))
@@ -137,13 +137,13 @@ class MatchReader(SentenceReader):
         relevance: list[float] = []
         ranked: list[tuple[int, int]] = []
         for index, (example, seed) in enumerate(zip(examples, seeds, strict=True)):
-            target, own = example.target, len(owners)
+            target, first = example.target, len(owners)
             rivals = self._rivals(target, mode, seed)
             owners += [index] * (1 + len(rivals))
-            seconds += [self.second_text(example), *rivals]
+            seconds += [self._second_text(example), *rivals]
             if rivals and self._strategy != "pointwise":
                 relevance += [-1.0] * (1 + len(rivals))
-                ranked += [(own, other) if target.matches else (other, own) for other in range(own + 1, len(owners))]
+                ranked += [(first, i) if target.matches else (i, first) for i in range(first + 1, len(owners))]
             else:
                 relevance += [-1.0 if target is None else target.label] + [0.0] * len(rivals)
         sequences, cut = fit(self.tokenizer, [examples[i].inputs["text"] for i in owners], seconds, self.max_len)

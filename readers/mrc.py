@@ -15,7 +15,7 @@ from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.mrc import Passage
 from multihead.readers.answers import Answer, answers_of, locate
 from multihead.readers.base import Reader
-from multihead.readers.columns import Column
+from multihead.readers.columns import Column, RawColumn
 from multihead.readers.values import as_text
 from multihead.text.truncation import room_for, windows
 
@@ -48,8 +48,8 @@ class MRCReader(Reader):
     ) -> None:
         super().__init__(source, **options)
         self._columns = [
-            Column("question", ("question",), question, kind="text"),
-            Column("context", ("context",), context, kind="text"),
+            RawColumn("question", ("question",), question, kind="text"),
+            RawColumn("context", ("context",), context, kind="text"),
             Column("answers", ("answers", "answer"), answers, target=True),
         ]
         self._overlap = overlap
@@ -94,7 +94,7 @@ class MRCReader(Reader):
         return str(example.inputs["context"])
 
     def describe(self, example: Example) -> dict[str, Any]:
-        answers = example.target and [{"text": one.text, "answer_start": one.start} for one in example.target]
+        answers = example.target and [{"text": a.text, "answer_start": a.start} for a in example.target]
         return {**example.inputs, "answers": answers}
 
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:

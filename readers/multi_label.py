@@ -50,7 +50,7 @@ class MultiLabelReader(SentenceReader):
             reader._separator = like._separator
         return super(MultiLabelReader, reader).stream(mode, notes, like)
 
-    def target_of(self, value: Any, where: str) -> list[str]:
+    def parse_target(self, value: Any, where: str) -> list[str]:
         value = parse_literal(value)
         parts = self._split(value) if isinstance(value, str) else value if is_list(value) else [value]
         if any(is_list(part) or isinstance(part, Mapping) for part in parts):

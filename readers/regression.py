@@ -23,7 +23,7 @@ class RegressionReader(SentenceReader):
     }
     label_names = ("label", "score", "value")
 
-    def target_of(self, value: Any, where: str) -> float:
+    def parse_target(self, value: Any, where: str) -> float:
         number = as_number(value)
         if number is None:
             raise DataError(

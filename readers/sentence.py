@@ -12,7 +12,7 @@ from multihead.core.errors import DataError
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.readers.base import Reader
-from multihead.readers.columns import Column
+from multihead.readers.columns import Column, RawColumn
 from multihead.readers.values import as_text, is_empty
 from multihead.text.truncation import fit
 
@@ -21,7 +21,10 @@ TextColumns = str | int | Annotated[list[str | int], Field(min_length=1, max_len
 
 
 class SentenceReader(Reader):
-    """A subclass writes `target_of` and `targets`, and `learn_targets` if its labels settle anything.
+    """The base of readers that have one label for a text, or for a pair of texts.
+
+    A subclass adds its arrays to `outputs_attr`, and writes `parse_target` and `targets`, and `learn_targets` if its
+    labels settle anything. `label_names` are the usual names of the label's column.
 
     `facts["pairs"]` records whether training saw pairs. A model with no such record takes one text or two.
     """
@@ -36,11 +39,12 @@ class SentenceReader(Reader):
         self._texts: list[str | int | None] = [*text] if isinstance(text, list) else [text]
         self._label = label
 
-    def target_of(self, value: Any, where: str) -> Any:
+    def parse_target(self, value: Any, where: str) -> Any:
         """An example's target, given a label that is not empty."""
         raise NotImplementedError
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
+        """What the training examples that have a target settle, such as the labels."""
         return Schema()
 
     def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
@@ -49,9 +53,9 @@ class SentenceReader(Reader):
 
     def columns(self) -> Sequence[Column]:
         first, second = [*self._texts, None][:2]
-        columns = [Column("text", TEXT_NAMES, first, kind="text")]
+        columns = [RawColumn("text", TEXT_NAMES, first, kind="text")]
         if first is None or second is not None:
-            columns.append(Column("text_b", ("text_b", "sentence2"), second, "text", required=False, kind="text"))
+            columns.append(RawColumn("text_b", ("text_b", "sentence2"), second, "text", required=False, kind="text"))
         return [*columns, Column("label", self.label_names, self._label, target=True)]
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
@@ -59,7 +63,7 @@ class SentenceReader(Reader):
         if not inputs["text"].strip():
             notes.add("A text is empty", where)
         label = values.get("label")
-        return Example(inputs, None if is_empty(label) else self.target_of(label, where))
+        return Example(inputs, None if is_empty(label) else self.parse_target(label, where))
 
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
         for example in examples:
@@ -100,10 +104,16 @@ class SentenceReader(Reader):
 
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
         firsts = [example.inputs["text"] for example in examples]
-        sequences, cut = fit(self.tokenizer, firsts, list(map(self.second_text, examples)), self.max_len)
+        sequences, cut = fit(self.tokenizer, firsts, list(map(self._second_text, examples)), self.max_len)
         return TaskBatch(examples, Tokens.pack(sequences), {} if mode == "predict" else self.targets(examples), cut=cut)
 
-    def second_text(self, example: Example) -> str | None:
+    def _columns_to_predict(self) -> list[Column]:
+        columns = super()._columns_to_predict()
+        if self._pairs is False:
+            return [column for column in columns if column.key != "text_b"]
+        return [replace(c, required=True) if self._pairs and c.key == "text_b" else c for c in columns]
+
+    def _second_text(self, example: Example) -> str | None:
         """The text that goes beside the first, in the form that training saw."""
         return None if self._pairs is False else example.inputs.get("text_b", "" if self._pairs else None)
 

@@ -12,8 +12,9 @@ from multihead.core.records import Example, Schema
 from multihead.core.spec import Spec
 from multihead.readers.columns import Column
 from multihead.readers.formats import describe_source
+from multihead.readers.kinds import split_cell
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label
-from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader, cells
+from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader
 from multihead.text.schemes import OUTSIDE, Scheme
 
 
@@ -36,9 +37,9 @@ class SequenceLabelReader(WordReader):
         return [self._words, self._tags]
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
-        tags = list(map(clean_label, cells(values.get("tags"), where, "tags")))
+        tags = list(map(clean_label, split_cell(values.get("tags"), where, "tags")))
         tags = tags if any(tags) else []
-        inputs = self.inputs_of(values, where, {"tags": tags} if "tags" in values else {})
+        inputs = self.parse_words(values, where, {"tags": tags} if "tags" in values else {})
         if None in tags:
             raise DataError(
                 f"{where}: the word {inputs['words'][tags.index(None)]!r} has an empty tag.\n"
@@ -46,8 +47,8 @@ class SequenceLabelReader(WordReader):
             )
         return Example(inputs, tuple([self._names.name(tag, where) for tag in tags if tag]) or None)
 
-    def learn(self, examples: Sequence[Example]) -> Schema:
-        sequences = [example.target for example in examples if example.target]
+    def learn_targets(self, labelled: Sequence[Example]) -> Schema:
+        sequences = [example.target for example in labelled]
         schema = self._names.schema(chain.from_iterable(sequences))
         if not schema.labels:
             raise DataError(f"{describe_source(self.source)} has no tags. Set `label` to the column that holds them.")
@@ -57,16 +58,16 @@ class SequenceLabelReader(WordReader):
             warn(f"The tags are {scheme.name}, except for {listing(strays)}. Those count as outside every span.")
         if seen and all(tag.isdecimal() for tag in seen):
             warn("The tags are numbers, so each word is scored alone. To get spans, name the numbers with `labels`.")
-        return self.with_splitting(replace(schema, facts={**schema.facts, **scheme.to_facts()}), examples)
+        return replace(schema, facts={**schema.facts, **scheme.to_facts()})
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
-        self.note_unknown_labels("Tags", ((tag, one.where) for one in examples for tag in one.target or ()), notes)
+        self._note_unknown_labels("Tags", ((tag, e.where) for e in examples for tag in e.target or ()), notes)
 
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
         if mode == "predict":
-            return self.batch_of(examples, {})
-        ids = self._label_index
-        return self.batch_of(examples, {"tags": [[ids.get(t, NO_LABEL) for t in one.target or ()] for one in examples]})
+            return self.collate_words(examples, {})
+        tags = [[self._label_index.get(tag, NO_LABEL) for tag in example.target or ()] for example in examples]
+        return self.collate_words(examples, {"tags": tags})
 
     def describe(self, example: Example) -> dict[str, Any]:
         return {"words": list(self.sentence(example).words), "tags": example.target and list(example.target)}

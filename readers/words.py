@@ -1,6 +1,5 @@
-"""What the readers of word-level tasks share: cells that hold a value per word, raw text, and windows."""
+"""What the readers of word-level tasks share: words or raw text, and windows."""
 
-import ast
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +14,8 @@ from multihead.core.options import Whole
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec, Specs
 from multihead.readers.base import Reader
-from multihead.readers.columns import Column
+from multihead.readers.columns import Column, RawColumn
+from multihead.readers.kinds import RawText, split_cell
 from multihead.readers.labels import note_unknown_labels
 from multihead.text.alignment import Sentence, align, word_pieces
 from multihead.text.tokenizer import Tokenizer
@@ -29,34 +29,12 @@ WORD_SPECS: Specs = {
 }
 NO_LABEL = -1
 
-_NESTED = (list, tuple, dict, np.ndarray)
-_PALM_SEPARATOR = "\x02"
-_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++""")
-_PRINTED_LIST = re.compile(rf"\[(?:(?:{_ITEM.pattern})(?:,\s*+|\s++|(?=\])))*+\]")
-
-
-def cells(value: Any, where: str, what: str) -> list[Any]:
-    """A value for each word, out of a list, a list as pandas prints it in a CSV file, or a string to split."""
-    if isinstance(value, _NESTED):
-        items = [value] if isinstance(value, dict) else list(value)
-        if set(map(type, items)) != {str} and (nested := [item for item in items if isinstance(item, _NESTED)]):
-            raise DataError(
-                f"{where}: {nested[0]!r:.60} is among the {what}. Give a flat list, with one for each word."
-            )
-        return items
-    text = "" if value is None or value != value else str(value)
-    if _PALM_SEPARATOR in text:
-        return text.strip("\r\n").removesuffix(_PALM_SEPARATOR).split(_PALM_SEPARATOR)
-    if _PRINTED_LIST.fullmatch(text):
-        try:
-            return [ast.literal_eval(item) for item in _ITEM.findall(text)]
-        except (SyntaxError, ValueError):
-            pass
-    return text.split()
-
 
 class WordReader(Reader):
-    """Reads a task that has an answer for each word. A batch's `details` is its `Alignment`.
+    """The base of readers that have a label for each word.
+
+    A subclass adds its targets to `columns` and its arrays to `outputs_attr`. Its `parse` calls `parse_words`, its
+    `collate` calls `collate_words`, and it writes `learn_targets` if its labels settle anything.
 
     A sentence that `max_len` cannot hold is read in windows that share `overlap` pieces: a quarter, unless it is set.
     """
@@ -68,23 +46,31 @@ class WordReader(Reader):
         self, source: Any = None, *, text: str | int | None = None, overlap: Whole | None = None, **options: Any
     ) -> None:
         super().__init__(source, **options)
-        self._words = Column("words", ("words", "tokens", "text", "text_a", "sentence"), text, "text", kind="words")
+        self._words = RawColumn("words", ("words", "tokens", "text", "text_a", "sentence"), text, "text", kind="words")
         self._overlap = overlap
         self._splitter = Splitter()
 
-    def inputs_of(self, values: Mapping[str, Any], where: str, answers: Mapping[str, list[Any]]) -> dict[str, Any]:
-        """A record's words, held to the count of each of its `answers`. With no such column, a string is raw text."""
+    def columns(self) -> Sequence[Column]:
+        return [self._words]
+
+    def parse_words(self, values: Mapping[str, Any], where: str, labels: Mapping[str, list[Any]]) -> dict[str, Any]:
+        """An example's inputs. `labels` has the record's lists by name, and each must be as long as the words.
+
+        With no `labels`, as in prediction, a string is raw text, which `sentence` splits as the training data was.
+        """
         given = values["words"]
-        words = cells(given, where, "words")
+        if isinstance(given, RawText):
+            return {"text": str(given)}
+        words = split_cell(given, where, "words")
         spaced = isinstance(given, str) and words == given.split()
-        if spaced and not answers:
+        if spaced and not labels:
             return {"text": given}
-        for name, own in answers.items():
-            if own and len(own) != len(words) and spaced:  # a word may hold a blank such as a no-break space
-                words = by_space if len(by_space := re.findall("[^ \t\r\n]+", given)) == len(own) else words
-            if own and len(own) != len(words):
+        for name, row in labels.items():
+            if row and len(row) != len(words) and spaced:  # a word may hold a blank such as a no-break space
+                words = by_space if len(by_space := re.findall("[^ \t\r\n]+", given)) == len(row) else words
+            if row and len(row) != len(words):
                 raise DataError(
-                    f"{where}: {len(words)} words, but {len(own)} {name}: {' '.join(map(str, words)):.80}\n"
+                    f"{where}: {len(words)} words, but {len(row)} {name}: {' '.join(map(str, words)):.80}\n"
                     "Check that the right columns are read. If a word holds a space, give the words as a list."
                 )
         if None in words:
@@ -98,12 +84,17 @@ class WordReader(Reader):
                 notes.add("A sentence with no labels adds nothing to this task's loss or score", example.where)
         return examples
 
-    def with_splitting(self, schema: Schema, examples: Iterable[Example]) -> Schema:
-        """The schema, with what `predict` needs to split raw text as the labelled examples are split."""
-        splitter = Splitter.learn([example.inputs["words"] for example in examples if example.target])
+    def learn_targets(self, labelled: Sequence[Example]) -> Schema:
+        """What the training examples that have a target settle, such as the labels."""
+        return Schema()
+
+    def learn(self, examples: Sequence[Example]) -> Schema:
+        labelled = [example for example in examples if example.target]
+        schema = self.learn_targets(labelled)
+        splitter = Splitter.learn([example.inputs["words"] for example in labelled])
         return replace(schema, facts={**schema.facts, "splitting": splitter.to_json()})
 
-    def note_unknown_labels(self, what: str, labels: Iterable[tuple[str, str]], notes: Notes) -> None:
+    def _note_unknown_labels(self, what: str, labels: Iterable[tuple[str, str]], notes: Notes) -> None:
         """Notes those of some (label, where) that training never saw."""
         counts = self.schema.counts
         known = {label for at, label in enumerate(self.schema.labels) if not any(counts) or counts[at]}
@@ -134,19 +125,22 @@ class WordReader(Reader):
         places = self._splitter.split(text)
         return Sentence(text, [text[start:end] for start, end in places], places)
 
-    def shown(self, example: Example) -> Sequence[str]:
-        """Each word's answer, as `align` shows it."""
+    def word_labels(self, example: Example) -> Sequence[str]:
+        """Each word's label, as `multihead inspect` shows it."""
         return example.target
 
     def align(self, example: Example) -> list[tuple[str, str]]:
         """Each word's pieces, joined by spaces, beside its answer. Only a bound reader can tell."""
         [(ids, sizes)] = word_pieces(self.tokenizer, [self.sentence(example).words])
         pieces = iter(self.tokenizer.tokens(ids))
-        answers = self.shown(example) if example.target else [""] * len(sizes)
-        return [(" ".join(next(pieces) for _ in range(size)), own) for size, own in zip(sizes, answers, strict=True)]
+        answers = self.word_labels(example) if example.target else [""] * len(sizes)
+        return [(" ".join(next(pieces) for _ in range(size)), tag) for size, tag in zip(sizes, answers, strict=True)]
 
-    def batch_of(self, examples: Sequence[Example], targets: Mapping[str, Sequence[Sequence[int]]]) -> TaskBatch:
-        """`targets` has, by field, each example's number for each word: none at all if the example has no label."""
+    def collate_words(self, examples: Sequence[Example], targets: Mapping[str, Sequence[Sequence[int]]]) -> TaskBatch:
+        """A batch whose `details` is its `Alignment`. `targets` is empty in prediction.
+
+        Otherwise it has, by field, each example's number for each word. An example with no numbers gets -1 for each.
+        """
         overlap = room_for(self.tokenizer, self.max_len) // 4 if self._overlap is None else self._overlap
         aligned = align(self.tokenizer, list(map(self.sentence, examples)), self.max_len, overlap)
         fields = {"word_firsts": aligned.firsts, "word_bounds": aligned.bounds} if targets else {}

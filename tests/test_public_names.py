@@ -15,11 +15,18 @@ from multihead.core.options import Configurable, parameters
 PINNED = Path(__file__).with_name("public_names.txt")
 # Of their built-in subclasses only the options are public: the rest is how they do their work.
 BASES = ("readers.base:Reader", "readers.ops.base:Op", "heads.base:Head", "training.hooks.base:Hook")
+# Bases that built-in tasks share, with the members that are promised beyond those of `BASES`.
+SHARED_BASES = {
+    "SentenceReader": ("label_names", "learn_targets", "parse_target", "targets"),
+    "WordReader": ("collate_words", "learn_targets", "parse_words", "sentence", "word_labels"),
+    "SentenceHead": ("output_names", "targets"),
+}
 # Users get these from the library, and never build one.
 GIVEN = (
     *(f"planning.plan:{name}" for name in ("Plan", "TaskPlan", "Phase", "Group", "Step", "Draw")),
     *("training.loop:Result", "training.progress:Span", "exporting.run:Export"),
     *("text.tokenizer:Tokenizer", "text.tokenizer:Pieces", "core.notes:Notes", "core.encoder:EncoderInfo"),
+    *("text.alignment:Alignment", "text.alignment:Sentence", "core.batch:Framed"),
     "backbones.checkpoints.weights:Checkpoint",
 )
 # The trainer's own records on a user's parts.
@@ -72,6 +79,8 @@ def exported(prefix, module):
             yield path + arguments(thing)
             if not any(base in thing.__mro__[1:] for base in found(BASES)):
                 yield from members(path, thing)
+            elif promised := SHARED_BASES.get(name):
+                yield from (line for line in members(path, thing) if re.split(r"[.(]", line)[3] in promised)
 
 
 def surface():

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,7 @@ from multihead.cli.arguments import AsJson, Checkpoint, Nproc, Plugins, Run, Tas
 from multihead.core.errors import ConfigError, unknown
 
 if TYPE_CHECKING:
-    from multihead.inference.predictor import Predictor
+    from multihead.inference.model import InferenceModel
 
 Files = Annotated[
     list[str] | None,
@@ -32,23 +33,22 @@ def evaluate(
     plugins: Plugins = None,
 ) -> None:
     """Score a model on its run's data, or on other files."""
-    from multihead.inference.loading import load
-    from multihead.inference.predictor import answerer
+    from multihead.inference.evaluation import read_sets
+    from multihead.inference.loading import load_model
     from multihead.training.data.splits import run_sets
 
     if files and split:
         raise ConfigError("Give either files or a --split, not both.")
     with ranks(nproc) as world:
-        model = load(run, checkpoint=checkpoint, plugins=plugins or ()).sharded()
+        model = replace(load_model(run, checkpoint=checkpoint, plugins=plugins or ()), world=world)
         names = task_names(tasks)
         if files:
-            scores = model.evaluate(_by_task(model, files, names), per_label=per_label, mistakes=mistakes)
+            sets = read_sets(model.tasks, _by_task(model, files, names))
         else:
-            inside = answerer(model)
-            chosen, sets = run_sets(Path(run), {t.name: t for t in inside.choose(names or model.tasks)}, split)
+            chosen, sets = run_sets(Path(run), {t.name: t for t in model.choose(names or list(model.tasks))}, split)
             if split is None:
                 print(f"Scoring the {chosen} split.", file=sys.stderr)
-            scores = inside.score(sets, per_label=per_label, mistakes=mistakes)
+        scores = model.evaluate(sets, per_label=per_label, mistakes=mistakes)
     if not world.is_main:
         return
     if as_json:
@@ -57,16 +57,14 @@ def evaluate(
         _show(scores)
 
 
-def _by_task(model: "Predictor", files: list[str], names: list[str] | None) -> dict[str, Any]:
-    from multihead.inference.predictor import answerer
-
+def _by_task(model: "InferenceModel", files: list[str], names: list[str] | None) -> dict[str, Any]:
     given: dict[str, list[str]] = {}
     for file in files:
         name, equals, path = file.partition("=")
         if equals and name not in model.tasks and not Path(file).exists():
             raise ConfigError(unknown("task", name, model.tasks))
         named = equals and name in model.tasks
-        for task in [name] if named else [task.name for task in answerer(model).choose(names)]:
+        for task in [name] if named else [task.name for task in model.choose(names)]:
             given.setdefault(task, []).append(path if named else file)
     return {task: paths[0] if len(paths) == 1 else paths for task, paths in given.items()}
 
@@ -79,8 +77,8 @@ def _show(scores: Mapping[str, Mapping[str, Any]]) -> None:
     for name, metrics in scores.items():
         if by_label := metrics.get("per_label"):
             rows = table(f"{name} label", *next(iter(by_label.values())))
-            for label, own in by_label.items():
+            for label, scored in by_label.items():
                 rows.add_row(
-                    label, *(f"{value:.0f}" if key == "support" else f"{value:.4f}" for key, value in own.items())
+                    label, *(f"{value:.0f}" if key == "support" else f"{value:.4f}" for key, value in scored.items())
                 )
             out.print("", rows)

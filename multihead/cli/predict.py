@@ -2,19 +2,22 @@
 
 import sys
 import time
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from multihead.cli.arguments import Checkpoint, Nproc, Plugins, Run, Tasks, ranks, task_names
-from multihead.core.errors import ConfigError, warn
+from multihead.core.errors import ConfigError, unknown, warn
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="The inputs, in any format; - for standard input.")]
 Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="A .jsonl, .csv, .tsv, .conll or .conllu file. By default JSONL is printed."),
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=COLUMN", help="The column for any input, as in choices=options; may be repeated."),
 ]
 
 
@@ -29,6 +32,7 @@ def predict(
     text_b: Annotated[str | None, typer.Option(metavar="COLUMN", help="The second texts of pairs.")] = None,
     question: Annotated[str | None, typer.Option(metavar="COLUMN", help="The questions.")] = None,
     context: Annotated[str | None, typer.Option(metavar="COLUMN", help="The questions' contexts.")] = None,
+    column: Columns = None,
     header: Annotated[bool | None, typer.Option("--header/--no-header", help="Whether row 1 names columns.")] = None,
     format: Annotated[str | None, typer.Option(help="The input's format, such as lines, csv or jsonl.")] = None,
     encoding: Annotated[str | None, typer.Option(help="The input's encoding, if it is not UTF-8.")] = None,
@@ -41,37 +45,44 @@ def predict(
 ) -> None:
     """Answer each input of a file, in order, with every task that can use it."""
     from multihead.core.notes import Notes
-    from multihead.decoding.base import view_of
-    from multihead.inference.files import answer_batch, read_batches
-    from multihead.inference.loading import load
+    from multihead.inference.files import RowReader
+    from multihead.inference.loading import load_model
     from multihead.inference.outputs import open_output
-    from multihead.inference.predictor import answerer
-    from multihead.inference.rows import RowReader
     from multihead.inference.runtime import PREDICT_BATCH_SIZE
-    from multihead.inference.sharded import answer_in_turn
     from multihead.readers.formats import describe_source
 
     named = {"id": id, "text": text, "text_b": text_b, "question": question, "context": context}
-    columns = {key: _name_or_index(column) for key, column in named.items() if column is not None}
+    by_key = dict(map(_key_and_column, column or ()))
+    columns = {key: _name_or_index(name) for key, name in (named | by_key).items() if name is not None}
     options = {"header": header, "format": format, "encoding": encoding, "delimiter": delimiter, "quoting": quoting}
     if (nproc or 1) > 1 and Path(file).exists() and not (Path(file).is_file() or Path(file).is_dir()):
         raise ConfigError(f"Several processes cannot each read the pipe {file}. Send it to standard input, as -.")
     with ranks(nproc, share_input=file == "-") as world, open_output(output if world.is_main else None, file) as writer:
-        model, notes = load(run, checkpoint=checkpoint, plugins=plugins or ()), Notes()
-        reader = RowReader(answerer(model).choose(task_names(tasks)), columns, all_needed=tasks is not None)
-        views = {name: view_of(task.decoder) for name, task in answerer(model).tasks.items()}
+        model, notes = load_model(run, checkpoint=checkpoint, plugins=plugins or ()), Notes()
+        parsers = {task.name: model.parsers[task.name] for task in model.choose(task_names(tasks))}
+        keys = dict.fromkeys([*(c.key for parser in parsers.values() for c in parser.columns), "text", "id"])
+        if strays := [key for key in by_key if key not in keys]:
+            raise ConfigError(f"--column: {unknown('input', strays[0], keys)}")
+        reader = RowReader(parsers, columns, all_needed=tasks is not None)
         if typed := (file == "-" and sys.stdin.isatty()):
             print("Type one input a line, and end with Ctrl-D.", file=sys.stderr)
         with _Progress(on=not typed and (output is not None or not sys.stdout.isatty())) as progress:
-            answer = partial(answer_batch, model, top_k=top_k, same_words=world.all_gather(writer.same_words)[0])
-            batches = read_batches(file, reader, options, batch_size or PREDICT_BATCH_SIZE, notes)
-            for rows, answers in answer_in_turn(world, answer, batches, notes):
+            same_words = world.all_gather(writer.same_words)[0]
+            batches = reader.batches(file, options, batch_size or PREDICT_BATCH_SIZE, notes)
+            for rows, answers in model.predict_rows(batches, notes, top_k=top_k, same_words=same_words):
                 if world.is_main:
-                    writer.write(rows, answers, views)
+                    writer.write(rows, answers, model.views)
                 progress.add(len(rows))
     notes.report()
     if not progress.count and not typed:
         warn(f"There are no inputs in {describe_source(file)}.")
+
+
+def _key_and_column(choice: str) -> tuple[str, str]:
+    key, _, column = choice.partition("=")
+    if not key or not column:
+        raise ConfigError(f"--column is {choice!r}. Give an input's key and a column of the file, as in text=body.")
+    return key, column
 
 
 def _name_or_index(column: str) -> str | int:

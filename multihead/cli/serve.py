@@ -7,7 +7,7 @@ import typer
 
 from multihead.cli.arguments import Checkpoint, Plugins, Run
 from multihead.core.errors import missing_extra
-from multihead.server.limits import Limits
+from multihead.server import Limits
 
 
 def serve(
@@ -28,7 +28,7 @@ def serve(
         if find_spec(package) is None:
             raise missing_extra("`multihead serve`", package, "serve")
 
-    from multihead.inference.loading import load
+    from multihead.inference.loading import load_model
     from multihead.server import running
 
     limits = Limits(
@@ -41,4 +41,4 @@ def serve(
     )
     # The port comes first, so that nobody waits for a model to load only to hear that it is taken.
     with running.listen(host, port) as listener:
-        running.serve(load(run, checkpoint=checkpoint, plugins=plugins or ()), listener, limits)
+        running.serve(load_model(run, checkpoint=checkpoint, plugins=plugins or ()), listener, limits)

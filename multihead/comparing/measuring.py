@@ -23,6 +23,7 @@ from multihead.model.manifest import rebuild_tasks
 from multihead.model.network import Network
 from multihead.model.store import read_network
 from multihead.model.task import Task
+from multihead.readers.inputs import InputParser
 from multihead.text.tokenizer import Tokenizer
 from multihead.training.data.sampling import micro_batches
 from multihead.training.setup.building import TrainingSetup
@@ -192,8 +193,8 @@ def open_model(run: Path, *, fused: bool) -> tuple[Network, dict[str, Task]]:
 def serving(run: Path, names: Sequence[str], inputs: Sequence[Mapping[str, Any]], *, fused: bool) -> Serving:
     """Each of these tasks answers every input that it can use. The fastest round counts, after one to warm up."""
     network, tasks = open_model(run, fused=fused)
-    readers = [tasks[name].reader for name in names]
-    usable = [row for row in inputs if any(reader.take(reader.prepare(row)) is not None for reader in readers)]
+    parsers = [InputParser(tasks[name].reader) for name in names]
+    usable = [row for row in inputs if any(parser.from_input(row, "an input") for parser in parsers)]
     predictor, times = Predictor(network, {name: tasks[name] for name in names}), []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", MultiheadWarning)  # nobody sees these answers, so truncation is harmless

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-INPUT_KEYS = ("text", "text_b", "words", "question", "context")
-
 
 @dataclass(frozen=True, slots=True)
 class Record:
@@ -24,7 +22,7 @@ class Record:
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """What a task makes of a record: `inputs` under the keys that `predict` takes, and the right answer.
+    """What a task makes of a record: its `inputs`, which `collate` reads, and the right answer.
 
     `target` is None where the record has no label. `where` is the place to name in a message.
     """

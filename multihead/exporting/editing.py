@@ -14,7 +14,7 @@ _SMALL = 1024
 
 def reads(node: onnx.NodeProto) -> list[str]:
     """The values that a node uses, in its branches too."""
-    inner = (name for attribute in node.attribute for one in attribute.g.node for name in reads(one))
+    inner = (name for attribute in node.attribute for child in attribute.g.node for name in reads(child))
     return [name for name in (*node.input, *inner) if name]
 
 
@@ -75,7 +75,8 @@ def tidy(graph: onnx.GraphProto) -> None:
 def name_axes(graph: onnx.GraphProto, ports: Mapping[str, HeadPorts]) -> None:
     leading = {"tokens": ("batch", "length"), "sequences": ("batch",)}
     axes = dict.fromkeys((*TOKEN_INPUTS, STATES), leading["tokens"])
-    axes |= {port(task, key): leading.get(form, ()) for task, own in ports.items() for key, form in own.scores.items()}
+    for task, head in ports.items():
+        axes |= {port(task, key): leading.get(form, ()) for key, form in head.scores.items()}
     for value in (*graph.input, *graph.output):
         names = dict(enumerate(axes.get(value.name, ())))
         for axis, dimension in enumerate(value.type.tensor_type.shape.dim):

@@ -33,14 +33,14 @@ def gate(model: onnx.ModelProto, groups: Sequence[Collection[str]], always: Coll
     types = {value.name: value.type for value in (*inferred.value_info, *graph.output)}
     nodes: list[onnx.NodeProto] = []
     skippable: set[str] = set()
-    for users, own in parts.items():
-        if users in costly or any(name in skippable for node in own for name in reads(node)):
+    for users, part in parts.items():
+        if users in costly or any(name in skippable for node in part for name in reads(node)):
             outside = {name for other in parts if other != users for node in parts[other] for name in reads(node)}
             outside |= {value.name for value in graph.output}
-            given = {name: types[name] for node in own for name in node.output if name in outside}
-            own = _branch(graph, own, given, users)
+            given = {name: types[name] for node in part for name in node.output if name in outside}
+            part = _branch(graph, part, given, users)
             skippable |= given.keys()
-        nodes += own
+        nodes += part
     graph.input.append(helper.make_tensor_value_info(WANTED, onnx.TensorProto.BOOL, [len(groups)]))
     graph.initializer.append(numpy_helper.from_array(np.ones(len(groups), bool), WANTED))
     set_nodes(graph, nodes)

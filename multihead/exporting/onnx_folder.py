@@ -36,7 +36,7 @@ def write_onnx(
 ) -> tuple[OnnxRuntime, float]:
     """Returns the written model's runtime, and the largest difference from the network before any quantizing.
 
-    `data` gives a task's own examples, which serve if its reader cannot take made-up texts.
+    `data` gives a task's own examples, which serve if its reader cannot take made-up inputs.
     """
     backbone, depth_read = network.backbone, network.unread_layers.start - 1
     network = Network(backbone, {name: network.heads[name] for name in tasks}, network.backend)
@@ -60,8 +60,8 @@ def write_onnx(
     def saved() -> OnnxRuntime:
         gated = onnx.ModelProto()
         gated.CopyFrom(model)
-        groups = [*([port(task, key) for key in own.scores] for task, own in ports.items()), [STATES]]
-        gate(gated, groups, [index for index, own in enumerate(ports.values()) if not own.divisible])
+        groups = [*([port(task, key) for key in head.scores] for task, head in ports.items()), [STATES]]
+        gate(gated, groups, [index for index, head in enumerate(ports.values()) if not head.divisible])
         (folder / GRAPH).write_bytes(gated.SerializeToString())
         return OnnxRuntime(folder / GRAPH, described)
 

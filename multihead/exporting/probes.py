@@ -1,24 +1,31 @@
 """Batches of several shapes that show the form of each head's scores, and hold an export to its Paddle model."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import cycle, islice
-from typing import Any
+from contextlib import suppress
+from itertools import cycle, islice, product
+from typing import Any, get_args
 
 import numpy as np
 
 from multihead.core.batch import Batch, TaskBatch, Tokens
 from multihead.core.errors import CheckpointError
-from multihead.core.records import INPUT_KEYS, Example
+from multihead.core.notes import Notes
+from multihead.core.records import Example
 from multihead.inference.inputs import as_row
+from multihead.inference.model import collate
 from multihead.inference.onnx_graph import Form, HeadPorts, port
 from multihead.inference.runtime import Runtime
 from multihead.model.task import Task
+from multihead.readers.columns import Kind
+from multihead.readers.inputs import TEXT_FORMS, InputParser
+from multihead.readers.kinds import sample_of
 from multihead.text.truncation import fit
 
 TOLERANCE = 1e-3
 
 _WORDS = "Is the [MASK] from Oslo late again, or will it leave [MASK] 7:30 with everyone on board?".split()  # noqa: SIM905
 _WORD_COUNTS = ((5,), (3, 140, 13), (21, 0, 9, 34, 1, 15, 4))
+_MOST_GUESSES = 1000
 
 
 class Probes:
@@ -31,8 +38,8 @@ class Probes:
         fields: Mapping[str, Sequence[str]],
         data: Callable[[Task], Sequence[Example]],
     ) -> None:
-        own = {name: _read(task, data) if fields[name] else list(_plain(task)) for name, task in tasks.items()}
-        self._batches = [Batch.merge(dict(zip(own, parts, strict=True))) for parts in zip(*own.values(), strict=True)]
+        by_task = [_batches_for(network, task, fields[name], data) for name, task in tasks.items()]
+        self._batches = [Batch.merge(dict(zip(tasks, parts, strict=True))) for parts in zip(*by_task, strict=True)]
         self._scores = [network.scores(batch) for batch in self._batches]
         self._states = network.states(self._batches[-1].tokens, -1)
         self.ports = {
@@ -88,22 +95,51 @@ def _plain(task: Task) -> Iterator[TaskBatch]:
         yield TaskBatch([], Tokens.pack(fit(reader.tokenizer, list(map(_text, counts)), seconds, reader.max_len)[0]))
 
 
+def _made_up(task: Task) -> list[TaskBatch]:
+    """Batches of inputs that fit the reader's columns. A column that declares no kind is tried as each in turn."""
+    parser = InputParser(task.reader)
+    guesses = [[column.kind] if column.kind else [*get_args(Kind), None] for column in parser.columns]
+
+    def example(kinds: Sequence[str | None], count: int) -> Example:
+        # An empty text has no span.
+        text = _text(count if set(kinds) <= set(TEXT_FORMS) else max(count, 1))
+        values = {c.key: sample_of(kind, text) if kind else 1 for c, kind in zip(parser.columns, kinds, strict=True)}
+        given = {"text": text, **values}
+        return as_row({task.name: parser}, given, "a trial input", all_needed=True).examples[task.name]
+
+    errors = []
+    for kinds in islice(product(*guesses), _MOST_GUESSES):
+        try:
+            return [collate(task, [example(kinds, count) for count in counts], Notes()) for counts in _WORD_COUNTS]
+        except Exception as error:  # A user's own reader refuses an input in ways of its own.
+            errors.append(error)
+    raise errors[0]
+
+
 def _read(task: Task, data: Callable[[Task], Sequence[Example]]) -> list[TaskBatch]:
-    keys = {*INPUT_KEYS, *(column.key for column in task.reader.columns() if not column.target)} - {"words"}
-
-    def made_up(count: int) -> Example:
-        return as_row([task], dict.fromkeys(keys, _text(count)), "a trial input", all_needed=True).examples[task.name]
-
     try:
-        return [task.collate(list(map(made_up, counts)), "predict", [0] * len(counts)) for counts in _WORD_COUNTS]
-    except Exception as error:  # A user's own reader may need more than texts, and fail in ways of its own.
+        return _made_up(task)
+    except Exception as error:
         if not (examples := data(task)):
             raise CheckpointError(
-                f"The export of task {task.name!r} cannot be checked: its reader does not take plain texts "
+                f"The export of task {task.name!r} cannot be checked: its reader does not take made-up inputs "
                 f"({type(error).__name__}: {error}).\nExport from the run's folder, with its data in place."
             ) from error
-    some = cycle(examples)
-    return [task.collate(list(islice(some, len(counts))), "predict", [0] * len(counts)) for counts in _WORD_COUNTS]
+    endless = cycle(examples)
+    return [collate(task, list(islice(endless, len(counts))), Notes()) for counts in _WORD_COUNTS]
+
+
+def _batches_for(
+    network: Runtime, task: Task, fields: Sequence[str], data: Callable[[Task], Sequence[Example]]
+) -> list[TaskBatch]:
+    if not fields:
+        # Even a head with no fields may count on its reader's layout, such as four sequences to an example.
+        with suppress(Exception):
+            batches = list(_plain(task))
+            for batch in batches:
+                network.scores(Batch.merge({task.name: batch}))
+            return batches
+    return _read(task, data)
 
 
 def _gap(ours: np.ndarray, theirs: np.ndarray) -> float:

@@ -16,9 +16,8 @@ from multihead.core.records import Example
 from multihead.core.saved import MANIFEST, WEIGHTS
 from multihead.exporting.transformers_folder import CONFIG, MARK, write_transformers
 from multihead.inference.evaluation import evaluate
-from multihead.inference.loading import load
+from multihead.inference.loading import load_model
 from multihead.inference.onnx_graph import GRAPH
-from multihead.inference.predictor import answerer
 from multihead.inference.runtime import Runtime
 from multihead.model.network import Network
 from multihead.model.task import Task
@@ -68,7 +67,7 @@ def export(
             raise missing_extra("Exporting to ONNX", package, "onnx")
     path = files.expand_path(checked("The output's path", output, str | Path))
     target = _free(path)
-    model = answerer(load(run, checkpoint=checkpoint, plugins=plugins))
+    model = load_model(run, checkpoint=checkpoint, plugins=plugins)
     network = model.runtime
     if not isinstance(network, Network):
         raise ConfigError(f"{run} is an export already. Give the run that it came from.")
@@ -139,11 +138,11 @@ def _changes(run: Path, tasks: Mapping[str, Task], network: Runtime, quantized: 
         warn(f"What int8 costs was not measured ({cause}). Compare the run and the export with `multihead evaluate`.")
         return {}
     before, after = evaluate(network, sets), evaluate(quantized, sets)
-    for name, outcome in before.items():
-        merit = outcome.task.decoder.merit
-        if (loss := merit(outcome.metrics) - merit(after[name].metrics)) >= _NOTABLE_LOSS:
-            warn(f"int8 costs {name!r} {100 * loss:.1f} points on {len(outcome.judged):,} dev examples.")
+    for name, result in before.items():
+        merit = result.task.decoder.merit
+        if (loss := merit(result.metrics) - merit(after[name].metrics)) >= _NOTABLE_LOSS:
+            warn(f"int8 costs {name!r} {100 * loss:.1f} points on {len(result.judged):,} dev examples.")
     return {
-        name: {metric: (value, after[name].metrics[metric]) for metric, value in outcome.metrics.items()}
-        for name, outcome in before.items()
+        name: {metric: (value, after[name].metrics[metric]) for metric, value in result.metrics.items()}
+        for name, result in before.items()
     }

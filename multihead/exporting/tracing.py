@@ -33,8 +33,8 @@ def trace(network: Network, ports: Mapping[str, HeadPorts], stem: Path) -> tuple
     The network is of no further use if it has parts from plugins, since Paddle rewrites their code.
     """
     specs: dict[str, tuple[str, list[int | None]]] = {name: ("int64", [None, None]) for name in TOKEN_INPUTS}
-    for task, own in ports.items():
-        for key in own.fields:
+    for task, head_ports in ports.items():
+        for key in head_ports.fields:
             spec = network.heads[task].inputs_attrs["reader"][key]
             specs[port(task, key)] = spec.dtype, [axis if isinstance(axis, int) else None for axis in spec.axes]
     given = [paddle.static.InputSpec(shape, dtype, f"input_{n}") for n, (dtype, shape) in enumerate(specs.values())]
@@ -50,7 +50,7 @@ def trace(network: Network, ports: Mapping[str, HeadPorts], stem: Path) -> tuple
             f"{whole.at} cannot be traced ({type(error).__name__}: {cause:.400}).\nIts `forward` must keep to "
             "Paddle's ops, and never read a tensor's values. Mend it, or export the other tasks with --tasks."
         ) from error
-    return list(specs), [*(port(task, key) for task, own in ports.items() for key in own.scores), STATES]
+    return list(specs), [*(port(task, key) for task, head_ports in ports.items() for key in head_ports.scores), STATES]
 
 
 class _Whole(paddle.nn.Layer):
@@ -78,12 +78,12 @@ class _Whole(paddle.nn.Layer):
         common = {"token_ids": layout.token_ids, "segment_ids": layout.segment_ids, "offsets": layout.offsets}
         encoded = self.network.backbone_inputs(layout, dict.fromkeys(self.network.heads))
         outputs = []
-        for task, own in self.ports.items():
+        for task, head_ports in self.ports.items():
             head = self.network.heads[task]
             self.at = f"The head {type(head).__name__} of task {task!r}"
-            scores = head(common | {key: given[port(task, key)] for key in own.fields} | encoded[task])
+            scores = head(common | {key: given[port(task, key)] for key in head_ports.fields} | encoded[task])
             outputs += [
-                _in_rows(scores[k], layout) if form == "tokens" else scores[k] for k, form in own.scores.items()
+                _in_rows(scores[k], layout) if form == "tokens" else scores[k] for k, form in head_ports.scores.items()
             ]
         self.at = "The model"
         outputs.append(_in_rows(encoded[_ENCODER]["token_states"], layout))

@@ -16,7 +16,7 @@ MARK = "exported_by"
 
 
 def write_transformers(folder: Path, network: Network, task: str | None, max_len: int) -> None:
-    own, backbone = None, network.backbone
+    own_head, backbone = None, network.backbone
     if task is not None:
         head = network.heads[task]
         if not hasattr(head, "as_own_head"):
@@ -24,13 +24,13 @@ def write_transformers(folder: Path, network: Network, task: str | None, max_len
                 f"transformers has no class for the head {type(head).__name__} of task {task!r}. "
                 "Leave the task out to get the encoder alone, or export to ONNX."
             )
-        own = head.as_own_head()
+        own_head = head.as_own_head()
         if task in network.branches:
             backbone = network.branches[task].grafted(backbone)
-    config = transformers_config(backbone, own) | {MARK: "multihead"}
+    config = transformers_config(backbone, own_head) | {MARK: "multihead"}
     (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     try:
-        save_file(transformers_weights(backbone, own), str(folder / WEIGHTS), {"format": "pt"})
+        save_file(transformers_weights(backbone, own_head), str(folder / WEIGHTS), {"format": "pt"})
     except SafetensorError as error:
         raise OSError(str(error)) from None
     (folder / WEIGHTS).chmod(folder.stat().st_mode & 0o666)

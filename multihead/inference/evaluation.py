@@ -1,4 +1,4 @@
-"""Runs labelled examples through a model and scores the outcome."""
+"""Runs labelled examples through a model and scores its predictions."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,12 +10,13 @@ from multihead.core.batch import Batch
 from multihead.core.errors import ConfigError, DataError, unknown, warn
 from multihead.core.files import atomic_write
 from multihead.core.notes import Notes
-from multihead.core.records import INPUT_KEYS, Example
+from multihead.core.records import Example
 from multihead.core.seeds import derive_seed
 from multihead.decoding.base import Judged, Prediction, errors_of, why_no_errors
 from multihead.distributed.world import SINGLE_PROCESS, World
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, check_name
+from multihead.readers.base import Reader, input_columns
 from multihead.text.cache import TokenCache
 
 _OPENING = b'{"task": '
@@ -53,18 +54,22 @@ class EvalResult:
         ]
 
 
-def named_sets(name: str, given: Any) -> dict[str, Any]:
-    """One reader stands under the task's name; a dict of them under `TASK/SET`."""
-    if not isinstance(given, Mapping) or _is_columns(given):
+def named_sets(name: str, given: Any, reader: Reader | None = None) -> dict[str, Any]:
+    """One source stands under the task's name; a dict of them under `TASK/SET`.
+
+    A dict that has a list under the name of one of `reader`'s inputs is one table, given by column.
+    """
+    if not isinstance(given, Mapping) or (reader is not None and _is_table(given, reader)):
         return {name: given}
     for key in given:
         check_name(key, "data set")
     return {f"{name}/{key}": value for key, value in given.items()}
 
 
-def _is_columns(given: Mapping[Any, Any]) -> bool:
-    """Whether a dict is one table, as lists by column, and not several sets by name."""
-    return any(key in INPUT_KEYS and isinstance(column, list | tuple) for key, column in given.items())
+def _is_table(given: Mapping[Any, Any], reader: Reader) -> bool:
+    names = {name for column in input_columns(reader) for name in (column.key, column.chosen, *column.names)}
+    lists = (given[name] for name in names & given.keys() if isinstance(given[name], list | tuple))
+    return any(not any(isinstance(cell, Mapping) for cell in cells) for cells in lists)
 
 
 def read_sets(tasks: Mapping[str, Task], given: Mapping[str, Any]) -> list[LabelledSet]:
@@ -75,7 +80,7 @@ def read_sets(tasks: Mapping[str, Task], given: Mapping[str, Any]) -> list[Label
     for name, value in given.items():
         if name not in tasks:
             raise ConfigError(unknown("task", name, tasks))
-        for key, source in named_sets(name, value).items():
+        for key, source in named_sets(name, value, tasks[name].reader).items():
             examples = tasks[name].reader_for(source).read("eval", like=tasks[name].reader)
             sets.append(checked_set(key, tasks[name], examples, memory))
     return sets
@@ -102,15 +107,14 @@ def evaluate(
 ) -> dict[str, EvalResult]:
     """Scores each set. With `tune`, a task's decoder is fitted to the first of its sets before the others are run.
 
-    The processes of `world` take the batches in turn, and each ends with all the outcomes.
+    The processes of `world` take the batches in turn, and each ends with all the results.
     """
-    firsts = {one.task.name: one.name for one in reversed(sets)}.values() if tune else ()
-    judged = _observe(runtime, [one for one in sets if one.name in firsts], batch_size, world)
-    judged = {one.name: one.task.decoder.tune(judged[one.name]) for one in sets if one.name in firsts}
-    judged |= _observe(runtime, [one for one in sets if one.name not in firsts], batch_size, world)
-    return {
-        one.name: EvalResult(one.task, judged[one.name], one.task.decoder.metrics(judged[one.name])) for one in sets
-    }
+    firsts = {labelled.task.name: labelled.name for labelled in reversed(sets)}.values() if tune else ()
+    tuning = [labelled for labelled in sets if labelled.name in firsts]
+    judged = _observe(runtime, tuning, batch_size, world)
+    judged = {labelled.name: labelled.task.decoder.tune(judged[labelled.name]) for labelled in tuning}
+    judged |= _observe(runtime, [labelled for labelled in sets if labelled.name not in firsts], batch_size, world)
+    return {s.name: EvalResult(s.task, judged[s.name], s.task.decoder.metrics(judged[s.name])) for s in sets}
 
 
 def _observe(runtime: Runtime, sets: Sequence[LabelledSet], batch_size: int, world: World) -> dict[str, Judged]:
@@ -122,22 +126,20 @@ def _observe(runtime: Runtime, sets: Sequence[LabelledSet], batch_size: int, wor
 
     passes = list(_passes(sets, batch_size))
     with world.synchronized():
-        found = world.all_gather([observe(*one) for one in passes[world.rank :: world.size]])
-    seen: dict[str, list[Prediction]] = {one.name: [] for one in sets}
+        found = world.all_gather([observe(*batch) for batch in passes[world.rank :: world.size]])
+    seen: dict[str, list[Prediction]] = {labelled.name: [] for labelled in sets}
     for index in range(len(passes)):
         for name, predictions in found[index % world.size][index // world.size].items():
             seen[name] += predictions
-    return {
-        one.name: [pair for pair in zip(one.examples, seen[one.name], strict=True) if pair[0].target is not None]
-        for one in sets
-    }
+    pairs = {labelled.name: zip(labelled.examples, seen[labelled.name], strict=True) for labelled in sets}
+    return {name: [pair for pair in judged if pair[0].target is not None] for name, judged in pairs.items()}
 
 
 def _passes(sets: Sequence[LabelledSet], batch_size: int) -> Iterator[tuple[list[LabelledSet], list[int]]]:
     """Sets of one name and size are likely to come from one file, so their rows go through the encoder together."""
     alike: dict[tuple[str, int], list[LabelledSet]] = {}
-    for one in sets:
-        alike.setdefault(one.like, []).append(one)
+    for labelled in sets:
+        alike.setdefault(labelled.like, []).append(labelled)
     for together in alike.values():
         rows = enumerate(together[0].examples)
         for batch in in_batches(rows, batch_size, lambda row: row[1].inputs):
@@ -152,11 +154,11 @@ def check_mistakes_file(path: Path) -> None:
                 raise ConfigError(f"{path} holds something other than mistakes. Choose another file for them.")
 
 
-def write_mistakes(path: Path, outcomes: Mapping[str, EvalResult]) -> None:
+def write_mistakes(path: Path, results: Mapping[str, EvalResult]) -> None:
     lines = []
-    for name, outcome in outcomes.items():
-        if (mistakes := outcome.mistakes()) is None:
-            warn(f"{path} leaves out {name!r}. {why_no_errors(outcome.task.decoder)}")
+    for name, result in results.items():
+        if (mistakes := result.mistakes()) is None:
+            warn(f"{path} leaves out {name!r}. {why_no_errors(result.task.decoder)}")
         for mistake in mistakes or ():
             lines.append(json.dumps({"task": name, **mistake}, ensure_ascii=False, default=str) + "\n")
     atomic_write(path, "".join(lines))

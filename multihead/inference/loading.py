@@ -10,6 +10,7 @@ from multihead.core.errors import CheckpointError, warn
 from multihead.core.options import checked
 from multihead.core.plugins import import_plugins
 from multihead.core.saved import MANIFEST, read_versioned
+from multihead.inference.model import InferenceModel
 from multihead.inference.onnx_graph import GRAPH
 from multihead.inference.onnx_runtime import OnnxRuntime
 from multihead.inference.predictor import Predictor
@@ -31,6 +32,19 @@ def load(
     `checkpoint` is "latest", "best" or a step of the run. `plugins` are the user's own modules that the model needs.
     `precision` is the encoder's on a GPU.
     """
+    model = load_model(path, checkpoint=checkpoint, plugins=plugins, fused=fused, precision=precision)
+    return Predictor(model.runtime, model.tasks)
+
+
+def load_model(
+    path: str | os.PathLike[str],
+    *,
+    checkpoint: str | int | None = None,
+    plugins: Iterable[str | os.PathLike[str]] = (),
+    fused: bool = True,
+    precision: str = "fp32",
+) -> InferenceModel:
+    """What `load` opens, for the package's own use."""
     checked("precision", precision, Literal["fp32", "bf16", "fp16"])
     place = files.expand_path(checked("The model's path", path, str | Path))
     import_plugins(plugins)
@@ -44,16 +58,16 @@ def load(
     if "onnx" in manifest:
         if precision != "fp32":
             warn(f"An export computes as it was exported, so precision {precision} has no effect.")
-        return Predictor(OnnxRuntime(folder / GRAPH, manifest["onnx"]), tasks)
+        return InferenceModel(OnnxRuntime(folder / GRAPH, manifest["onnx"]), tasks)
 
     from multihead.model.store import read_network
 
     network = read_network(folder, manifest, tokenizer, tasks, fused=fused)
     network.compute_in(precision, fused=fused)
-    return Predictor(network, tasks)
+    return InferenceModel(network, tasks)
 
 
-def _load_foreign(name: str, place: Path, fused: bool, precision: str) -> Predictor:
+def _load_foreign(name: str, place: Path, fused: bool, precision: str) -> InferenceModel:
     if place.exists():
         foreign = any((place / config).is_file() for config in ("config.json", "model_config.json"))
     else:
@@ -67,4 +81,4 @@ def _load_foreign(name: str, place: Path, fused: bool, precision: str) -> Predic
 
     network, tasks = read_hub_model(name, fused=fused)
     network.compute_in(precision, fused=fused)
-    return Predictor(network, tasks)
+    return InferenceModel(network, tasks)

@@ -27,13 +27,13 @@ class OnnxRuntime:
 
     def __init__(self, file: Path, described: Mapping[str, Any]) -> None:
         with rebuilding(file.parent, {}):
-            self._ports = {name: HeadPorts(**own) for name, own in described["tasks"].items()}
+            self._ports = {name: HeadPorts(**entry) for name, entry in described["tasks"].items()}
             self._depth = described["depth"]
             self.unread_layers = range(described.get("depth_read", self._depth) + 1, self._depth + 1)
         self._session = _open(file)
         self._gated = any(given.name == WANTED for given in self._session.get_overridable_initializers())
         self._unused = {given.name: _empty(given) for given in self._session.get_inputs()}
-        promised = {STATES, *(port(task, key) for task, own in self._ports.items() for key in own.scores)}
+        promised = {STATES, *(port(task, key) for task, ports in self._ports.items() for key in ports.scores)}
         if promised != {output.name for output in self._session.get_outputs()}:
             raise DamagedError(f"{file} has other tasks than the model.json beside it. Export the model again.")
 
@@ -63,10 +63,10 @@ class OnnxRuntime:
         for name, pick in batch.picks.items():
             rows = {"tokens": tokens, "sequences": sequences}
             if pick is not None:
-                own = np.searchsorted(batch.tokens.offsets, pick[batch.tasks[name].tokens.offsets[:-1]])
-                rows = {"tokens": _through(tokens, pick), "sequences": _through(sequences, own)}
+                picked = np.searchsorted(batch.tokens.offsets, pick[batch.tasks[name].tokens.offsets[:-1]])
+                rows = {"tokens": _through(tokens, pick), "sequences": _through(sequences, picked)}
             for key, form in self._ports[name].scores.items():
-                arrays = [one[name][key] for one in passes]
+                arrays = [scores[name][key] for scores in passes]
                 found[name][key] = arrays[0] if form == "constant" else _joined(arrays, rows[form])
         return found
 
@@ -74,11 +74,11 @@ class OnnxRuntime:
         feed = self._feed(tokens, [*(name in names for name in self._ports), False])
         feed |= {port(name, key): batch.tasks[name].fields[key] for name in names for key in self._ports[name].fields}
         forms = {name: self._ports[name].scores for name in names}
-        arrays = iter(self._session.run([port(name, key) for name, own in forms.items() for key in own], feed))
+        arrays = iter(self._session.run([port(name, key) for name in names for key in forms[name]], feed))
         real = feed["attention_mask"] > 0
         return {
-            name: {key: next(arrays)[real] if form == "tokens" else next(arrays) for key, form in own.items()}
-            for name, own in forms.items()
+            name: {key: next(arrays)[real] if form == "tokens" else next(arrays) for key, form in forms[name].items()}
+            for name in names
         }
 
     def _feed(self, tokens: Tokens, wanted: list[bool]) -> dict[str, np.ndarray]:

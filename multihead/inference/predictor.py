@@ -2,23 +2,23 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from multihead.core.batch import Batch, TaskBatch, Tokens
+from multihead.core.batch import TaskBatch, Tokens
 from multihead.core.errors import ConfigError, DataError, listing, unknown, warn
 from multihead.core.machine import Launch
 from multihead.core.notes import Notes
 from multihead.core.options import Count, checked
 from multihead.decoding.base import Prediction
-from multihead.distributed.world import SINGLE_PROCESS
-from multihead.inference.answering import CUT, Answerer, collate
 from multihead.inference.evaluation import read_sets
-from multihead.inference.inputs import Row, as_input, as_row
+from multihead.inference.inputs import as_input
+from multihead.inference.model import CUT, InferenceModel, collate
 from multihead.inference.runtime import BATCH_SIZE, PREDICT_BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
+from multihead.readers.kinds import check_input
 from multihead.text.truncation import fit
 
 
@@ -33,7 +33,7 @@ class Predictor:
     def __init__(self, runtime: Runtime, tasks: Mapping[str, Task]) -> None:
         self._runtime = runtime
         self._tasks = dict(tasks)
-        self._world = SINGLE_PROCESS
+        self._model = InferenceModel(runtime, self._tasks)
 
     def __repr__(self) -> str:
         return f"Predictor({', '.join(f'{name}: {task.head_type}' for name, task in self._tasks.items())})"
@@ -49,14 +49,16 @@ class Predictor:
     def sharded(self) -> "Predictor":
         """A predictor that divides its work among the processes of a launch, where a plain one works alone.
 
-        Every process must call this, and then make the same calls on the same inputs. Each gets all the results.
+        Every process must call this, and then make the same calls on the same inputs, from one thread at a time.
+        Each gets all the results.
         """
         if Launch.from_environ().size == 1:
             return self
         from multihead.distributed.collectives import get_world
-        from multihead.inference.sharded import ShardedPredictor
 
-        return ShardedPredictor(self._runtime, self._tasks, get_world())
+        sharded = Predictor(self._runtime, self._tasks)
+        sharded._model = replace(self._model, world=get_world())
+        return sharded
 
     def predict(
         self,
@@ -68,8 +70,8 @@ class Predictor:
     ) -> Any:
         """A dict `{task: prediction}` for each input, in order; for one input on its own, one dict.
 
-        An input is a string, or a dict with `text`, `text_b`, `words`, `question` or `context`, and any `id` to
-        carry through. By default every task that can use an input answers, except the auxiliary ones.
+        An input is a string, or a dict with the keys that the tasks read, such as `text`, and any `id` to carry
+        through. By default every task that can use an input answers, except the auxiliary ones.
         """
         single = isinstance(inputs, str | Mapping)
         answers = list(self.stream([inputs] if single else inputs, tasks=tasks, top_k=top_k, batch_size=batch_size))
@@ -84,16 +86,12 @@ class Predictor:
         batch_size: int = PREDICT_BATCH_SIZE,
     ) -> Iterator[dict[str, Any]]:
         """Like `predict`, but holds only one batch at a time."""
-        chosen, notes = answerer(self).choose(tasks), Notes()
         top_k, batch_size = checked("top_k", top_k, Count | None), checked("batch_size", batch_size, Count)
         if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):
             inputs = inputs.to_dict("records")  # iterating over a DataFrame would give its column names
         if not isinstance(inputs, Iterable):
             raise DataError(f"Give a list of inputs, not {inputs!r:.60}.")
-        rows = (as_row(chosen, one, f"input {index}", all_needed=tasks is not None) for index, one in enumerate(inputs))
-        for answers in self._answer_all(in_batches(rows, batch_size, Row.inputs), top_k, notes):
-            yield from answers
-        notes.report()
+        yield from self._model.predict(inputs, tasks, top_k=top_k, batch_size=batch_size)
 
     def evaluate(
         self,
@@ -109,7 +107,7 @@ class Predictor:
         """
         batch_size = checked("batch_size", batch_size, Count)
         sets = read_sets(self._tasks, readers)
-        return answerer(self).score(sets, per_label=per_label, mistakes=mistakes, size=batch_size)
+        return self._model.evaluate(sets, per_label=per_label, mistakes=mistakes, batch_size=batch_size)
 
     def embed(
         self, texts: Sequence[str] | str, *, layer: int = -1, pooling: Literal["mean", "first"] | None = None
@@ -123,10 +121,11 @@ class Predictor:
         layer, notes = checked("layer", layer, int), Notes()
         vectors: list[np.ndarray] = []
         reader = max((task.reader for task in self._tasks.values()), key=lambda reader: reader.max_len)
-        listed = [texts] if isinstance(texts, str) else texts
-        given = [as_input({"text": "" if text is None else text}, f"Text {i}") for i, text in enumerate(listed)]
-        for batch in in_batches(given, BATCH_SIZE, lambda values: values):
-            sequences, cut = fit(reader.tokenizer, [values["text"] for values in batch], None, reader.max_len)
+        listed: Iterable[Any] = [texts] if isinstance(texts, str) else texts
+        listed = (as_input({"text": text}, "A text").get("text", "") for text in listed)
+        given = [check_input("text", "text", text, f"Text {i}") for i, text in enumerate(listed)]
+        for batch in in_batches(given, BATCH_SIZE, lambda text: {"text": text}):
+            sequences, cut = fit(reader.tokenizer, batch, None, reader.max_len)
             notes.add(CUT, f"text {len(vectors) + cut[0]}" if cut else "", len(cut))
             tokens = Tokens.pack(sequences)
             for rows in np.split(self._runtime.states(tokens, layer), tokens.offsets[1:-1]):
@@ -149,19 +148,19 @@ class Predictor:
         Returns a function from a task's name to its batches, for `predict_one_batch`.
         """
         if not isinstance(readers, Mapping):
-            usual = [task.name for task in answerer(self).choose(None)]
+            usual = [task.name for task in self._model.choose(None)]
             names = usual if len(readers) < len(self._tasks) else self.tasks
             if len(readers) != len(names):
                 raise ConfigError(f"Got {len(readers)} readers for the tasks {listing(names)}. Give a dict by task.")
             readers = dict(zip(names, readers, strict=True))
-        own = {task.name: task.reader_for(readers[task.name]) for task in answerer(self).choose(list(readers))}
+        merged = {task.name: task.reader_for(readers[task.name]) for task in self._model.choose(list(readers))}
         batch_size = checked("batch_size", batch_size, Count)
 
         def batches(name: str) -> Iterator[TaskBatch]:
-            if name not in own:
-                raise ConfigError(unknown("merged task", name, own))
+            if name not in merged:
+                raise ConfigError(unknown("merged task", name, merged))
             task, notes = self._tasks[name], Notes()
-            examples = own[name].stream("predict", notes, like=task.reader)
+            examples = merged[name].stream("predict", notes, like=task.reader)
             for some in in_batches(examples, batch_size, lambda example: example.inputs):
                 yield _NamedBatch(**vars(collate(task, some, notes)), task=name)
             notes.report()
@@ -170,7 +169,7 @@ class Predictor:
 
     def predict_one_batch(self, name: str, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         """One task's predictions for a batch from `merge_inference_readers`."""
-        (task,) = answerer(self).choose([name])
+        (task,) = self._model.choose([name])
         if not isinstance(batch, TaskBatch):
             raise DataError("predict_one_batch takes a batch from merge_inference_readers. For texts, use predict.")
         maker = self._tasks.get(batch.task, task) if isinstance(batch, _NamedBatch) else task
@@ -178,18 +177,4 @@ class Predictor:
             raise DataError(
                 f"This batch was made for task {maker.name!r}, which reads otherwise. Use batches({name!r})."
             )
-        return self._decode(task, batch, checked("top_k", top_k, Count | None))
-
-    def _decode(self, task: Task, batch: TaskBatch, top_k: int | None) -> list[Prediction]:
-        scores = self._runtime.scores(Batch.merge({task.name: batch}))[task.name]
-        return task.decoder.decode(scores, batch, top_k=top_k)
-
-    def _answer_all(
-        self, batches: Iterable[Sequence[Row]], top_k: int | None, notes: Notes
-    ) -> Iterator[list[dict[str, Any]]]:
-        return (answerer(self).answer(rows, top_k, notes) for rows in batches)
-
-
-def answerer(model: Predictor) -> Answerer:
-    """The inside of a predictor, for this package alone."""
-    return Answerer(model._runtime, model._tasks, model._world)
+        return self._model.predict_batch(task, batch, checked("top_k", top_k, Count | None))

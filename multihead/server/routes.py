@@ -2,43 +2,58 @@
 
 import asyncio
 import traceback
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from multihead import __version__
 from multihead.core.errors import MultiheadError
-from multihead.server.batching import Answers, Batcher
-from multihead.server.bodies import read_body
-from multihead.server.checking import read_order
-from multihead.server.limits import Limits
+from multihead.inference.model import Answers, InferenceModel
+from multihead.readers.kinds import sample_of
+from multihead.server import Limits
+from multihead.server.batching import Batcher
 from multihead.server.log import LOG
-from multihead.server.messages import Health, PredictRequest, PredictResponse, Problem
-from multihead.server.pages import add_pages
+from multihead.server.messages import Health, PredictResponse, Problem, RequestParser
+
+LINGER_SECONDS = 10
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+# The browser itself then refuses outside assets and inline scripts.
+_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:", "Cache-Control": "no-cache"}
 
 
-def build_app(batcher: Batcher, needs: dict[str, list[str] | None], limits: Limits) -> FastAPI:
-    """`needs` has the model's tasks, each with the keys that it needs in an input."""
+def build_app(model: InferenceModel, batcher: Batcher, limits: Limits) -> FastAPI:
     # FastAPI's own docs pages load their scripts from other hosts.
     app = FastAPI(title="multihead", version=__version__, docs_url=None, redoc_url=None)
-    tasks = list(needs)
+    requests = RequestParser(model, limits)
+    kinds = {name: parser.needs for name, parser in model.parsers.items()}
+    about: dict[str, Any] = {
+        "tasks": list(model.tasks),
+        "needs": {name: list(keys) for name, keys in kinds.items()},
+        "kinds": kinds,
+        "views": model.views,
+    }
 
     @app.post("/predict", operation_id="predict", response_model=PredictResponse, responses=_responses(limits))
     async def predict(request: Request) -> Response:
         """Answers each input with the model's tasks. Concurrent requests share passes through the encoder."""
         try:
-            body = await read_body(request, limits.max_body_bytes)
+            body = await _read_body(request, limits.max_body_bytes)
             if isinstance(body, Response):
                 return body
-            order = read_order(body, tasks, limits)
+            parsed = requests.parse(body)
             if len(batcher) >= limits.max_queue:
                 detail = f"The queue is full, at {limits.max_queue:,} requests. Try again soon, or raise --max-queue."
                 return _problem(503, detail, {"Retry-After": "1"})
-            return JSONResponse({"predictions": await _unless_gone(request, batcher.submit(order))})
+            return JSONResponse({"predictions": await _unless_gone(request, batcher.submit(parsed))})
         except MultiheadError as error:
             return _problem(422, str(error))
         except ClientDisconnect:
@@ -49,7 +64,7 @@ def build_app(batcher: Batcher, needs: dict[str, list[str] | None], limits: Limi
     @app.get("/health", operation_id="health", response_description="The server is ready.")
     async def health() -> Health:
         """Answers at once, however busy the model is."""
-        return Health(status="ok", tasks=tasks, needs=needs, queue=len(batcher), limits=limits)
+        return Health(status="ok", queue=len(batcher), limits=limits, **about)
 
     @app.exception_handler(HTTPException)
     async def misdirected(request: Request, error: HTTPException) -> Response:
@@ -57,15 +72,52 @@ def build_app(batcher: Batcher, needs: dict[str, list[str] | None], limits: Limi
         return _problem(error.status_code, f"{cause}. Use POST /predict or GET /health, or see /docs.", error.headers)
 
     app.add_api_route("/health", health, methods=["HEAD"], include_in_schema=False)
-    add_pages(app)
-    _describe_body(app.openapi(), limits)
+    app.add_route("/docs", lambda _: RedirectResponse("openapi.json"), include_in_schema=False)
+    _add_page(app)
+    _describe_body(app.openapi(), requests.schema, kinds[model.choose(None)[0].name])
     return app
 
 
+class _TooLarge(JSONResponse):
+    """Goes out at once, and then discards the rest of the upload.
+
+    To close on unread data would reset the connection, and a client that is still sending would never see why.
+    """
+
+    def __init__(self, limit: int, *, unread: bool) -> None:
+        detail = f"The body is over the limit of {limit:,} bytes. Send fewer inputs, or raise --max-body-bytes."
+        super().__init__({"detail": detail}, 413)
+        self._unread = unread
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LINGER_SECONDS):
+                while self._unread and (await receive()).get("more_body"):
+                    pass
+        await send({"type": "http.response.body"})
+
+
+async def _read_body(request: Request, limit: int) -> bytes | _TooLarge:
+    """The body, or the refusal to send. Raises ClientDisconnect if the client leaves first."""
+    if int(request.headers.get("content-length", 0)) > limit:
+        return _TooLarge(limit, unread=True)
+    body, more = bytearray(), True
+    while more:
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += message.get("body", b"")
+        more = message.get("more_body", False)
+        if len(body) > limit:
+            return _TooLarge(limit, unread=more)
+    return bytes(body)
+
+
 async def _unless_gone(request: Request, answers: "asyncio.Future[Answers]") -> Answers:
-    gone: asyncio.Future[Any] = asyncio.ensure_future(
-        request.receive()
-    )  # after the body, only a disconnection can come
+    # After the body, only a disconnection can come.
+    gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([answers, gone], return_when=asyncio.FIRST_COMPLETED)
         if not answers.done():
@@ -99,12 +151,23 @@ def _responses(limits: Limits) -> dict[int | str, dict[str, Any]]:
     return {200: {"description": "The predictions."}, **problems}
 
 
-def _describe_body(schema: dict[str, Any], limits: Limits) -> None:
+def _describe_body(schema: dict[str, Any], request: type[BaseModel], kinds: Mapping[str, str | None]) -> None:
     """FastAPI cannot see the body's form, since `predict` reads the body itself to hold it to its limit."""
-    place = "#/components/schemas/"
-    own = PredictRequest.model_json_schema(ref_template=place + "{model}")
-    own["properties"]["inputs"]["maxItems"] = limits.max_inputs
-    own["properties"]["top_k"]["anyOf"][0]["maximum"] = limits.max_top_k
-    schema["components"]["schemas"] = {"PredictRequest": own, **own.pop("$defs"), **schema["components"]["schemas"]}
-    content = {"application/json": {"schema": {"$ref": place + "PredictRequest"}}}
+    example = {"inputs": [{key: sample_of(kind, "Book a table in Oslo") for key, kind in kinds.items()}]}
+    schema["components"]["schemas"]["PredictRequest"] = request.model_json_schema() | {"examples": [example]}
+    content = {"application/json": {"schema": {"$ref": "#/components/schemas/PredictRequest"}}}
     schema["paths"]["/predict"]["post"]["requestBody"] = {"required": True, "content": content}
+
+
+def _add_page(app: FastAPI) -> None:
+    for file in files("multihead.server.static").iterdir():
+        if kind := _TYPES.get(file.name.rpartition(".")[2]):
+            path = "/" if file.name == "index.html" else f"/static/{file.name}"
+            app.add_route(path, _sender(file.read_bytes(), kind), include_in_schema=False)
+
+
+def _sender(content: bytes, kind: str) -> Callable[[Request], Awaitable[Response]]:
+    async def send(request: Request) -> Response:
+        return Response(content, media_type=kind, headers=_HEADERS)
+
+    return send

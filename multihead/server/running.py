@@ -13,11 +13,10 @@ from types import FrameType
 import uvicorn
 
 from multihead.core.errors import ConfigError, listing
-from multihead.inference.predictor import Predictor
+from multihead.inference.model import InferenceModel
+from multihead.server import Limits
 from multihead.server.batching import Batcher
-from multihead.server.limits import Limits
 from multihead.server.log import sparing_log
-from multihead.server.probing import needs_of
 from multihead.server.routes import build_app
 
 STRAGGLER_SECONDS = 5
@@ -29,7 +28,7 @@ def listen(host: str, port: int) -> socket.socket:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, proto=socket.IPPROTO_TCP)
     except (OSError, UnicodeError) as error:
         raise ConfigError(f"The host {host!r} is unknown: {error}. Give --host an address of this machine.") from None
-    family, kind, protocol, _, address = min(found, key=lambda one: one[0] != socket.AF_INET)
+    family, kind, protocol, _, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
     # asyncio turns Nagle's algorithm off only if the socket names its protocol. Left on, it adds 40 ms to an answer.
     listener = socket.socket(family, kind, protocol)
     try:
@@ -47,14 +46,13 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(model: Predictor, listener: socket.socket, limits: Limits) -> None:
+def serve(model: InferenceModel, listener: socket.socket, limits: Limits) -> None:
     """Returns after SIGTERM or Ctrl-C, once the accepted requests are answered."""
     host, port = listener.getsockname()[:2]
     address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     with sparing_log(), ThreadPoolExecutor(1, "model") as worker:
-        needs = worker.submit(needs_of, model).result()
         batcher = Batcher(model, worker, batch_size=limits.batch_size)
-        app = build_app(batcher, needs, limits)
+        app = build_app(model, batcher, limits)
         config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none")
         _Server(config, batcher, f"Serving {listing(model.tasks)} at {address}").run([listener])
 

@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 import multihead as mh
 from multihead import heads, readers
 from multihead.cli.app import app
+from multihead.inference.loading import load_model
 from tests.inference.models import LABELLED, TAGGED, near, write_random
 
 pytestmark = pytest.mark.filterwarnings("ignore:A text is empty", "ignore:Texts longer")
@@ -206,8 +207,8 @@ def test_conll_gives_tasks_that_split_text_differently_the_same_words(tmp_path):
 
 
 def test_memory_does_not_grow_with_the_input(nlu, tmp_path, monkeypatch):
-    model, peaks = mh.load(nlu), []
-    monkeypatch.setattr("multihead.inference.loading.load", lambda *_, **__: model)
+    model, peaks = load_model(nlu), []
+    monkeypatch.setattr("multihead.inference.loading.load_model", lambda *_, **__: model)
     for count in (300, 1000, 6000):  # one to warm up, then a few batches, then many
         source = written(tmp_path / "a.jsonl", jsonl({"id": f"{n:0>999}", "text": "a"} for n in range(count)))
         tracemalloc.start()

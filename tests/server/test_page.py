@@ -99,10 +99,3 @@ def test_a_refusal_replaces_the_answers_until_the_next_good_one(page):
     assert "the limit is 18,000" in page.get_by_role("alert").inner_text() and page.locator("section").count() == 0
     fill(page, text="soup")
     assert page.locator("[role=alert]").is_hidden() and shown(page, "topic", ".chosen")
-
-
-def test_the_docs_page_works_with_no_other_host(page):
-    page.get_by_role("link", name="API").click()
-    page.get_by_role("heading", name="POST /predict").wait_for()
-    assert "The body is over 100,000 bytes." in shown(page, "POST /predict", "td")
-    assert shown(page, "PredictRequest", "td:first-child") == ["inputs", "tasks", "top_k"]

@@ -3,6 +3,7 @@
 import json
 import random
 import socket
+import urllib.request
 from contextlib import closing
 
 import pytest
@@ -124,6 +125,11 @@ def test_the_schema_states_the_limits_and_its_example_works(server):
     request = known[operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]]
     assert request["properties"]["inputs"]["maxItems"] == 40
     assert server.post(request["examples"][0])[0] == 200
+
+
+def test_the_docs_route_leads_to_the_schema(server):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{server.url}/docs") as response:
+        assert json.load(response) == server.get("/openapi.json")[1]
 
 
 def test_repeated_warnings_are_logged_sparingly(server):

@@ -1,14 +1,52 @@
 import { make } from "./dom.js";
 import { view } from "./views.js";
 
-const NAMES = { text: "a text", text_b: "a second text", question: "a question", context: "a context" };
+// How a value of each kind is typed. One that cannot be read is sent as it is, and the server says what is wrong.
+const FIELDS = {
+  text: { rows: 2, hint: "Type, and every task answers", read: (typed) => typed },
+  words: { rows: 2, hint: "Words, with spaces between them", read: (typed) => typed.trim().split(/\s+/) },
+  texts: { rows: 3, hint: "One on each line", read: (typed) => typed.split("\n").filter((line) => line.trim()) },
+  span: { rows: 1, hint: "The start and the end, as in 0, 5", read: readSpan },
+};
+const UNDECLARED = { rows: 2, hint: 'A text, or JSON such as ["yes", "no"]', read: readJson };
 const PAUSE_MS = 250;
 const TOP_K = 3;
 
 const form = document.querySelector("form");
 const answers = document.querySelector("#answers");
 const problem = document.querySelector("[role=alert]");
+const button = form.querySelector("button");
+const fields = new Map();
 let health, timer, pending;
+
+function readSpan(typed) {
+  const offsets = typed.match(/^[\s[]*(\d+)[\s,:-]+(\d+)[\s\]]*$/);
+  return offsets ? offsets.slice(1).map(Number) : typed;
+}
+
+function readJson(typed) {
+  try {
+    return JSON.parse(typed);
+  } catch {
+    return typed;
+  }
+}
+
+// The second of a pair has the suffix _b.
+const nameOf = (key) => key.replace(/^(.+)_b$/, "second $1").replaceAll("_", " ");
+
+function addFields() {
+  for (const task of health.tasks) {
+    for (const key of health.needs[task].filter((key) => !fields.has(key))) {
+      const kind = health.tasks.map((name) => health.kinds[name][key]).find(Boolean);
+      const { rows, hint, read } = FIELDS[kind] ?? UNDECLARED;
+      const placeholder = kind === "text" && fields.size ? "" : hint;
+      const area = Object.assign(make("textarea"), { name: key, rows, placeholder, dir: "auto" });
+      button.before(make("label", make("span", nameOf(key)), area));
+      fields.set(key, { area, read });
+    }
+  }
+}
 
 async function ask(path, options) {
   const response = await fetch(path, options).catch(() => {
@@ -21,9 +59,12 @@ async function ask(path, options) {
 
 function show(predictions, input) {
   const cards = health.tasks.map((task) => {
-    if (Object.hasOwn(predictions, task)) return make("section", make("h2", task), view(predictions[task], input));
-    const missing = health.needs[task]?.filter((key) => !(key in input)).map((key) => NAMES[key]);
-    const hint = missing ? `Needs ${missing.join(" and ")}.` : "Needs inputs of its own. Ask it through the API.";
+    if (Object.hasOwn(predictions, task)) {
+      return make("section", make("h2", task), view(predictions[task], input, health.views[task]));
+    }
+    const article = (key) => (health.kinds[task][key] !== "text" ? "the" : /^[aeio]/.test(nameOf(key)) ? "an" : "a");
+    const missing = health.needs[task].filter((key) => !Object.hasOwn(input, key));
+    const hint = `Needs ${missing.map((key) => `${article(key)} ${nameOf(key)}`).join(" and ")}.`;
     return make("section.idle", make("h2", task), make("p.note", hint));
   });
   answers.replaceChildren(...cards);
@@ -36,10 +77,10 @@ async function update() {
   answers.ariaBusy = "true";
   try {
     health ??= await ask("health");
-    const fields = [...form.querySelectorAll("textarea")];
-    for (const field of fields) field.parentElement.hidden = !Object.values(health.needs).flat().includes(field.name);
-    const input = Object.fromEntries(fields.filter((one) => one.value.trim()).map((one) => [one.name, one.value]));
-    const tasks = health.tasks.filter((task) => health.needs[task]?.every((key) => key in input));
+    addFields();
+    const filled = [...fields].filter(([, { area }]) => area.value.trim());
+    const input = Object.fromEntries(filled.map(([key, { area, read }]) => [key, read(area.value)]));
+    const tasks = health.tasks.filter((task) => health.needs[task].every((key) => Object.hasOwn(input, key)));
     const body = JSON.stringify({ inputs: [input], tasks, top_k: Math.min(TOP_K, health.limits.max_top_k) });
     const request = { method: "POST", headers: { "Content-Type": "application/json" }, body, signal };
     const predictions = tasks.length ? (await ask("predict", request)).predictions[0] : {};
@@ -66,4 +107,4 @@ form.addEventListener("submit", (event) => {
   update();
 });
 await update();
-form.querySelector("label:not([hidden]) textarea")?.focus();
+form.querySelector("textarea")?.focus();

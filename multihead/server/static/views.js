@@ -119,22 +119,8 @@ const KINDS = {
   },
 };
 
-// For a caller that passes no declaration.
-const BY_KEYS = {
-  "label score": { kind: "label", key: "label" },
-  "labels scores": { kind: "labels", key: "labels", score: "scores" },
-  value: { kind: "number", key: "value" },
-  score: { kind: "probability", key: "score" },
-  "offsets spans tags words": { kind: "spans", key: "spans", tags: "tags", offsets: "offsets" },
-  "answer end score start": { kind: "excerpt", key: "answer", input: "context" },
-  masks: { kind: "masks", key: "masks" },
-  "heads offsets relations words": { kind: "tree", key: "heads", tags: "relations", words: "words" },
-};
-const shape = (prediction) => Object.keys(prediction ?? {}).filter((key) => key !== "top_k").sort().join(" ");
-const guess = (prediction) => ({ score: "score", input: "text", ...BY_KEYS[shape(prediction)] });
-
 // `input` is what was sent to the server, by key. `declared` is the task's `asdict(view_of(decoder))`.
-export function view(prediction, input, declared = guess(prediction)) {
+export function view(prediction, input, declared) {
   if (!Object.hasOwn(KINDS, declared?.kind)) return json(prediction);
   try {
     const drawn = KINDS[declared.kind](prediction, declared, input[declared.input]);

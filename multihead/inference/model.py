@@ -1,0 +1,153 @@
+"""A runtime with its tasks: the work behind `Predictor`, the commands, the exporter and the server."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from multihead.core.batch import Batch, TaskBatch
+from multihead.core.errors import ConfigError, listing, unknown
+from multihead.core.files import expand_path
+from multihead.core.notes import Notes
+from multihead.core.records import Example
+from multihead.decoding.base import Prediction, View, view_of
+from multihead.distributed.world import SINGLE_PROCESS, World
+from multihead.inference.evaluation import LabelledSet, check_mistakes_file, evaluate, write_mistakes
+from multihead.inference.inputs import Row, as_row
+from multihead.inference.outputs import words_by_task
+from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
+from multihead.model.task import Task
+from multihead.readers.inputs import InputParser
+from multihead.text.tokenizer import memoized
+
+CUT = "Texts longer than max_len were cut to fit"
+
+# For each input, its id and then its predictions by task.
+Answers = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class InferenceModel:
+    """The processes of `world` make each call together: each does a part of the work, and gets all the results."""
+
+    runtime: Runtime
+    tasks: Mapping[str, Task]
+    world: World = SINGLE_PROCESS
+
+    @cached_property
+    def parsers(self) -> dict[str, InputParser]:
+        return {name: InputParser(task.reader) for name, task in self.tasks.items()}
+
+    @cached_property
+    def views(self) -> dict[str, View]:
+        return {name: view_of(task.decoder) for name, task in self.tasks.items()}
+
+    def choose(self, names: Sequence[str] | None) -> list[Task]:
+        """The tasks of these names, or with None those that answer by default."""
+        if names is None:
+            return [task for task in self.tasks.values() if not task.auxiliary] or list(self.tasks.values())
+        names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+        if not names:
+            raise ConfigError(f"No task was named. Choose from: {listing(self.tasks)}.")
+        for name in names:
+            if name not in self.tasks:
+                raise ConfigError(unknown("task", name, self.tasks))
+        return [self.tasks[name] for name in names]
+
+    def predict(
+        self, inputs: Iterable[Any], names: Sequence[str] | None, *, top_k: int | None, batch_size: int
+    ) -> Iterator[dict[str, Any]]:
+        """Each input's answers, in order. Tasks that are named must be able to use every input."""
+        parsers, notes = {task.name: self.parsers[task.name] for task in self.choose(names)}, Notes()
+        rows = (as_row(parsers, given, f"input {i}", all_needed=names is not None) for i, given in enumerate(inputs))
+        for _, answers in self.predict_rows(in_batches(rows, batch_size, Row.inputs), notes, top_k=top_k):
+            yield from answers
+        notes.report()
+
+    def predict_rows(
+        self, batches: Iterable[Sequence[Row]], notes: Notes, *, top_k: int | None, same_words: bool = False
+    ) -> Iterator[tuple[Sequence[Row], Answers]]:
+        """Each batch with its answers, in order. What any process notes ends up in the `notes` of all.
+
+        Tasks split raw text as their own training data was split. With `same_words`, all get the first one's words.
+        """
+
+        def work(rows: Sequence[Row]) -> tuple[Answers, Notes]:
+            noted = Notes()
+            answers = self._answer(rows, top_k, noted)
+            if same_words:
+                answers = [self._with_same_words(row, answer, top_k) for row, answer in zip(rows, answers, strict=True)]
+            return answers, noted
+
+        for rows, (answers, noted) in self.world.map(work, batches, lambda rows: _checksum(map(Row.inputs, rows))):
+            notes.merge(noted)
+            yield rows, answers
+
+    def predict_batch(self, task: Task, batch: TaskBatch, top_k: int | None) -> list[Prediction]:
+        """One task's predictions for a batch that is collated already."""
+
+        def decode(part: TaskBatch) -> list[Prediction]:
+            scores = self.runtime.scores(Batch.merge({task.name: part}))[task.name]
+            return task.decoder.decode(scores, part, top_k=top_k)
+
+        if self.world.size == 1:
+            return decode(batch)
+        size = max(1, -(-len(batch.examples) // self.world.size))
+        shards = self.world.map(
+            lambda shard: decode(collate(task, shard, Notes())),
+            [batch.examples[start : start + size] for start in range(0, len(batch.examples), size)],
+            lambda shard: _checksum(example.inputs for example in shard),
+        )
+        return [prediction for _, predictions in shards for prediction in predictions]
+
+    def evaluate(
+        self, sets: Sequence[LabelledSet], *, per_label: bool, mistakes: Any, batch_size: int = BATCH_SIZE
+    ) -> dict[str, dict[str, Any]]:
+        """Each set's metrics. `mistakes` is a file to write the wrong examples to, or None."""
+        if mistakes is not None:
+            self.world.run_on_main(lambda: check_mistakes_file(expand_path(mistakes)))
+        results = evaluate(self.runtime, sets, batch_size=batch_size, world=self.world)
+        if mistakes is not None:
+            self.world.run_on_main(lambda: write_mistakes(expand_path(mistakes), results))
+        return {
+            name: result.metrics | ({"per_label": result.task.decoder.per_label(result.judged)} if per_label else {})
+            for name, result in results.items()
+        }
+
+    def _answer(self, rows: Sequence[Row], top_k: int | None, notes: Notes) -> Answers:
+        """All the rows go through the encoder together, in this process."""
+        tasks = [self.tasks[name] for name in dict.fromkeys(name for row in rows for name in row.examples)]
+        if len(tasks) > 1:
+            shared = {tokenizer: memoized(tokenizer) for tokenizer in {task.reader.tokenizer for task in tasks}}
+            tasks = [task.using(shared[task.reader.tokenizer]) for task in tasks]
+        parts = {
+            task.name: collate(task, [row.examples[task.name] for row in rows if task.name in row.examples], notes)
+            for task in tasks
+        }
+        scores = self.runtime.scores(Batch.merge(parts))
+        answers = {
+            name: iter(self.tasks[name].decoder.decode(scores[name], part, top_k=top_k)) for name, part in parts.items()
+        }
+        return [
+            ({} if row.id is None else {"id": row.id}) | {name: next(answers[name]) for name in row.examples}
+            for row in rows
+        ]
+
+    def _with_same_words(self, row: Row, answer: dict[str, Any], top_k: int | None) -> dict[str, Any]:
+        splits = words_by_task(row, answer, self.views)
+        words = next(iter(splits.values()), None)
+        others = {name: row.examples[name] for name, split in splits.items() if split != words}
+        again = {name: replace(example, inputs={**example.inputs, "words": words}) for name, example in others.items()}
+        return answer | self._answer([Row(again)], top_k, Notes())[0] if again else answer
+
+
+def collate(task: Task, examples: Sequence[Example], notes: Notes) -> TaskBatch:
+    batch = task.collate(examples, "predict", [0] * len(examples))
+    if len(batch.cut):
+        notes.add(f"{CUT} for task {task.name!r}", examples[batch.cut[0]].where, len(batch.cut))
+    return batch
+
+
+def _checksum(inputs: Iterable[Mapping[str, Any]]) -> int:
+    return zlib.crc32(ascii(list(inputs)).encode())
