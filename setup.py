@@ -30,6 +30,7 @@ setup(
         "regex>=2023.6.3",
         "rich>=13",
         "safetensors>=0.4",
+        "scipy>=1.13",
         "sentencepiece>=0.2",
         "tokenizers>=0.20,<0.24",
         "typer>=0.12",

@@ -27,13 +27,7 @@ def adapt(
         state.lr_scale = lr_scale
         return
     merge(backbone)
-    found = list(_places(backbone.layers, paddle.nn.Linear))
-    names = list(dict.fromkeys(name for _, _, name in found))
-    if not found:
-        raise ConfigError(f"The layers of {type(backbone).__name__} have no paddle.nn.Linear to adapt. Drop `lora`.")
-    for target in targets or ():
-        if target not in names:
-            raise ConfigError(f"lora.targets: {unknown('dense layer', target, names)}")
+    found = adaptable_layers(backbone, targets)
     frozen = [name for name, weight in backbone.named_parameters() if not weight.stop_gradient]
     for weight in backbone.parameters():
         weight.stop_gradient = True
@@ -41,6 +35,18 @@ def adapt(
         if targets is None or name in targets:
             setattr(parent, name, LoraLinear(getattr(parent, name), rank, alpha / rank, derive_seed(seed, place)))
     backbone.lora_state = LoraState(form, lr_scale, seed, frozen)
+
+
+def adaptable_layers(backbone: Backbone, targets: Collection[str] | None) -> list[tuple[str, paddle.nn.Layer, str]]:
+    """The dense layers of the backbone's layers, which must include all that `targets` names."""
+    found = list(_places(backbone.layers, paddle.nn.Linear))
+    names = list(dict.fromkeys(name for _, _, name in found))
+    if not found:
+        raise ConfigError(f"The layers of {type(backbone).__name__} have no paddle.nn.Linear to adapt. Drop `lora`.")
+    for target in targets or ():
+        if target not in names:
+            raise ConfigError(f"lora.targets: {unknown('dense layer', target, names)}")
+    return found
 
 
 def has_learned(part: paddle.nn.Layer) -> bool:

@@ -49,8 +49,10 @@ class Backbone(paddle.nn.Layer):
     layers: paddle.nn.LayerList
     names: Names | None = None
     dropout_keys: tuple[str, ...] = ("dropout",)
-    # The trainer's records, which a subclass leaves alone. `saved_in` is the trained model that it was loaded from.
+    # The trainer's records, which a subclass leaves alone. `saved_in` is the trained model that it was loaded from,
+    # and `sentence_pooling` how it pooled if it was trained as a sentence encoder.
     saved_in: Path | None = None
+    sentence_pooling: str | None = None
     lora_state: LoraState | None = None
     first_digest: int | None = None
 

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from multihead.backbones.adapters import adapt, merge
 from multihead.backbones.base import Backbone
-from multihead.backbones.checkpoints.sources import Hub, Source, locate, read_config
+from multihead.backbones.checkpoints.sources import Hub, Source, locate, read_config, read_json
 from multihead.backbones.checkpoints.weights import PDPARAMS, Checkpoint, weights_file
 from multihead.core.errors import CheckpointError, ConfigError, listing
 from multihead.core.options import Rate, checked
@@ -23,6 +23,15 @@ from multihead.text.tokenizer import Tokenizer
 from multihead.text.vocabularies import FILES
 
 Word = Annotated[str, Field(min_length=1)]
+_POOLING_CONFIG = "1_Pooling/config.json"
+_POOLINGS = {
+    "cls": "first",
+    "cls_token": "first",
+    "mean": "mean",
+    "mean_tokens": "mean",
+    "max": "max",
+    "max_tokens": "max",
+}
 _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
 
 
@@ -67,6 +76,7 @@ def _pretrained(source: Source, chosen: Any, dropout: float | None, weights: boo
     if not chosen and _is_bert_called_roberta(source, config, tokenizer):
         cls, config["model_type"] = BACKBONES.get("bert"), "bert"
     backbone = _built(cls, _with_dropout(config, cls, dropout), tokenizer, source, allocate=weights)
+    backbone.sentence_pooling = _sentence_pooling(source)
     if weights:
         backbone.load_pretrained(Checkpoint.open(source))
     return backbone
@@ -79,7 +89,7 @@ def _trained(folder: Path, chosen: Any, dropout: float | None, weights: bool) ->
     backbone = _built(cls, config, _tokenizer(source), source, allocate=weights)
     if weights:
         _read_trained_weights(backbone, folder, manifest)
-    backbone.saved_in = folder.resolve()
+    backbone.saved_in, backbone.sentence_pooling = folder.resolve(), manifest["backbone"].get("sentence_pooling")
     return backbone
 
 
@@ -113,6 +123,14 @@ def _is_bert_called_roberta(source: Source, config: dict[str, Any], tokenizer: T
         return False
     starts_at_zero = tokenizer.frame(np.zeros(0, np.int64)).ids[:1].tolist() == [0]
     return not starts_at_zero and ("paddlenlp_version" in config or weights_file(source) == PDPARAMS)
+
+
+def _sentence_pooling(source: Source) -> str | None:
+    """The pooling of a sentence-transformers checkpoint, if it is one that our heads have."""
+    config = read_json(source.fetch(_POOLING_CONFIG)) if source.has(_POOLING_CONFIG) else {}
+    # Older releases write a flag for each mode, and newer ones its name.
+    modes = [key.removeprefix("pooling_mode_") for key, on in config.items() if on is True]
+    return next((_POOLINGS[mode] for mode in (str(config.get("pooling_mode")), *modes) if mode in _POOLINGS), None)
 
 
 def _is_number(value: Any) -> bool:

@@ -1,8 +1,8 @@
 """The contract of a head: parameters, scores and a loss."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -21,14 +21,27 @@ LossTerm = tuple[paddle.Tensor, paddle.Tensor | float]
 class Attachment:
     """What a head was built for. It stays with the head, so that a later run can go on from it.
 
-    `seed` gave its first weights. `branch` is its private layers: tasks that share the head share them. They are no
-    sublayer of the head, whose weights learn at another rate.
+    `seed` and `options` gave its first weights, and it `is_new` unless it went on from a saved head. `branch` is its
+    private layers: tasks that share the head share them. They are no sublayer of the head, whose weights learn at
+    another rate.
     """
 
     encoder: EncoderInfo
     schema: Schema
     seed: int | None = None
+    options: Mapping[str, Any] | None = None
+    is_new: bool = False
     branch: paddle.nn.Layer | None = None
+
+
+@dataclass(frozen=True)
+class HeadContext:
+    """What decides a head's options that were left at "auto". With `legacy`, they are as the first release had them."""
+
+    schema: Schema
+    pretrained: OwnHead
+    sentence_pooling: str | None
+    legacy: bool
 
 
 class Head(Configurable, paddle.nn.Layer):
@@ -54,12 +67,24 @@ class Head(Configurable, paddle.nn.Layer):
         self.dropout = paddle.nn.Dropout(dropout)
         self.layer = layer
 
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, with every default filled in, and "auto" replaced once it has been decided."""
+        return super().get_config() | vars(self).get("_decided", {})
+
     def build(self, encoder: EncoderInfo, schema: Schema) -> None:
         """Creates the parameters. Paddle's generator has been seeded for this task."""
         raise NotImplementedError
 
     def start_from(self, own: OwnHead) -> None:
         """Takes what fits of the pretrained checkpoint's own head. Called after `build`, for a new model only."""
+
+    def fit_frozen(self, batches: Iterable[Tensors]) -> bool:
+        """Sets a new head's first weights from the frozen encoder's features, and returns whether it did.
+
+        `batches` are the inputs of `forward` and `loss` for a sample of the training data. They cost nothing unless
+        they are read. By default the weights stay as they are.
+        """
+        return False
 
     def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
         """The scores that the decoder reads, from the inputs that are not targets.
@@ -94,6 +119,22 @@ class Head(Configurable, paddle.nn.Layer):
         shares = paddle.nn.functional.softmax(self.layer_mix)
         return paddle.add_n([shares[index] * state for index, state in enumerate(states)])
 
+    def _auto_options(self, context: HeadContext) -> dict[str, Any]:
+        """A value for each option that may be "auto"."""
+        return {}
+
+    def _use_options(self, options: Mapping[str, Any]) -> None:
+        """Takes the values that were decided for "auto". The decoder finds them in the head's config."""
+
+
+def decide_options(head: Head, context: HeadContext, saved: Mapping[str, Any]) -> None:
+    """Settles the options that were left at "auto": as in the `saved` head that this one goes on from, if any."""
+    given = Configurable.get_config(head)
+    decided = {key: value for key, value in head._auto_options(context).items() if given.get(key) == "auto"}
+    decided |= {key: saved[key] for key in decided if saved.get(key, "auto") != "auto"}
+    vars(head)["_decided"] = decided
+    head._use_options(decided)
+
 
 def linear(inputs: int, outputs: int, std: float = 0.02) -> paddle.nn.Linear:
     """A dense layer that starts as BERT's do."""
@@ -109,3 +150,8 @@ def adopt(layer: paddle.nn.Layer, weights: Mapping[str, np.ndarray], prefix: str
     if (bias := weights.get(f"{prefix}.bias")) is not None:
         layer.bias.set_value(bias)
     return True
+
+
+def is_stock(head: Head, *methods: str) -> bool:
+    """Whether these methods of the head are the library's own, and no user's override."""
+    return all(getattr(type(head), name).__module__.startswith("multihead.") for name in methods)

@@ -1,5 +1,6 @@
 """One label out of several."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from multihead.engine import paddle
 from multihead.heads.base import Tensors
 from multihead.heads.pooling import Pooling, pooling_of
 from multihead.heads.portable import Takeover
+from multihead.heads.probes import Dense, fit_softmax
 from multihead.heads.sentence import SentenceHead, outputs_of
 
 
@@ -26,7 +28,7 @@ class Classify(SentenceHead):
     def __init__(
         self,
         *,
-        pooling: Pooling = "first",
+        pooling: Pooling | Literal["auto"] = "auto",
         class_weights: Literal["balanced"] | dict[Any, NonNegative] | list[NonNegative] | None = None,
         label_smoothing: Rate = 0.0,
         **options: Any,
@@ -53,6 +55,10 @@ class Classify(SentenceHead):
             wanted = wanted * (1 - self.label_smoothing) + self.label_smoothing / count
         log_shares = paddle.nn.functional.log_softmax(scores["logits"].astype("float32"))
         return -(log_shares * (wanted * self.label_weights * known.unsqueeze(1))).sum(), known.sum()
+
+    def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
+        known = targets["label_ids"] >= 0
+        return fit_softmax(features[known], targets["label_ids"][known], self.label_weights.numpy())
 
     def _weights(self, schema: Schema) -> np.ndarray:
         given, labels = self.class_weights, schema.labels

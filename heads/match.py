@@ -1,7 +1,9 @@
 """One score for a query and a candidate."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
 
 from multihead.core.encoder import OwnHead
 from multihead.core.options import NonNegative
@@ -11,6 +13,7 @@ from multihead.engine import paddle
 from multihead.heads.base import Tensors
 from multihead.heads.pooling import Pooling, pooling_of
 from multihead.heads.portable import Takeover
+from multihead.heads.probes import Dense, fit_sigmoid
 from multihead.heads.sentence import SentenceHead, outputs_of
 
 
@@ -27,7 +30,9 @@ class Match(SentenceHead):
     }
     problem_type = None
 
-    def __init__(self, *, pooling: Pooling = "first", margin: NonNegative = 0.0, **options: Any) -> None:
+    def __init__(
+        self, *, pooling: Pooling | Literal["auto"] = "auto", margin: NonNegative = 0.0, **options: Any
+    ) -> None:
         super().__init__(pooling=pooling, **options)
         self.margin = margin
 
@@ -51,3 +56,7 @@ class Match(SentenceHead):
             leads = paddle.gather(logits, ranked[:, 0]) - paddle.gather(logits, ranked[:, 1])
             total = total + paddle.nn.functional.softplus(self.margin - leads).sum()
         return total, alone.sum() + ranked.shape[0]
+
+    def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
+        alone = targets["relevance"] >= 0
+        return fit_sigmoid(features[alone], targets["relevance"][alone, None]) if alone.any() else None

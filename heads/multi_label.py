@@ -1,6 +1,7 @@
 """A yes or a no for each label."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from multihead.engine import paddle
 from multihead.heads.base import Tensors
 from multihead.heads.pooling import Pooling, pooling_of
 from multihead.heads.portable import Takeover
+from multihead.heads.probes import Dense, fit_sigmoid
 from multihead.heads.sentence import SentenceHead, outputs_of
 
 
@@ -22,7 +24,9 @@ class MultiLabel(SentenceHead):
     targets = {"label_flags": Spec("float32", ("sequences", "labels"), target=True)}
     problem_type = "multi_label_classification"
 
-    def __init__(self, *, pooling: Pooling = "first", threshold: Share | None = None, **options: Any) -> None:
+    def __init__(
+        self, *, pooling: Pooling | Literal["auto"] = "auto", threshold: Share | None = None, **options: Any
+    ) -> None:
         super().__init__(pooling=pooling, **options)
 
     @classmethod
@@ -43,3 +47,7 @@ class MultiLabel(SentenceHead):
         known = (flags[:, 0] >= 0).astype("float32")
         losses = paddle.nn.functional.softplus(logits) - logits * flags
         return (losses.sum(axis=1) * known).sum(), known.sum()
+
+    def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
+        known = targets["label_flags"][:, 0] >= 0
+        return fit_sigmoid(features[known], targets["label_flags"][known])

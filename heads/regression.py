@@ -1,8 +1,8 @@
 """One number."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from multihead.engine import paddle
 from multihead.heads.base import Tensors
 from multihead.heads.pooling import Pooling, pooling_of
 from multihead.heads.portable import Takeover
+from multihead.heads.probes import Dense, fit_ridge
 from multihead.heads.sentence import SentenceHead, outputs_of
 
 
@@ -28,7 +29,7 @@ class Regression(SentenceHead):
     }
     problem_type = "regression"
 
-    def __init__(self, *, pooling: Pooling = "first", **options: Any) -> None:
+    def __init__(self, *, pooling: Pooling | Literal["auto"] = "auto", **options: Any) -> None:
         super().__init__(pooling=pooling, **options)
 
     @classmethod
@@ -65,3 +66,7 @@ class Regression(SentenceHead):
         weight, bias = exported.weights["classifier.weight"], exported.weights["classifier.bias"]
         scaled = {"classifier.weight": weight * scale.std, "classifier.bias": bias * scale.std + scale.mean}
         return replace(exported, weights={**exported.weights, **scaled})
+
+    def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
+        known = targets["known"] > 0
+        return fit_ridge(features[known], targets["values"][known])

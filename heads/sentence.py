@@ -1,7 +1,7 @@
 """What the heads share that score a whole sequence: pooling, then one dense layer."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from multihead.core.errors import ConfigError
 from multihead.core.records import Schema
 from multihead.core.spec import Specs
 from multihead.engine import paddle
-from multihead.heads.base import Head, Tensors, linear
+from multihead.heads.base import Head, HeadContext, Tensors, is_stock, linear
 from multihead.heads.pooling import Pooler, Pooling, needs, pool, pooling_of, reduction_of
 from multihead.heads.portable import Form, require_last_layer, through_pooler, weights_of
+from multihead.heads.probes import Dense, Init
 
 
 class SentenceHead(Head):
@@ -24,27 +25,46 @@ class SentenceHead(Head):
     targets: ClassVar[Specs]
     problem_type: ClassVar[str | None] = None
 
-    def __init__(self, *, pooling: Pooling = "first", pooler_activation: str | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        *,
+        pooling: Pooling | Literal["auto"] = "auto",
+        pooler_activation: str | None = None,
+        init: Init = "auto",
+        **options: Any,
+    ) -> None:
         super().__init__(**options)
         if pooler_activation is not None and not pooling.endswith("pooler"):
             raise ConfigError(f"`pooling: {pooling}` has no activation. Drop `pooler_activation`, or use `pooler`.")
-        self.pooling = pooling
         self.pooler_activation = pooler_activation
-        needed = needs(pooling)
-        self.inputs_attrs = {**needed, "reader": {**needed["reader"], **self.targets}}
+        self._pool_by("first" if pooling == "auto" else pooling)
 
     def output_names(self, schema: Schema) -> tuple[str, ...]:
         """A name for each column of `logits`: by default, the labels."""
         return schema.labels
 
     def build(self, encoder: EncoderInfo, schema: Schema) -> None:
-        self.encoder_info, self.schema = encoder, schema
+        self.encoder_info, self.schema, self._has_pretrained_classifier = encoder, schema, False
         self.pooler = Pooler(encoder, self.pooler_activation) if self.pooling.endswith("pooler") else None
         self.classifier = linear(encoder.width, len(self.output_names(schema)), encoder.init_std)
 
     def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
-        states = pool(inputs, self.pooling)
-        return {"logits": self.classifier(self.dropout(states if self.pooler is None else self.pooler(states)))}
+        return {"logits": self.classifier(self.dropout(self._features(inputs)))}
+
+    def fit_frozen(self, batches: Iterable[Tensors]) -> bool:
+        if (
+            self.get_config().get("init") != "fit"
+            or self._has_pretrained_classifier
+            or type(self)._probe is SentenceHead._probe
+        ):
+            return False
+        rows = [
+            (self._features(inputs).numpy(), {key: inputs[key].numpy() for key in self.targets}) for inputs in batches
+        ]
+        targets = {key: np.concatenate([found[key] for _, found in rows]) for key in self.targets}
+        if dense := self._probe(np.concatenate([features for features, _ in rows]), targets):
+            SentenceHead.set_classifier(self, *dense)
+        return dense is not None
 
     def start_from(self, own: OwnHead) -> None:
         """Takes the pooler, and the classifier too if it was trained on the same vectors for the same labels."""
@@ -61,6 +81,7 @@ class SentenceHead(Head):
         if list(weight.shape) == list(self.classifier.weight.shape) and (columns := self.columns_in(own)):
             bias = own.weights.get("classifier.bias", np.zeros(len(columns), np.float32))
             self.set_classifier(weight[:, columns], bias[list(columns)])
+            self._has_pretrained_classifier = True
 
     def columns_in(self, pretrained: OwnHead) -> Sequence[int]:
         """Each output's column in the checkpoint's classifier of the same shape; empty if it does another task."""
@@ -89,6 +110,34 @@ class SentenceHead(Head):
         weights = self.pooler.own_weights() | weights_of(self.classifier, "classifier")
         reduction = reduction_of(self.pooling)
         return OwnHead("sequence", weights, names, self.problem_type, reduction, self.pooler.activation_name)
+
+    def _features(self, inputs: Tensors) -> paddle.Tensor:
+        states = pool(inputs, self.pooling)
+        return states if self.pooler is None else self.pooler(states)
+
+    def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
+        """The classifier that fits these features [sequences, width] to their targets, if the task has such a fit."""
+        return None
+
+    def _pool_by(self, pooling: Pooling) -> None:
+        needed, self.pooling = needs(pooling), pooling
+        self.inputs_attrs = {**needed, "reader": {**needed["reader"], **self.targets}}
+
+    def _auto_options(self, context: HeadContext) -> dict[str, Any]:
+        # A subclass that computes its own scores was written for the first token, and may have no dense layer.
+        if context.legacy or not is_stock(self, "build", "forward"):
+            return {"pooling": "first", "init": "random"}
+        return {"pooling": self._auto_pooling(context), "init": "fit"}
+
+    def _auto_pooling(self, context: HeadContext) -> str:
+        self.schema, pretrained = context.schema, context.pretrained
+        if outputs_of(pretrained) == len(self.output_names(context.schema)) and self.columns_in(pretrained):
+            return pooling_of(pretrained)
+        return context.sentence_pooling or "mean"
+
+    def _use_options(self, options: Mapping[str, Any]) -> None:
+        if options.get("pooling", self.pooling) != self.pooling:
+            self._pool_by(options["pooling"])
 
 
 def outputs_of(pretrained: OwnHead) -> int:

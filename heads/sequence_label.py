@@ -1,5 +1,6 @@
 """A tag for each word, read off the word's first piece."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from multihead.core.spec import TOKEN_STATES, Spec
 from multihead.decoding.viterbi import neighbours, posterior
 from multihead.engine import paddle
 from multihead.engine.arrays import tensor_of
-from multihead.heads.base import Head, Tensors, adopt, linear
+from multihead.heads.base import Head, HeadContext, Tensors, adopt, is_stock, linear
 from multihead.heads.pooling import Pooler
 from multihead.heads.portable import Form, Takeover, require_last_layer, weights_of
+from multihead.heads.probes import Init, fit_softmax
 
 
 class SequenceLabel(Head):
@@ -34,7 +36,9 @@ class SequenceLabel(Head):
     }
     decoder = "sequence_label"
 
-    def __init__(self, *, crf: bool = False, pooler_activation: str | None = None, **options: Any) -> None:
+    def __init__(
+        self, *, crf: bool = False, pooler_activation: str | None = None, init: Init = "auto", **options: Any
+    ) -> None:
         super().__init__(**options)
         self.crf = crf
         self.pooler_activation = pooler_activation
@@ -44,7 +48,7 @@ class SequenceLabel(Head):
         return Takeover(reader={"labels": list(pretrained.labels)}) if pretrained.kind == "token" else None
 
     def build(self, encoder: EncoderInfo, schema: Schema) -> None:
-        self.encoder_info, self.labels = encoder, schema.labels
+        self.encoder_info, self.labels, self._has_pretrained_classifier = encoder, schema.labels, False
         per_token = Form.of(encoder).pooler_everywhere
         if self.pooler_activation is not None and not per_token:
             raise ConfigError(f"On {encoder.architecture}, a tagger has no pooler. Drop `pooler_activation`.")
@@ -66,6 +70,18 @@ class SequenceLabel(Head):
             order = [theirs.index(label) for label in self.labels]
             names = [name for name in own.weights if name.startswith("classifier.")]
             adopt(self.classifier, {name: own.weights[name].take(order, axis=-1) for name in names}, "classifier")
+            self._has_pretrained_classifier = True
+
+    def fit_frozen(self, batches: Iterable[Tensors]) -> bool:
+        if self.get_config().get("init") != "fit" or self._has_pretrained_classifier:
+            return False
+        features, tags = [], []
+        for inputs in batches:
+            known = inputs["tags"].numpy() >= 0
+            features.append(self._features(inputs).numpy()[inputs["word_firsts"].numpy()[known]])
+            tags.append(inputs["tags"].numpy()[known])
+        weight, bias = fit_softmax(np.concatenate(features), np.concatenate(tags), np.ones(len(self.labels)))
+        return adopt(self.classifier, {"fit.weight": weight.astype("f4"), "fit.bias": bias.astype("f4")}, "fit")
 
     def as_own_head(self) -> OwnHead:
         """This head as the architecture's own token classifier."""
@@ -79,8 +95,7 @@ class SequenceLabel(Head):
         return OwnHead("token", weights, self.labels, pooler_activation=self.pooler.activation_name)
 
     def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
-        states = inputs["token_states"] if self.pooler is None else self.pooler(inputs["token_states"])
-        scores = {"logits": self.classifier(self.dropout(states))}
+        scores = {"logits": self.classifier(self.dropout(self._features(inputs)))}
         return scores | {"transitions": paddle.assign(self.transitions)} if self.crf else scores
 
     def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
@@ -98,6 +113,12 @@ class SequenceLabel(Head):
         else:
             total = paddle.nn.functional.cross_entropy(logits, tensor_of(tags[known]), reduction="sum")
         return total, float(known.sum())
+
+    def _features(self, inputs: Tensors) -> paddle.Tensor:
+        return inputs["token_states"] if self.pooler is None else self.pooler(inputs["token_states"])
+
+    def _auto_options(self, context: HeadContext) -> dict[str, Any]:
+        return {"init": "fit" if is_stock(self, "build", "forward") and not context.legacy else "random"}
 
 
 def crf_loss(scores: paddle.Tensor, transitions: paddle.Tensor, tags: np.ndarray, bounds: np.ndarray) -> paddle.Tensor:

@@ -78,7 +78,8 @@ def write_config(folder, backbone, **changes):
         "slots": {"type": "sequence_label", **files("requests")},
         "mood": {"type": "classify", "mix_ratio": 0.5, **files("reviews")},
     }
-    config = {"backbone": str(backbone), "output": "run", "batch_size": 8, "optimizer": {"lr": 3e-3}, "tasks": tasks}
+    config = {"backbone": str(backbone), "output": "run", "num_epochs": 3, "batch_size": 8, "optimizer": {"lr": 3e-3}}
+    config["tasks"] = tasks
     (folder / "config.yml").write_text(yaml.safe_dump(config | changes, sort_keys=False))
     return folder / "config.yml"
 

@@ -30,7 +30,7 @@ GIVEN = (
     "backbones.checkpoints.weights:Checkpoint",
 )
 # The trainer's own records on a user's parts.
-INTERNAL = {"attachment", "first_digest", "lora_state", "saved_in"}
+INTERNAL = {"attachment", "first_digest", "lora_state", "saved_in", "sentence_pooling"}
 # Users give these as a mapping of their options.
 SECTIONS = (
     *("config.sections:Checkpointing", "config.sections:Evaluating"),

@@ -55,11 +55,13 @@ def alone(config_file: ConfigFile, setup: TrainingSetup, name: str) -> ConfigFil
         task["head"] = {"type": HEADS.name_of(type(head)), **head.get_config()}
     task["mix_ratio"] = _schedule({start: _ratio(setup, name, stretch) for start, stretch in starts.items()})
     config["num_epochs"] = float(sum(stretch.epochs for stretch in stretches))
-    evaluation = setup.settings.evaluation
+    evaluation = setup.evaluation
     if evaluation.every:
         times = math.ceil(setup.plan.total_steps / evaluation.every)
         config["evaluation"] = evaluation.get_config() | {"every": math.ceil(sum(s.steps for s in stretches) / times)}
-    return config_file.with_content(config | {"tasks": {name: task}})
+    single = config_file.with_content(config | {"tasks": {name: task}})
+    single.dev_rows = setup.dev_rows
+    return single
 
 
 def _stretches(setup: TrainingSetup, name: str) -> list[_Stretch]:

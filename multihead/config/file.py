@@ -1,16 +1,16 @@
 """A YAML config, checked, and turned into the arguments that a user would give in Python."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from multihead.config.sections import AdamW
-from multihead.config.settings import RunSettings, TaskSettings
+from multihead.config.settings import Epochs, RunSettings, TaskSettings
 from multihead.config.yaml_text import overridden, read_config, resolve_path
 from multihead.core.errors import ConfigError, unknown
-from multihead.core.options import Positive, checked, parameters
+from multihead.core.options import checked, parameters
 from multihead.core.plugins import import_plugins
 from multihead.core.registry import HEADS, READERS
 from multihead.core.saved import model_in, read_trained
@@ -18,6 +18,7 @@ from multihead.core.scheduler import Scheduler, as_schedule, is_schedule
 from multihead.model.manifest import rebuilding
 from multihead.model.task import check_name
 from multihead.readers.base import Reader
+from multihead.runs.folder import is_run_config
 from multihead.runs.layout import check_apart, find_start_model
 
 SPLITS = ("train", "dev", "test")
@@ -34,6 +35,10 @@ class ConfigFile:
     def __init__(self, path: Path, overrides: Mapping[str, Any] | None = None, *, plugins: bool = True) -> None:
         self.path = path
         self.content = read_config(path)
+        if "defaults" not in self.content and is_run_config(path):
+            self.content["defaults"] = 1  # the first release wrote it, before there was a choice
+        # By task, the records that `dev_fraction` must hold out, where another run has settled that.
+        self.dev_rows: Mapping[str, Sequence[int]] = {}
         self._overridden = list(overrides or ())
         for key, value in (overrides or {}).items():
             keys = key.split(".")
@@ -134,7 +139,7 @@ class ConfigFile:
             with _collecting(problems, ""):
                 RunSettings(**{key: value})
         with _collecting(problems, ""):
-            checked("num_epochs", config.get("num_epochs", 3), Positive)
+            checked("num_epochs", config.get("num_epochs", "auto"), Epochs)
         with _collecting(problems, "backbone"):
             self.backbone_options()
         with _collecting(problems, "output"):

@@ -1,7 +1,7 @@
 """The parts of a run's settings that have options of their own."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -10,19 +10,25 @@ from multihead.core.options import Count, NonNegative, Positive, Rate, Settings,
 
 # A slanted triangle's lowest rate, as a share of its peak (Howard and Ruder, 2018).
 _SLANTED_FLOOR = 1 / 32
+# It suits an encoder of MiniLM's size.
+BASE_RATE = 1e-4
 
 
 class AdamW(Settings):
     """AdamW with a clipped gradient norm, and no weight decay on biases and norms.
 
+    An `lr` of "auto" suits the backbone's size; the attribute has that number once the readers are fitted.
     `warmup` is the share of the steps over which the rate rises to `lr`; it then follows `schedule`. Heads learn
     `head_lr_scale` times as fast as the top layer, and each layer `layer_decay` times as fast as the one above it.
     `ema` is the decay of a moving average of the weights, which is then what gets scored and saved.
     """
 
+    lr: float
+    _parsers = {"lr": lambda given: BASE_RATE if given == "auto" else given}
+
     def __init__(
         self,
-        lr: NonNegative = 1e-4,
+        lr: NonNegative | Literal["auto"] = "auto",
         *,
         weight_decay: NonNegative = 0.01,
         warmup: Share = 0.1,
@@ -34,7 +40,7 @@ class AdamW(Settings):
         layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0,
         ema: Rate | None = None,
     ) -> None:
-        self.lr = lr
+        self.lr = lr  # type: ignore[assignment]
         self.weight_decay = weight_decay
         self.warmup = warmup
         self.schedule = schedule
@@ -44,6 +50,10 @@ class AdamW(Settings):
         self.head_lr_scale = head_lr_scale
         self.layer_decay = layer_decay
         self.ema = ema
+
+    def get_config(self) -> dict[str, Any]:
+        """The options as they are now, with an automatic `lr` as its number."""
+        return super().get_config() | {"lr": self.lr}
 
     def rate(self, step: int, total: int) -> float:
         """The top layer's rate at a step that counts from 0. Neither the first nor the last step is wasted on 0."""
@@ -56,6 +66,13 @@ class AdamW(Settings):
         elif step >= warm and self.schedule == "constant":
             share = 1.0
         return self.lr * share
+
+
+def offer_rate(optimizer: AdamW, lr: float) -> bool:
+    """Gives an optimizer whose `lr` is "auto" this rate, until another is offered. Returns whether it took it."""
+    if automatic := Settings.get_config(optimizer)["lr"] == "auto":
+        vars(optimizer)["lr"] = lr
+    return bool(automatic)
 
 
 class LoRA(Settings):

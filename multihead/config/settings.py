@@ -7,11 +7,14 @@ from typing import Any, Literal, TypeVar
 
 from multihead.config.sections import AdamW, Checkpointing, Evaluating, LoRA, Mixing
 from multihead.core.errors import ConfigError, unknown
-from multihead.core.options import Count, NonNegative, Settings, Whole, parameters
+from multihead.core.options import Count, NonNegative, Positive, Settings, Whole, parameters
 from multihead.core.registry import HOOKS
 from multihead.core.scheduler import Scheduler, checked_schedule
 
 Section = TypeVar("Section")
+Epochs = Positive | Literal["auto"]
+
+NEWEST_DEFAULTS = 2
 
 
 def checked_devices(given: Any) -> str | list[int]:
@@ -129,6 +132,9 @@ class RunSettings(Settings):
     `optimizer`, `checkpoint` and `evaluation` take a dict of their own options, and `mixing` that or its type.
     `lora` takes a dict too, or a rank, or True.
 
+    `defaults` is the edition of the automatic choices: 1 is that of the first release. Left out, it is the newest, or
+    on a resume the one that the run began with.
+
     `start_from` is a finished run, whose backbone the tasks must have. `old_tasks` says what becomes of those of its
     tasks that this run does not train: "keep" them as they are, which freezes the trunk, "drop" them, or let them
     "drift" on a trunk that trains. Nothing else is frozen unless `frozen_layers` says so.
@@ -164,6 +170,7 @@ class RunSettings(Settings):
         self,
         *,
         seed: Whole = 0,
+        defaults: Literal[1, 2] | None = None,
         batch_size: Any = 32,
         max_len: Count | None = None,
         max_steps: Count | None = None,
@@ -190,6 +197,7 @@ class RunSettings(Settings):
         progress: bool = True,
     ) -> None:
         self.seed = seed
+        self.defaults = defaults
         self.batch_size = batch_size
         self.max_len = max_len
         self.max_steps = max_steps

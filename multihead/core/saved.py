@@ -7,8 +7,8 @@ from typing import Any
 
 from multihead.core.errors import CheckpointError
 
-# The newest that this release reads. A file is marked with the oldest version that describes it.
-FORMAT_VERSION = 2
+# The version that this release writes. It reads every earlier one too.
+FORMAT_VERSION = 3
 MODEL, MANIFEST, WEIGHTS = "model", "model.json", "model.safetensors"
 
 

@@ -12,7 +12,7 @@ from multihead.core.jsonable import to_jsonable
 from multihead.core.plugins import plugins_of
 from multihead.core.records import Schema
 from multihead.core.registry import DECODERS, HEADS, READERS
-from multihead.core.saved import MANIFEST, DamagedError
+from multihead.core.saved import FORMAT_VERSION, MANIFEST, DamagedError
 from multihead.model.task import Task
 from multihead.text.tokenizer import Tokenizer
 
@@ -33,24 +33,22 @@ def describe_task(task: Task, lost: list[str]) -> dict[str, Any]:
 
 def write_manifest(
     folder: Path, backbone: Mapping[str, Any], tasks: Mapping[str, Task], parts: list[object], **added: Any
-) -> int:
-    """`parts` are the objects besides the tasks' own that may come from a user's plugins. Returns the format's version.
+) -> None:
+    """`parts` are the objects besides the tasks' own that may come from a user's plugins.
 
-    `added` are the entries that came with version 2. Empty ones are left out.
+    `added` are further entries. Empty ones are left out.
     """
     added = {key: value for key, value in added.items() if value}
-    version = 2 if added else 1
     for task in tasks.values():
         parts = [*parts, task.reader, task.decoder, *(task.reader.get_config().get("ops") or ())]
     manifest = {
-        "format_version": version,
+        "format_version": FORMAT_VERSION,
         "plugins": sorted(plugins_of(parts)),
         "backbone": backbone,
         **added,
         "tasks": {name: describe_task(task, []) for name, task in tasks.items()},
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
-    return version
 
 
 @contextmanager

@@ -276,7 +276,7 @@ def head_owners(heads: Mapping[str, Head]) -> dict[str, str]:
 def give_private_layers(task: str, head: Head, backbone: Backbone, count: int | None) -> None:
     """Copies the backbone's top layers for a built head, unless it has its own. None leaves it with what it has."""
     assert head.attachment is not None
-    depth, top, branch = backbone.info.depth, max(head.layers_read), head.attachment.branch
+    branch = head.attachment.branch
     if count is None or count == (0 if branch is None else branch.count):
         return
     if branch is not None:
@@ -284,11 +284,15 @@ def give_private_layers(task: str, head: Head, backbone: Backbone, count: int | 
             f"Task {task!r} has private_layers {count}, but goes on from a head that was trained on {branch.count}. "
             "Leave the option out, or start a new task."
         )
+    check_private_layers(task, head, backbone.info.depth, count)
+    head.attachment.branch = Branch(backbone, count, max(head.layers_read))
+
+
+def check_private_layers(task: str, head: Head, depth: int, count: int) -> None:
     if count > depth:
         raise ConfigError(f"Task {task!r} has private_layers {count}, but the backbone has {depth} layers. Set fewer.")
-    if top <= depth - count:
+    if (top := max(head.layers_read)) <= depth - count:
         raise ConfigError(
             f"The head of task {task!r} reads layer {top}, and its private layers would begin at {depth - count + 1}. "
             "Have it read a higher layer, or drop private_layers."
         )
-    head.attachment.branch = Branch(backbone, count, top)

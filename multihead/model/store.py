@@ -22,14 +22,18 @@ from multihead.model.task import Task
 from multihead.text.tokenizer import Tokenizer
 
 
-def write_model(folder: Path, network: Network, tasks: Mapping[str, Task], *, merged: bool = True) -> int:
-    """Returns the format's version. Adapters are `merged` into their matrices, unless training is to go on."""
+def write_model(folder: Path, network: Network, tasks: Mapping[str, Task], *, merged: bool = True) -> None:
+    """Adapters are `merged` into their matrices, unless training is to go on."""
     backbone = network.backbone
     write_tensors(folder / WEIGHTS, network.weights(merged=merged))
     backbone.tokenizer.save(folder)
-    described = {"type": BACKBONES.name_of(type(backbone)), "config": backbone.config}
+    described = {
+        "type": BACKBONES.name_of(type(backbone)),
+        "config": backbone.config,
+        "sentence_pooling": backbone.sentence_pooling,
+    }
     counts = {task.head_of: network.private_layers(name) for name, task in tasks.items()}
-    return write_manifest(
+    write_manifest(
         folder,
         described,
         tasks,

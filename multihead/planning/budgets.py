@@ -58,7 +58,7 @@ def phase_budgets(
     owed = {task.name: Fraction(0) for task in requests}
     budgets, at_ratio_one = [], dict(owed)
     for start, stop in spans:
-        before, rates = dict(owed), _rates(requests, reference, mixing, start, math.ceil(spans[-1][1]))
+        before, rates = dict(owed), batch_rates(requests, reference, mixing, start, math.ceil(spans[-1][1]))
         for task in requests:
             at_ratio_one[task.name] += (stop - start) * rates[task.name]
             owed[task.name] += (stop - start) * rates[task.name] * exact(task.mix_ratio.at(start))
@@ -78,7 +78,7 @@ def phase_budgets(
     return budgets
 
 
-def _rates(
+def batch_rates(
     requests: Sequence[TaskRequest], reference: str, mixing: Mixing | None, epoch: int, epochs: int
 ) -> dict[str, Fraction]:
     """Each task's batches in an epoch, before its mix_ratio."""

@@ -15,7 +15,14 @@ from multihead.core.saved import MANIFEST, WEIGHTS, checksum
 Identity = Mapping[str, Any]
 
 # What a checkpoint was trained with, if the release that wrote it did not have the option.
-_BEFORE_FORMAT_2 = {"mixing": None, "balancing": "none", "batches_per_step": None, "lora": None, "start_from": None}
+_BEFORE_THE_OPTION = {
+    "defaults": 1,
+    "mixing": None,
+    "balancing": "none",
+    "batches_per_step": None,
+    "lora": None,
+    "start_from": None,
+}
 _SCALARS = frozenset((str, bytes, int, float, bool, type(None)))
 _ARRAYS_PART = re.compile(r", arrays [0-9a-f]+$")
 
@@ -47,12 +54,7 @@ def unchanged(saved: Any, now: Any) -> bool:
 def filled_in(identity: Identity) -> dict[str, Any]:
     """A saved identity, with the options that its release did not have at the values that it trained with."""
     shared = {f"tasks.{name}.private_layers": 0 for name in identity.get("tasks", ())}
-    return _BEFORE_FORMAT_2 | shared | dict(identity)
-
-
-def format_version_for(identity: Identity) -> int:
-    """The oldest format whose releases know all that the run uses. An older one would resume without it."""
-    return 2 if any(identity.get(key, old) != old for key, old in _BEFORE_FORMAT_2.items()) else 1
+    return _BEFORE_THE_OPTION | shared | dict(identity)
 
 
 def _array_contents(values: Iterable[Any]) -> Iterator[bytes]:

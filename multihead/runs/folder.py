@@ -14,10 +14,15 @@ from filelock import FileLock, Timeout
 
 from multihead.core.errors import ConfigError, warn
 from multihead.core.files import atomic_remove, atomic_write, writing
-from multihead.core.saved import MODEL
-from multihead.runs.layout import CHECKPOINTS, CONFIG, LOCK, METRICS, RUN_FILES, checkpoints_in
+from multihead.core.saved import MODEL, DamagedError
+from multihead.runs.layout import CHECKPOINTS, CONFIG, DEV_ROWS, LOCK, METRICS, RUN_FILES, checkpoints_in
 
 CONFIG_HEADING = "# Written by multihead: this run's settings, with every default filled in.\n"
+
+
+def is_run_config(path: Path) -> bool:
+    """Whether a run wrote this config."""
+    return path.is_file() and path.read_bytes().startswith(CONFIG_HEADING.strip().encode())
 
 
 class _Log(Sequence[dict[str, Any]]):
@@ -98,9 +103,11 @@ class RunFolder:
                 else:
                     path.unlink(missing_ok=True)
 
-    def begin(self, config: str, step: int) -> None:
-        """Writes the config, and removes what an unfinished attempt left after `step`."""
+    def begin(self, config: str, dev_rows: Mapping[str, Sequence[int]], step: int) -> None:
+        """Writes the config and the held-out records, and removes what an unfinished attempt left after `step`."""
         atomic_write(self.path / CONFIG, CONFIG_HEADING + config)
+        if dev_rows:
+            atomic_write(self.path / DEV_ROWS, json.dumps(dev_rows) + "\n")
         for folder, pattern in ((self.path, f".{MODEL}.*"), (self.path / CHECKPOINTS, ".step-*")):
             for leftover in folder.glob(pattern):
                 shutil.rmtree(leftover, ignore_errors=True)
@@ -110,6 +117,15 @@ class RunFolder:
             file.truncate(sum(sizes))
         if len(sizes) < step:
             warn(f"{self.path / METRICS} has lost the steps {len(sizes) + 1} to {step}, which stay missing.")
+
+    def dev_rows(self) -> dict[str, list[int]]:
+        """By task, the records that `dev_fraction` held out. A run of the first release did not write them down."""
+        try:
+            return dict(json.loads((self.path / DEV_ROWS).read_bytes()))
+        except FileNotFoundError:
+            return {}
+        except (OSError, ValueError, TypeError) as error:
+            raise DamagedError(f"{self.path / DEV_ROWS} is damaged ({error}). Restore it from a copy.") from None
 
     def log(self, record: Mapping[str, Any]) -> None:
         with writing(self.path / METRICS), (self.path / METRICS).open("a", encoding="utf-8") as file:
@@ -126,5 +142,5 @@ class RunFolder:
     def _is_run(self) -> bool:
         config = self.path / CONFIG
         if config.is_file():
-            return config.read_bytes().startswith(CONFIG_HEADING.strip().encode())
+            return is_run_config(config)
         return (self.path / METRICS).is_file() and (self.path / LOCK).exists()

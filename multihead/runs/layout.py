@@ -5,6 +5,7 @@ The names of a model's own files are in `core.saved`.
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,12 +14,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from multihead.core.errors import CheckpointError, ConfigError, listing
 from multihead.core.saved import MANIFEST, MODEL, DamagedError, checksum, model_in, read_versioned
+from multihead.runs.fingerprints import filled_in
 
 CONFIG, METRICS, SCORES, REPORT = "config.yaml", "metrics.jsonl", "scores.json", "report.html"
+DEV_ROWS = "dev_rows.json"
 CHECKPOINTS, PROFILE, TENSORBOARD, LOCK = "checkpoints", "profile", "tensorboard", ".lock"
 # What a checkpoint has besides the files of a model.
 STATE, OPTIMIZER = "state.json", "optimizer.safetensors"
-RUN_FILES = (MODEL, CHECKPOINTS, METRICS, REPORT, SCORES, PROFILE, TENSORBOARD, CONFIG)
+RUN_FILES = (MODEL, CHECKPOINTS, METRICS, REPORT, SCORES, PROFILE, TENSORBOARD, DEV_ROWS, CONFIG)
 
 
 def checkpoint_at(run: Path, step: int) -> Path:
@@ -145,3 +148,11 @@ def find_config(path: Path) -> Path | None:
     path = path.absolute()
     run = path.parent if path.name == MODEL else path.parents[1] if path.parent.name == CHECKPOINTS else path
     return next((folder / CONFIG for folder in (path, run) if (folder / CONFIG).is_file()), None)
+
+
+def defaults_of(run: Path) -> Any:
+    """The edition of the defaults that a run began with, if one of its checkpoints can tell."""
+    for folder in reversed(checkpoints_in(run).values()):
+        with suppress(DamagedError):
+            return filled_in(CheckpointState.read(folder).identity)["defaults"]
+    return None

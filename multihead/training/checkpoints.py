@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 from multihead.core.errors import CheckpointError, ConfigError, warn
 from multihead.core.files import atomic_dir, atomic_remove, writing
-from multihead.core.saved import MANIFEST, MODEL, WEIGHTS, DamagedError, checksum, read_versioned
+from multihead.core.saved import FORMAT_VERSION, MANIFEST, MODEL, WEIGHTS, DamagedError, checksum, read_versioned
 from multihead.distributed.world import World
 from multihead.model.network import Network
 from multihead.model.store import read_tensors, write_model, write_tensors
 from multihead.model.task import Task
-from multihead.runs.fingerprints import Identity, filled_in, format_version_for, unchanged
+from multihead.runs.fingerprints import Identity, filled_in, unchanged
 from multihead.runs.layout import OPTIMIZER, CheckpointState, checkpoint_at, checkpoints_in
 from multihead.training.optim.optimizer import Optimizer
 
@@ -52,10 +52,10 @@ class Checkpoints:
     def save(self, step: int) -> Path:
         target = checkpoint_at(self._run, step)
         with atomic_dir(target) as folder, self._optimizer.averaged():
-            version = write_model(folder, self._network, self._tasks, merged=False)
+            write_model(folder, self._network, self._tasks, merged=False)
             write_tensors(folder / OPTIMIZER, self._optimizer.tensors())
             CheckpointState(
-                format_version=max(version, format_version_for(self._identity)),
+                format_version=FORMAT_VERSION,
                 step=step,
                 files={file.name: checksum(file) for file in sorted(folder.iterdir())},
                 identity=self._identity,

@@ -4,10 +4,12 @@ from pathlib import Path
 
 from multihead.backbones.loading import open_backbone
 from multihead.config.file import ConfigFile
+from multihead.distributed.collectives import get_world
 from multihead.training.data.sets import sources_of
 from multihead.training.loop import Result, Session
+from multihead.training.setup.building import check_buildable
 from multihead.training.setup.planning import PlannedRun, plan_run
-from multihead.training.trainer import MultiHeadTrainer, Trainer, start_session
+from multihead.training.trainer import MultiHeadTrainer, Trainer, keep_defaults_of, start_session
 
 
 def build_trainer(config: ConfigFile, *, weights: bool = True) -> MultiHeadTrainer:
@@ -19,11 +21,15 @@ def build_trainer(config: ConfigFile, *, weights: bool = True) -> MultiHeadTrain
 
 def plan_config(config: ConfigFile) -> PlannedRun:
     """Reads the data and plans the run, with no weights."""
-    return _plan(config, build_trainer(config, weights=False))
+    run = _plan(config, build_trainer(config, weights=False))
+    check_buildable(run)
+    return run
 
 
-def start_config(config: ConfigFile) -> Session:
+def start_config(config: ConfigFile, *, resuming: Path | None = None) -> Session:
     trainer = build_trainer(config)
+    if resuming:
+        keep_defaults_of(resuming, trainer, get_world())
     return start_session(trainer, lambda: _plan(config, trainer))
 
 
@@ -37,9 +43,11 @@ def train_config(
 ) -> Result:
     """Trains into `output`, or else the config's own. `session` is the config's, if it has been started already."""
     splits = {split: config.readers(split) for split in ("dev", "test")}
-    return (session or start_config(config)).train(output or config.output, splits, resume=resume, overwrite=overwrite)
+    output = output or config.output
+    session = session or start_config(config, resuming=output if resume else None)
+    return session.train(output, splits, resume=resume, overwrite=overwrite)
 
 
 def _plan(config: ConfigFile, trainer: MultiHeadTrainer) -> PlannedRun:
     sources = {name: sources_of(name, reader) for name, reader in config.readers("train").items()}
-    return plan_run(trainer, trainer.trainers, sources, trainer.sampling_reference, trainer.num_epochs)
+    return plan_run(trainer, trainer.trainers, sources, trainer.sampling_reference, trainer.num_epochs, config.dev_rows)

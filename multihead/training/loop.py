@@ -26,6 +26,7 @@ from multihead.training.data.feeder import Feeder
 from multihead.training.hooks.base import HookChain, Run
 from multihead.training.progress import Clock, Display, Interrupts, StepRecord, exit_for
 from multihead.training.setup.building import TrainingSetup
+from multihead.training.setup.head_fitting import fit_new_heads
 from multihead.training.setup.identity import Splits, check_ranks_agree, run_config, run_identity
 from multihead.training.step import Stepper
 from multihead.training.validation import Validation, dev_sets
@@ -47,10 +48,17 @@ class Session:
     def __init__(self, setup: TrainingSetup) -> None:
         network, tasks, settings, world, plan = setup.network, setup.tasks, setup.settings, setup.world, setup.plan
         self.setup = setup
+        self._fitted_on: Mapping[str, int] | None = None
         self.feeder = Feeder(tasks, plan, network, settings, world)
         self.stepper = Stepper(
             network, tasks, settings, world, total_steps=plan.total_steps, frozen_layers=setup.frozen_layers
         )
+
+    def fit_heads(self) -> Mapping[str, int]:
+        """Fits the new heads, once and before the first step. Gives the examples that each task's was fitted on."""
+        if self._fitted_on is None:
+            self._fitted_on = {} if self.stepper.global_step else fit_new_heads(self.setup)
+        return self._fitted_on
 
     def train(self, output: Path | None, splits: Splits, *, resume: bool, overwrite: bool) -> Result:
         """`splits` has the dev and test data by task. With no `output`, a scratch folder holds the best weights."""
@@ -61,7 +69,7 @@ class Session:
             check_apart(output, setup.backbone.saved_in)
         with setup.world.synchronized():
             sets = dev_sets(setup.tasks, splits["dev"], setup.settings)
-            validation = Validation(sets, setup.tasks, setup.plan, setup.settings.evaluation)
+            validation = Validation(sets, setup.tasks, setup.plan, setup.evaluation)
             read_sets(setup.tasks, splits["test"])
             check_ranks_agree(setup, sets)
         config = run_config(setup, output, splits, lost)
@@ -88,6 +96,7 @@ class _Loop:
         self._stepper = stepper = session.stepper
         self._world = world = setup.world
         self._feeder = session.feeder
+        self._fit_heads = session.fit_heads
         self._validation = validation
         self._folder = folder
         self._config = config
@@ -184,7 +193,7 @@ class _Loop:
         def start_files() -> None:
             if overwrite:
                 self._folder.clear()
-            self._folder.begin(dump_yaml(self._config), self._step)
+            self._folder.begin(dump_yaml(self._config), self._setup.dev_rows, self._step)
             self._prune()
 
         if resumed := self._world.run_on_main(take_folder):
@@ -200,6 +209,8 @@ class _Loop:
         self._display.say(show_plan(self._setup.plan))
         if resumed:
             self._display.say(f"Resuming from step {self._step}.")
+        for name, count in self._fit_heads().items():
+            self._display.say(f"The head of {name} starts from a fit on the frozen encoder, on {count:,} examples.")
 
     def _finish(self) -> Result:
         setup, output = self._setup, self._output

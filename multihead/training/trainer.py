@@ -5,21 +5,23 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from multihead.config.settings import RunSettings, TaskSettings
+from multihead.config.settings import NEWEST_DEFAULTS, Epochs, RunSettings, TaskSettings
 from multihead.core.errors import ConfigError, listing, unknown, warn
 from multihead.core.files import atomic_dir, expand_path
 from multihead.core.jsonable import to_jsonable
-from multihead.core.options import Positive, checked, parameters
+from multihead.core.options import checked, parameters
 from multihead.core.saved import MANIFEST
 from multihead.core.scheduler import Scheduler
 from multihead.distributed.collectives import get_world
+from multihead.distributed.world import World
 from multihead.engine import devices
 from multihead.inference.predictor import Predictor
 from multihead.model.manifest import describe_task
 from multihead.model.store import write_model
 from multihead.planning.plan import Plan
+from multihead.runs.layout import defaults_of
 from multihead.training.data.feeder import StepBatch
 from multihead.training.data.sets import sources_of
 from multihead.training.data.tasks import TaskDefinition
@@ -49,6 +51,15 @@ def start_session(settings: RunSettings, plan: Callable[[], PlannedRun]) -> Sess
     return Session(setup)
 
 
+def keep_defaults_of(run: Path, settings: RunSettings, world: World) -> None:
+    """A run that is resumed keeps the defaults that it began with, unless the settings name others."""
+    if settings.defaults is None and (began := world.run_on_main(lambda: defaults_of(run))) not in (
+        None,
+        NEWEST_DEFAULTS,
+    ):
+        settings.defaults = began
+
+
 @dataclass(frozen=True)
 class _Fitted:
     """`settings` are those that the session was set up with, and `plan` plans it again."""
@@ -69,7 +80,7 @@ class MultiHeadTrainer(RunSettings):
         self,
         trainers: Any,
         *,
-        num_epochs: Positive = 3,
+        num_epochs: Epochs = "auto",
         sampling_reference: str | None = None,
         output: str | Path | None = None,
         **options: Any,
@@ -99,7 +110,7 @@ class MultiHeadTrainer(RunSettings):
         self,
         readers: Mapping[str, Any] | Sequence[Any],
         sampling_reference: str | None = None,
-        num_epochs: float | None = None,
+        num_epochs: float | Literal["auto"] | None = None,
     ) -> Plan:
         """Binds each task's reader, or `Scheduler` of readers, and plans the run.
 
@@ -119,7 +130,7 @@ class MultiHeadTrainer(RunSettings):
         sources = {name: sources_of(name, readers[name]) for name in names}
 
         def plan() -> PlannedRun:
-            epochs = checked("num_epochs", self.num_epochs if num_epochs is None else num_epochs, Positive)
+            epochs = checked("num_epochs", self.num_epochs if num_epochs is None else num_epochs, Epochs)
             return plan_run(self, self.trainers, sources, sampling_reference or self.sampling_reference, epochs)
 
         return self._fit(plan).setup.plan
@@ -127,7 +138,8 @@ class MultiHeadTrainer(RunSettings):
     @property
     def plan(self) -> Plan:
         """Which tasks train at each step."""
-        return self._session.setup.plan
+        # One process may ask on its own, and planning again takes them all.
+        return (self._session if self._as_fitted.session.setup.world.size == 1 else self._as_fitted.session).setup.plan
 
     def train(
         self,
@@ -145,6 +157,8 @@ class MultiHeadTrainer(RunSettings):
         """
         output = self.output if output is None else output
         path = None if output is None else expand_path(checked("output", output, str | Path))
+        if resume and path is not None:
+            keep_defaults_of(path, self, self._as_fitted.session.setup.world)
         return self._session.train(path, {"dev": dev or {}, "test": test or {}}, resume=resume, overwrite=overwrite)
 
     def get_one_batch(self) -> StepBatch:
@@ -153,6 +167,7 @@ class MultiHeadTrainer(RunSettings):
         index = self._within_plan(max(self._fetched, session.stepper.global_step))
         self._fetched = index + 1
         with session.setup.world.synchronized():
+            session.fit_heads()
             return session.feeder.batch(index)
 
     def train_one_step(self, batch: StepBatch) -> StepRecord:
@@ -166,7 +181,7 @@ class MultiHeadTrainer(RunSettings):
 
     def predictor(self) -> Predictor:
         """A predictor over the weights in training, which follows them as they change."""
-        setup = self._session.setup
+        setup = self._as_fitted.session.setup
         return Predictor(setup.network, setup.model_tasks)
 
     def save(self, folder: Place, *, overwrite: bool = False) -> None:
@@ -174,7 +189,7 @@ class MultiHeadTrainer(RunSettings):
 
         Of several processes only the first writes, and the others do not wait for it.
         """
-        session, target = self._session, expand_path(folder).absolute()
+        session, target = self._as_fitted.session, expand_path(folder).absolute()
         if not session.setup.world.is_main:
             return
         if target.is_file() or (target.exists() and any(target.iterdir())):
@@ -198,10 +213,15 @@ class MultiHeadTrainer(RunSettings):
         return session
 
     @property
+    def _as_fitted(self) -> _Fitted:
+        if self._fitted is None:
+            raise ConfigError("The trainer has no data yet. Call fit_readers_with_mixratio first.")
+        return self._fitted
+
+    @property
     def _session(self) -> Session:
         """Until training begins, it follows the settings as they change."""
-        if (fitted := self._fitted) is None:
-            raise ConfigError("The trainer has no data yet. Call fit_readers_with_mixratio first.")
+        fitted = self._as_fitted
         if self._fetched or fitted.session.stepper.global_step:
             return fitted.session
         settings = self._built_in_settings()
@@ -237,7 +257,7 @@ class Trainer(TaskDefinition):
         super().__init__(name, backbone, head, **options)
         self._solo: MultiHeadTrainer | None = None
 
-    def fit_reader(self, reader: Any, num_epochs: float = 3, **options: Any) -> Plan:
+    def fit_reader(self, reader: Any, num_epochs: float | Literal["auto"] = "auto", **options: Any) -> Plan:
         """Plans `num_epochs` over this task alone, whatever its `mix_ratio`. `options` are a `MultiHeadTrainer`'s."""
         alone = copy.copy(self)
         alone.mix_ratio, alone.auxiliary = Scheduler({0: 1.0}), False

@@ -122,5 +122,7 @@ def test_plan_and_inspect_need_no_weights(tmp_path, micro):
     for overrides in ([], [f"start_from={tmp_path / 'run'}", f"output={tmp_path / 'next'}"]):
         done = run_command("plan", config, *overrides, "--json")
         assert done.returncode == 0 and json.loads(done.stdout)["total_steps"] == 12, done.stderr
+    for override, fault in {"tasks.mood.private_layers=9": "has 2 layers", "lora.targets=[nope]": "'nope'"}.items():
+        assert fault in run_command("plan", config, override).stderr
     assert run_command("inspect", config, "--batches", 1).returncode == 0
     assert "has no weights" in run_command("train", config, "--overwrite").stderr

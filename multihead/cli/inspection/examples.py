@@ -11,7 +11,8 @@ from multihead.core.records import Example
 from multihead.core.scheduler import as_schedule
 from multihead.inference.evaluation import named_sets
 from multihead.readers.base import Reader
-from multihead.training.data.sets import hold_out
+from multihead.training.data.sets import Source, TrainingSet
+from multihead.training.data.splits import dev_rows_of
 
 
 def read_split(
@@ -25,7 +26,7 @@ def read_split(
     if given := config_file.reader(task, split):
         return {name: _read(reader, first, mode) for name, reader in named_sets(task, given).items()}
     if split == "dev" and first.dev_fraction:
-        return {task: hold_out(task, first, first.read("train"), int(config_file.content.get("seed", 0)))[1]}
+        return {task: list(TrainingSet.read(task, Source(first), dev_rows_of(config_file, task)).held_out)}
     return {}
 
 

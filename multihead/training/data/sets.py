@@ -1,7 +1,6 @@
 """A task's training data: read, split, and summed up for the plan."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,8 +13,7 @@ from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.records import Example, digest
 from multihead.core.scheduler import Scheduler, as_schedule
-from multihead.core.seeds import derive_seed, permutation
-from multihead.planning.budgets import DataSummary, exact
+from multihead.planning.budgets import DataSummary
 from multihead.readers.base import Reader
 
 
@@ -40,15 +38,17 @@ class TrainingSet:
     sizes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @classmethod
-    def read(cls, task: str, source: Source, seed: int, first: "TrainingSet | None" = None) -> "TrainingSet":
-        """Only a task's `first` set holds rows out. A later one on the same source goes without those same rows."""
+    def read(
+        cls, task: str, source: Source, dev_rows: Sequence[int], first: "TrainingSet | None" = None
+    ) -> "TrainingSet":
+        """A task's `first` set holds the `dev_rows` out. A later one on the same source goes without those rows."""
         reader, examples = source.reader, source.examples
         if all(example.target is None for example in examples):
             raise DataError(
                 f"None of the {len(examples)} training examples of task {task!r} has a label. Check `label`."
             )
         if first is None:
-            return cls(reader, *hold_out(task, reader, examples, seed))
+            return cls(reader, *_hold_out(task, source, dev_rows))
         held = {example.record for example in first.held_out} if _origins(first.reader) & _origins(reader) else set()
         return cls(reader, _without(task, examples, held))
 
@@ -70,36 +70,23 @@ def sources_of(task: str, given: Any) -> Scheduler[Source]:
     return Scheduler({epoch: Source(inner.at(epoch).at(epoch)) for epoch in {*outer.values, *changes}})
 
 
-def read_phases(task: str, sources: Scheduler[Source], seed: int) -> Scheduler[TrainingSet]:
+def read_phases(task: str, sources: Scheduler[Source], dev_rows: Sequence[int]) -> Scheduler[TrainingSet]:
     sets: dict[int, TrainingSet] = {}
     for epoch, source in sources.values.items():
-        sets[epoch] = TrainingSet.read(task, source, seed, sets.get(0))
+        sets[epoch] = TrainingSet.read(task, source, dev_rows, sets.get(0))
     return Scheduler(sets)
 
 
-def hold_out(task: str, reader: Reader, examples: list[Example], seed: int) -> tuple[list[Example], list[Example]]:
-    """Splits off the reader's `dev_fraction` of its records, the same ones for every task on the same texts.
-
-    A family goes to one side whole, but for one that the exact count may have to split. So does all that ops made
-    of one record.
-    """
-    if not reader.dev_fraction:
-        return examples, []
-    by_family = defaultdict(list)
-    for where, example in {example.record: example for example in examples}.items():
-        by_family[reader.family_of(example)].append(where)
-    families, held, too_large = list(by_family.values()), set[str](), list[str]()
-    count = max(1, round(exact(reader.dev_fraction) * sum(map(len, families))))
-    for index in permutation(len(families), derive_seed(seed, "dev")):
-        if len(held) + len(families[index]) <= count:
-            held.update(families[index])
-        elif not too_large:
-            too_large = families[index]
-    held.update(too_large[: count - len(held)])
-    scored = examples
+def _hold_out(task: str, source: Source, dev_rows: Sequence[int]) -> tuple[list[Example], list[Example]]:
+    """The examples to train on, and those of the records `dev_rows` as evaluation reads them."""
+    reader, scored = source.reader, source.examples
+    if not dev_rows:
+        return scored, []
+    records, wanted = dict.fromkeys(example.record for example in scored), set(dev_rows)
+    held = {record for row, record in enumerate(records) if row in wanted}
     if any(("train" in op.modes) != ("eval" in op.modes) and not op.every_pass for op in reader.ops):
         scored = reader.link(list(reader.stream("eval", Notes())), Notes())
-    return _without(task, examples, held), [example for example in scored if example.record in held]
+    return _without(task, source.examples, held), [example for example in scored if example.record in held]
 
 
 def _without(task: str, examples: Sequence[Example], held: set[str]) -> list[Example]:

@@ -1,6 +1,6 @@
 """Finds again the data that a saved run was given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from multihead.config.file import SPLITS, ConfigFile
@@ -10,8 +10,10 @@ from multihead.core.scheduler import as_schedule
 from multihead.inference.evaluation import LabelledSet, checked_set, read_sets
 from multihead.model.task import Task
 from multihead.runs.fingerprints import data_fingerprint, model_fingerprint, unchanged
+from multihead.runs.folder import RunFolder
 from multihead.runs.layout import CONFIG, CheckpointState, find_config
 from multihead.training.data.sets import Source, TrainingSet
+from multihead.training.data.stratify import choose_dev_rows
 
 
 def run_sets(path: Path, tasks: Mapping[str, Task], split: str | None) -> tuple[str, list[LabelledSet]]:
@@ -73,10 +75,26 @@ def _sets(config: ConfigFile, task: Task, split: str) -> list[LabelledSet]:
         return read_sets({task.name: task}, {task.name: given})
     if options.get("train") and (split == "train" or (split == "dev" and options.get("dev_fraction"))):
         source = Source(as_schedule(config.reader(task.name, "train")).at(0))
-        data = TrainingSet.read(task.name, source, config.content["seed"])
+        data = TrainingSet.read(task.name, source, _dev_rows(config, task.name, source))
         _check_unchanged(config.path.parent, task.name, data)
         return [checked_set(task.name, task, data.examples if split == "train" else data.held_out)]
     return []
+
+
+def _dev_rows(config: ConfigFile, task: str, source: Source) -> Sequence[int]:
+    if not source.reader.dev_fraction:
+        return ()
+    if saved := RunFolder(config.path.parent).dev_rows().get(task):
+        return saved
+    return dev_rows_of(config, task)
+
+
+def dev_rows_of(config: ConfigFile, task: str) -> list[int]:
+    """The records that a run of the config holds out for a task, which depend on the tasks that have the same texts."""
+    stratify = config.content.get("defaults") != 1
+    names = config.tasks if stratify else [task]
+    sources = {name: Source(as_schedule(config.reader(name, "train")).at(0)) for name in names}
+    return choose_dev_rows(sources, int(config.content.get("seed", 0)), stratify=stratify)[task]
 
 
 def _check_unchanged(run: Path, task: str, data: TrainingSet) -> None:

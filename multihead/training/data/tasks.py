@@ -51,6 +51,12 @@ class PreparedTask(Task):
 PreparedTasks = Mapping[str, PreparedTask]
 
 
+def by_head(tasks: PreparedTasks) -> dict[str, PreparedTasks]:
+    """The tasks that share each head, under the name of the first."""
+    owners = dict.fromkeys(task.head_of for task in tasks.values())
+    return {owner: {name: task for name, task in tasks.items() if task.head_of == owner} for owner in owners}
+
+
 def tokenize(tasks: PreparedTasks) -> dict[str, PreparedTask]:
     """The tasks with each example's size, and with readers that have the pieces of their texts at hand."""
     cache, notes = TokenCache(), Notes()

@@ -1,12 +1,10 @@
 """The last stages: tokenizes the data, and builds the network with its heads, private layers and adapters."""
 
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from multihead.backbones.adapters import adapt, factor_names, has_learned, merge
+from multihead.backbones.adapters import adapt, adaptable_layers, merge
 from multihead.backbones.base import Backbone
-from multihead.backbones.branch import Branch
 from multihead.core.errors import ConfigError, listing
 from multihead.core.seeds import derive_seed
 from multihead.distributed.world import World
@@ -14,16 +12,13 @@ from multihead.engine import devices
 from multihead.engine.randomness import seeded
 from multihead.engine.selection import Precision
 from multihead.heads.base import Attachment, Head
-from multihead.model.network import Network, give_private_layers
+from multihead.model.network import Network, check_private_layers, give_private_layers
 from multihead.model.task import Task
 from multihead.runs.fingerprints import model_fingerprint
-from multihead.training.data.tasks import PreparedTask, tokenize
+from multihead.training.data.tasks import PreparedTask, PreparedTasks, by_head, tokenize
 from multihead.training.setup.planning import PlannedRun
+from multihead.training.setup.provenance import backbone_fingerprint, is_untrained, was_trained
 from multihead.training.setup.warm_start import copy_saved_head
-
-Part = Backbone | Head | Branch
-# A digest reads this many numbers of each weight.
-_SAMPLE = 256
 
 
 @dataclass(frozen=True)
@@ -49,29 +44,42 @@ def set_up(run: PlannedRun, world: World) -> TrainingSetup:
         name: replace(trained.get(name) or warm_start.tasks[name], head_of=of) for name, of in network.owners.items()
     }
     origins = {
-        "backbone": _backbone_fingerprint(run.backbone),
+        "backbone": backbone_fingerprint(run.backbone),
         "start_from": model_fingerprint(warm_start.folder) if warm_start.folder else None,
     }
-    changed = tuple(_describe(prefix) for prefix, part in network.parts(run.tasks).items() if _was_trained(part))
+    changed = tuple(_describe(prefix) for prefix, part in network.parts(run.tasks).items() if was_trained(part))
     return TrainingSetup(
         **vars(run), world=world, network=network, model_tasks=tasks, origins=origins, trained_before=changed
     )
 
 
+def check_buildable(run: PlannedRun) -> None:
+    """Raises what `set_up` would of the heads, private layers and adapters, on a backbone that has no weights."""
+    for owner, sharing in by_head(run.tasks).items():
+        sharing[owner].head.attach(run.backbone.info, sharing[owner].reader.schema)
+        if count := _private_layers(sharing):
+            check_private_layers(owner, sharing[owner].head, run.backbone.info.depth, count)
+    if run.settings.lora:
+        adaptable_layers(run.backbone, run.settings.lora.targets)
+
+
+def _private_layers(sharing: PreparedTasks) -> int | None:
+    count, *others = {task.settings.private_layers for task in sharing.values()} - {None} or [None]
+    if others:
+        raise ConfigError(
+            f"The tasks {listing(sharing)} share a head, and with it their private layers, but private_layers "
+            "differs among them. Set it on one of them only."
+        )
+    return count
+
+
 def _build_network(run: PlannedRun) -> Network:
     settings, backbone = run.settings, run.backbone
     saved_heads = run.warm_start.read_heads(backbone)
-    for owner in dict.fromkeys(task.head_of for task in run.tasks.values()):
-        sharing = {name: task for name, task in run.tasks.items() if task.head_of == owner}
+    for owner, sharing in by_head(run.tasks).items():
         saved = next((saved_heads[name] for name in sharing if name in saved_heads), None)
         _build_head(sharing[owner], backbone, derive_seed(settings.seed, "head", owner), saved)
-        count, *others = {task.settings.private_layers for task in sharing.values()} - {None} or [None]
-        if others:
-            raise ConfigError(
-                f"The tasks {listing(sharing)} share a head, and with it their private layers, but private_layers "
-                "differs among them. Set it on one of them only."
-            )
-        give_private_layers(owner, sharing[owner].head, backbone, count)
+        give_private_layers(owner, sharing[owner].head, backbone, _private_layers(sharing))
     if settings.lora is None:
         merge(backbone)
     else:
@@ -91,10 +99,11 @@ def _build_head(task: PreparedTask, backbone: Backbone, seed: int, saved: Head |
     """A new head starts from the `saved` one, or else from what fits of the pretrained checkpoint's.
 
     One that was built before keeps what it has learned, and so cannot take other labels. If it has learned nothing,
-    another seed makes it new again.
+    another seed or other options make it new again.
     """
     head, schema, before = task.head, task.reader.schema, task.head.attachment
-    if before and before.seed != seed and not any(map(_was_trained, filter(None, (head, before.branch)))):
+    options = head.get_config()
+    if before and (before.seed, before.options) != (seed, options) and is_untrained(head):
         before = head.first_digest = None
     if before and (before.encoder, before.schema) == (backbone.info, schema):
         return
@@ -106,7 +115,9 @@ def _build_head(task: PreparedTask, backbone: Backbone, seed: int, saved: Head |
     learned = {name: tensor.numpy() for name, tensor in head.state_dict().items()}
     with seeded(seed):
         head.attach(backbone.info, schema)
-    head.attachment = replace(before, schema=schema) if before else Attachment(backbone.info, schema, seed)
+    head.attachment = (
+        replace(before, schema=schema) if before else Attachment(backbone.info, schema, seed, options, saved is None)
+    )
     if before:
         head.set_state_dict(learned)
     elif saved is not None:
@@ -120,30 +131,3 @@ def _describe(prefix: str) -> str:
     return {"backbone": "the backbone", "heads": f"the head of {task}", "private": f"the private layers of {task}"}[
         kind
     ]
-
-
-def _backbone_fingerprint(backbone: Backbone) -> str:
-    """Names the vocabulary, and the weights that the backbone had when it was first fitted."""
-    tokens = backbone.tokenizer.tokens(range(backbone.tokenizer.vocab_size))
-    return f"weights {_first_digest(backbone):08x}, vocabulary {zlib.crc32(ascii(tokens).encode()):08x}"
-
-
-def _was_trained(part: Part) -> bool:
-    """Whether the weights have changed since the part was first fitted."""
-    return has_learned(part) or _first_digest(part) != _digest(part)
-
-
-def _first_digest(part: Part) -> int:
-    if part.first_digest is None:
-        part.first_digest = _digest(part)
-    return part.first_digest
-
-
-def _digest(part: Part) -> int:
-    total, factors = 0, factor_names(part)
-    for name, weight in sorted(part.named_parameters(), key=lambda named: named[0]):
-        if name not in factors:
-            # Flattening copies, so the rows that are not needed go first.
-            rows = weight.detach()[:_SAMPLE] if weight.ndim > 1 else weight.detach()
-            total = zlib.crc32(rows.reshape([-1])[:_SAMPLE].numpy().tobytes(), total)
-    return total

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from multihead.config.settings import RunSettings, TaskSettings
+from multihead.config.settings import NEWEST_DEFAULTS, RunSettings, TaskSettings
 from multihead.core.errors import ConfigError, listing
 from multihead.core.jsonable import to_jsonable
 from multihead.core.options import parameters
@@ -37,6 +37,8 @@ def run_config(setup: TrainingSetup, output: Path | None, splits: Splits, lost: 
         "num_epochs": int(setup.num_epochs) if setup.num_epochs % 1 == 0 else setup.num_epochs,
         "sampling_reference": setup.plan.sampling_reference,
         **{key: settings[key] for key in parameters(RunSettings)},
+        "defaults": setup.settings.defaults or NEWEST_DEFAULTS,
+        "evaluation": setup.evaluation,
         "tasks": {name: _task_config(setup, task, splits, lost) for name, task in setup.tasks.items()},
     }
     if warm_start.run is not None:

@@ -1,12 +1,17 @@
 """The second stage: plans the tasks' steps. It needs no weights, and tokenizes nothing."""
 
+import copy
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from multihead.backbones.base import Backbone
+from multihead.config.sections import BASE_RATE, Evaluating, offer_rate
 from multihead.config.settings import RunSettings
 from multihead.core.errors import ConfigError, unknown, warn
 from multihead.core.scheduler import Scheduler
+from multihead.planning.automatic import LEAST_EPOCHS, auto_epochs, auto_evaluation_interval, auto_rate
 from multihead.planning.budgets import TaskRequest
 from multihead.planning.plan import Plan
 from multihead.planning.planner import make_plan
@@ -18,7 +23,7 @@ from multihead.training.setup.warm_start import WarmStart
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """All that the settings and the data settle."""
+    """All that the settings and the data settle. `dev_rows` are the records that each task holds out."""
 
     settings: RunSettings
     backbone: Backbone
@@ -27,30 +32,58 @@ class PlannedRun:
     plan: Plan
     num_epochs: float
     frozen_layers: Scheduler[int]
+    dev_rows: Mapping[str, Sequence[int]]
+    auto_evaluation_interval: int | None
+
+    @property
+    def evaluation(self) -> Evaluating:
+        """The settings of evaluation, with the interval that an automatic length calls for if none was given."""
+        given = self.settings.evaluation
+        if given.every or not self.auto_evaluation_interval:
+            return given
+        spaced = copy.copy(given)
+        spaced.every = self.auto_evaluation_interval
+        return spaced
 
 
 def plan_run(
-    settings: RunSettings, definitions: Definitions, sources: Sources, reference: str | None, num_epochs: float
+    settings: RunSettings,
+    definitions: Definitions,
+    sources: Sources,
+    reference: str | None,
+    num_epochs: float | Literal["auto"],
+    dev_rows: Mapping[str, Sequence[int]] | None = None,
 ) -> PlannedRun:
     """Reads the data and plans. With no `reference`, the first task is the sampling reference."""
     if reference and reference not in definitions:
         raise ConfigError(unknown("sampling_reference", reference, definitions))
     if settings.mixing and reference:
         warn("sampling_reference has no effect with `mixing`, which goes by every task's size. Leave it out.")
-    backbone = next(iter(definitions.values())).backbone
-    warm_start = WarmStart.open(settings, backbone, definitions)
+    backbone, reference = next(iter(definitions.values())).backbone, reference or next(iter(definitions))
+    warm_start, legacy = WarmStart.open(settings, backbone, definitions), settings.defaults == 1
+    tasks, dev_rows = read_tasks(settings, definitions, sources, warm_start, dev_rows or {})
+    requests, notes = [_request(task) for task in tasks.values()], list(warm_start.notes(tasks))
+
+    if num_epochs != "auto":
+        epochs = num_epochs
+    elif legacy:
+        epochs = LEAST_EPOCHS
+    else:
+        epochs = auto_epochs(requests, reference, settings.mixing)
+        notes.append(f"num_epochs is {epochs}, chosen from the size of the data.")
+    if offer_rate(settings.optimizer, BASE_RATE if legacy else auto_rate(backbone.info)) and not legacy:
+        notes.append(f"optimizer.lr is {settings.optimizer.lr:g}, chosen from the size of the backbone.")
     depth = max(1, backbone.info.depth)  # the embeddings freeze with the first layer, even where there is none
-    frozen = warm_start.frozen_layers(settings, settings.frozen_schedule(depth, math.ceil(num_epochs)), depth)
+    frozen = warm_start.frozen_layers(settings, settings.frozen_schedule(depth, math.ceil(epochs)), depth)
     if settings.lora and min(frozen.values.values()) == depth:
         warn("frozen_layers freezes the adapters too, so lora has no effect. Drop one of the two.")
 
-    tasks = read_tasks(settings, definitions, sources, warm_start)
     loss_weights = {f"{name}.loss_weight": task.settings.loss_weight for name, task in tasks.items()}
     per_task_gradients = BALANCERS[settings.balancing].combines_gradients
     plan = make_plan(
-        [_request(task) for task in tasks.values()],
-        reference=reference or next(iter(tasks)),
-        num_epochs=num_epochs,
+        requests,
+        reference=reference,
+        num_epochs=epochs,
         seed=settings.seed,
         sampling=settings.sampling,
         share=settings.share_batches,
@@ -64,8 +97,9 @@ def plan_run(
         warn(f"balancing: {settings.balancing} has no effect, as no step holds two tasks. Leave batches_per_step out.")
     for warning in plan.warnings:
         warn(warning)
-    plan = replace(plan, notes=(*warm_start.notes(tasks), *plan.notes))
-    return PlannedRun(settings, backbone, tasks, warm_start, plan, num_epochs, frozen)
+    interval = auto_evaluation_interval(plan.epoch_ends) if num_epochs == "auto" else None
+    plan = replace(plan, notes=(*notes, *plan.notes))
+    return PlannedRun(settings, backbone, tasks, warm_start, plan, epochs, frozen, dev_rows, interval)
 
 
 def _request(task: PreparedTask) -> TaskRequest:

@@ -10,10 +10,12 @@ from multihead.core.errors import ConfigError, unknown
 from multihead.core.records import Example, Schema
 from multihead.core.scheduler import Scheduler
 from multihead.core.spec import check_io
-from multihead.heads.base import Head
+from multihead.heads.base import Head, HeadContext, decide_options
 from multihead.model.manifest import new_task
 from multihead.training.data.sets import Source, TrainingSet, read_phases
+from multihead.training.data.stratify import choose_dev_rows
 from multihead.training.data.tasks import PreparedTask, TaskDefinition
+from multihead.training.setup.provenance import is_untrained
 from multihead.training.setup.warm_start import WarmStart
 
 Definitions = Mapping[str, TaskDefinition]
@@ -21,8 +23,13 @@ Sources = Mapping[str, Scheduler[Source]]
 
 
 def read_tasks(
-    settings: RunSettings, definitions: Definitions, sources: Sources, warm_start: WarmStart
-) -> dict[str, PreparedTask]:
+    settings: RunSettings,
+    definitions: Definitions,
+    sources: Sources,
+    warm_start: WarmStart,
+    dev_rows: Mapping[str, Sequence[int]],
+) -> tuple[dict[str, PreparedTask], dict[str, Sequence[int]]]:
+    """Gives the tasks, and the records that each holds out. Those in `dev_rows` have been settled elsewhere."""
     heads = _heads(definitions, warm_start)
     sharing = {name: [other for other in heads if heads[other] is head] for name, head in heads.items()}
     saved_tasks = {name: warm_start.saved_task(name, sharing[name]) for name in definitions}
@@ -32,7 +39,10 @@ def read_tasks(
                 saved.check_parts(source.reader, heads[name])
             check_io(name, source.reader, definition.backbone, heads[name])
 
-    data = {name: read_phases(name, sources[name], settings.seed) for name in definitions}
+    firsts = {name: sources[name].at(0) for name in definitions}
+    chosen = choose_dev_rows(firsts, settings.seed, stratify=settings.defaults != 1)
+    held_out = {name: dev_rows.get(name, rows) for name, rows in chosen.items()}
+    data = {name: read_phases(name, sources[name], held_out.get(name, ())) for name in definitions}
     schemas: dict[str, Schema] = {}
     for names in dict.fromkeys(map(tuple, sharing.values())):
         schemas |= _learn_schemas({name: list(data[name].values.values()) for name in names})
@@ -42,6 +52,10 @@ def read_tasks(
         saved = saved_tasks[name]
         schema = saved.schema(schemas[name], data[name].at(0).reader.own_facts) if saved else schemas[name]
         max_len = settings.max_len or (warm_start.tasks[name].reader.max_len if name in warm_start.tasks else None)
+        if sharing[name][0] == name and is_untrained(heads[name]):
+            backbone, legacy = definition.backbone, settings.defaults == 1
+            context = HeadContext(schema, backbone.own_head, backbone.sentence_pooling, legacy)
+            decide_options(heads[name], context, saved.task.decoder.options if saved else {})
         bound = data[name].map(partial(_bind, name, definition.backbone, schema, max_len))
         task = new_task(name, bound.at(0).reader, heads[name], head_of=sharing[name][0], auxiliary=definition.auxiliary)
         if saved:
@@ -50,7 +64,7 @@ def read_tasks(
         tasks[name] = PreparedTask(
             **vars(task), head=heads[name], settings=definition, data=bound, batch_size=batch_size
         )
-    return tasks
+    return tasks, held_out
 
 
 def _heads(definitions: Definitions, warm_start: WarmStart) -> dict[str, Head]:

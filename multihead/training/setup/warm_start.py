@@ -173,6 +173,7 @@ def copy_saved_head(task: str, head: Head, saved: Head) -> None:
     assert head.attachment is not None and saved.attachment is not None
     weights, saved_weights = head.state_dict(), saved.state_dict()
     now, before = (to_jsonable(part.get_config()) for part in (head, saved))
+    before = {key: now.get(key) if value == "auto" else value for key, value in before.items()}  # it had no such option
     changes = listing(f"{key} from {before.get(key)!r} to {now[key]!r}" for key in now if now[key] != before.get(key))
     shapes = [{key: tensor.shape for key, tensor in tensors.items()} for tensors in (weights, saved_weights)]
     if shapes[0] != shapes[1] or head.layers_read != saved.layers_read:

@@ -1,0 +1,85 @@
+"""Samples that keep the labels' shares: the records that `dev_fraction` holds out, and bounded samples of a set."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+
+from multihead.core.records import Example, digest
+from multihead.core.seeds import derive_seed, permutation
+from multihead.planning.budgets import exact
+from multihead.training.data.sets import Source, TrainingSet
+
+_SAMPLE_EXAMPLES, _PER_LABEL, _SAMPLE_TOKENS = 2000, 20, 60_000
+
+
+def choose_dev_rows(sources: Mapping[str, Source], seed: int, *, stratify: bool) -> dict[str, list[int]]:
+    """For each task with a `dev_fraction`, the numbers of the records to hold out, from 0.
+
+    Tasks on the same texts hold out the same ones, so that none trains on another's dev set; the shares that are kept
+    are those of the first that has one label for each text. A family of records goes to one side whole, but for one
+    that the exact count may have to split.
+    """
+    records, families, alike = {}, {}, defaultdict(list)
+    for name, source in sources.items():
+        if source.reader.dev_fraction:
+            records[name] = list({example.record: example for example in source.examples}.values())
+            by_family = defaultdict(list)
+            for row, example in enumerate(records[name]):
+                by_family[source.reader.family_of(example)].append(row)
+            families[name] = list(by_family.values())
+            alike[digest(by_family)].append(name)
+    chosen = {}
+    for names in alike.values():
+        lead = next((name for name in names if any(isinstance(e.target, str) for e in records[name])), names[0])
+        firsts, dev_seed = [records[lead][family[0]] for family in families[lead]], derive_seed(seed, "dev")
+        order = stratified_order(firsts, dev_seed, spare=True) if stratify else permutation(len(firsts), dev_seed)
+        for name in names:
+            count = max(1, round(exact(sources[name].reader.dev_fraction) * len(records[name])))
+            chosen[name] = _take([families[name][index] for index in order], count)
+    return chosen
+
+
+def bounded_sample(data: TrainingSet, seed: int) -> list[Example]:
+    """Labelled examples of a tokenized set, with every label among them, few enough to encode in seconds."""
+    rows = [row for row, example in enumerate(data.examples) if example.target is not None]
+    order = np.array(rows)[stratified_order([data.examples[row] for row in rows], derive_seed(seed, "sample"))]
+    labels = len(data.reader.schema.labels)
+    affordable = int(np.searchsorted(np.cumsum(data.sizes[order]), _SAMPLE_TOKENS))
+    count = max(min(affordable, max(_SAMPLE_EXAMPLES, _PER_LABEL * labels)), labels, 1)
+    return [data.examples[row] for row in sorted(order[:count])]
+
+
+def stratified_order(examples: Sequence[Example], seed: int, *, spare: bool = False) -> np.ndarray:
+    """A shuffle in which every prefix has about the labels' shares, and one of each label comes first.
+
+    With `spare`, one of each label comes last instead, so that what follows a prefix has them all. An example with
+    several labels or tags counts for its rarest.
+    """
+    labels = [_labels_of(example.target) for example in examples]
+    counts = Counter(label for found in labels for label in found)
+    strata: defaultdict[Hashable, list[int]] = defaultdict(list)
+    for index in permutation(len(examples), seed).tolist():
+        strata[min(labels[index], key=lambda label: (counts[label], label), default=None)].append(index)
+    keys, offsets = np.zeros(len(examples)), permutation(len(strata), derive_seed(seed, "strata"))
+    for members, offset in zip(strata.values(), offsets.tolist(), strict=True):
+        # The members are spread evenly, and each label at its own offset, so that small ones take turns.
+        keys[members] = (np.arange(len(members)) + (offset + 0.5) / len(strata)) / len(members)
+        keys[members[-1 if spare else 0]] += 1 if spare else -1
+    return np.argsort(keys, kind="stable")
+
+
+def _labels_of(target: object) -> set[str]:
+    values = target if isinstance(target, tuple | list | set | frozenset) else [target]
+    return {value for value in values if isinstance(value, str)}
+
+
+def _take(families: Sequence[Sequence[int]], count: int) -> list[int]:
+    """Exactly `count` rows: the families that fit, in turn, and then a part of the first that did not."""
+    taken, too_large = list[int](), list[int]()
+    for family in families:
+        if len(taken) + len(family) <= count:
+            taken += family
+        elif not too_large:
+            too_large = list(family)
+    return sorted([*taken, *too_large[: count - len(taken)]])
