@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo test-quick test test-gpu lint
 
 demo: .venv/installed
 	$(BIN)/multihead demo
+
+test-quick: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
