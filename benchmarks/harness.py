@@ -1,5 +1,6 @@
 """What the benchmarks share: the data's place, and running each side in a process of its own, in turn."""
 
+import argparse
 import json
 import os
 import resource
@@ -25,6 +26,12 @@ def data_folder() -> Path:
 
 def multihead(*arguments: object) -> list[str]:
     return [sys.executable, "-m", "multihead", *map(str, arguments)]
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", dest="overrides", action="append", default=[], metavar="KEY=VALUE", help="changes every config"
+    )
 
 
 def run_json(command: Sequence[str]) -> Any:

@@ -1,7 +1,7 @@
 """The peer's side of quality.py: trains a config's data with transformers and PyTorch, and scores its test split once.
 
-The backbone, the epochs, the batch size and the optimizer's settings are multihead's. Batches are grouped by length,
-and the epoch is chosen on dev. The scores are seqeval's, scikit-learn's and SciPy's.
+The backbone, the epochs, the batch size and the optimizer's settings are those of multihead's run. Batches are grouped
+by length, and the epoch is chosen on dev. The scores are seqeval's, scikit-learn's and SciPy's.
 """
 
 import argparse

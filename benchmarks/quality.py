@@ -8,12 +8,13 @@ from pathlib import Path
 from statistics import fmean
 
 import yaml
-from harness import ROOT, data_folder, multihead, run_json
+from harness import ROOT, add_overrides, data_folder, multihead, run_json
 
 
-def train(config: Path, run: Path) -> float:
+def train(config: Path, run: Path, overrides: list[str]) -> float:
     """Returns the peak memory in MB of the whole command, evaluations and checkpoints included."""
-    process = subprocess.Popen(multihead("train", config, f"output={run}", "--resume"), stdout=subprocess.DEVNULL)
+    command = multihead("train", config, f"output={run}", *overrides, "--resume")
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"Training {config} failed.")
@@ -41,12 +42,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", help="configs under demo/, such as snips")
     parser.add_argument("--runs", type=Path, default=Path("runs"), help="a run that is there already is resumed")
+    add_overrides(parser)
     options = parser.parse_args()
 
     data_folder()
     for name in options.names:
         config, run = ROOT / "demo" / f"{name}.yaml", options.runs / name
-        peak = train(config, run)
+        peak = train(config, run, options.overrides)
         tasks = yaml.safe_load(config.read_text("utf-8"))["tasks"]
         split = "test" if any("test" in task for task in tasks.values()) else "dev"
         scores = run_json(multihead("evaluate", run, "--split", split, "--json"))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from harness import MINILM, data_folder, multihead
+from harness import MINILM, add_overrides, data_folder, multihead
 
 # GoEmotions' 28 labels, by number, under Ekman's six and neutral, as its authors group them.
 EKMAN = {
@@ -106,6 +106,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help=f"by default all of: {', '.join([*COMPARED, *REMEDIES])}")
     parser.add_argument("--runs", type=Path, default=Path("runs/together"))
     parser.add_argument("--seeds", type=int, default=3, help="for the rows that are compared; the others get one")
+    add_overrides(parser)
     options = parser.parse_args()
 
     runs = options.runs.absolute()
@@ -117,7 +118,8 @@ def main() -> None:
             command = multihead("compare", runs / f"{name}.yaml", *changes, "--seeds", options.seeds, "-o", runs / name)
         else:
             command = multihead("train", runs / "mix.yaml", *REMEDIES[row], f"output={runs / row}", "--resume")
-        found = json.loads(subprocess.run([*command, "--json"], stdout=subprocess.PIPE, check=True).stdout)
+        command += [*options.overrides, "--json"]
+        found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         keys = ("alone", "alone_spread", "together", "together_spread", "verdict")
         scores = {
             task: {key: by_seed[key] for key in keys} if row in COMPARED else next(iter(by_seed.values()))
