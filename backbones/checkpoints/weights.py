@@ -40,6 +40,7 @@ class Checkpoint:
 
     @classmethod
     def open(cls, source: Source) -> "Checkpoint":
+        """Opens the weights of a folder or a hub model, in safetensors or `.pdparams` files."""
         file = weights_file(source)
         path = source.fetch(file)
         if file == PDPARAMS:
@@ -52,9 +53,11 @@ class Checkpoint:
         return name in self._weights
 
     def names(self) -> list[str]:
+        """The names of all its weights."""
         return list(self._weights)
 
     def shape(self, name: str) -> tuple[int, ...]:
+        """The shape of a weight, as it is stored."""
         return self._weights[name].shape
 
     def blocks(self, name: str) -> list[slice]:

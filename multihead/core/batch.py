@@ -48,14 +48,17 @@ class Tokens:
 
     @classmethod
     def pack(cls, sequences: Sequence[Framed]) -> "Tokens":
+        """Joins sequences end to end, with no padding."""
         ids = [sequence.ids for sequence in sequences]
         return cls(flat(ids), flat([sequence.segments for sequence in sequences]), offsets_of(list(map(len, ids))))
 
     @property
     def lengths(self) -> np.ndarray:
+        """The number of tokens in each sequence."""
         return np.diff(self.offsets)
 
     def sequences(self) -> list[Framed]:
+        """Splits the arrays into their sequences again."""
         return [Framed(self.token_ids[a:b], self.segment_ids[a:b]) for a, b in pairwise(self.offsets.tolist())]
 
 

@@ -6,6 +6,8 @@ from multihead.core.errors import warn
 
 
 class Notes:
+    """Counts what was skipped or repaired in the data, so that each kind gives one warning."""
+
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self._first: dict[str, str] = {}
@@ -17,6 +19,7 @@ class Notes:
             self._first.setdefault(what, where)
 
     def merge(self, other: "Notes") -> None:
+        """Adds the counts of `other` to these."""
         for what, count in other.counts.items():
             self.add(what, other._first[what], count)
 

@@ -23,9 +23,11 @@ class Scheduler(Generic[Value]):
         return f"Scheduler({self.values!r})"
 
     def at(self, epoch: int) -> Value:
+        """The value in an epoch, which counts from 0."""
         return self.values[max(start for start in self.values if start <= epoch)]
 
     def map(self, change: Callable[[Value], Any]) -> "Scheduler[Any]":
+        """A scheduler for the same epochs, with `change` applied to each value."""
         return Scheduler({epoch: change(value) for epoch, value in self.values.items()})
 
 

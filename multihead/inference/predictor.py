@@ -40,10 +40,12 @@ class Predictor:
 
     @property
     def tasks(self) -> list[str]:
+        """The names of the model's tasks."""
         return list(self._tasks)
 
     @property
     def labels(self) -> dict[str, list[str]]:
+        """Each task's labels, by the task's name."""
         return {name: list(task.reader.schema.labels) for name, task in self._tasks.items()}
 
     def sharded(self) -> "Predictor":

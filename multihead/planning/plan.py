@@ -27,6 +27,7 @@ class Step:
 
     @property
     def tasks(self) -> tuple[str, ...]:
+        """The names of the tasks that it trains."""
         return tuple(dict.fromkeys(task for draw in self.draws for task in draw.tasks))
 
     @property
@@ -36,6 +37,7 @@ class Step:
 
     @property
     def size(self) -> int:
+        """The number of examples in all its batches."""
         return sum(draw.size for draw in self.draws)
 
 
@@ -66,6 +68,7 @@ class Phase:
 
     @property
     def budgets(self) -> dict[str, int]:
+        """The number of steps that each task gets in this phase."""
         return {task: group.steps for group in self.groups for task in group.tasks}
 
 
@@ -98,10 +101,12 @@ class Plan:
 
     @property
     def total_steps(self) -> int:
+        """The number of updates in the run. A step that several tasks share counts once."""
         return self.epoch_ends[-1]
 
     @property
     def budgets(self) -> dict[str, int]:
+        """The number of steps that each task gets in the run."""
         return {name: task.steps for name, task in self.tasks.items()}
 
     @property
@@ -110,6 +115,7 @@ class Plan:
         return [list(tasks) for tasks in dict.fromkeys(g.tasks for phase in self.phases for g in phase.groups)]
 
     def step(self, index: int) -> Step:
+        """Which tasks and examples a step trains on. `index` counts from 0."""
         if not 0 <= index < self.total_steps:
             raise IndexError(f"The plan has the steps 0 to {self.total_steps - 1}, and no step {index}.")
         phase = next(phase for phase in reversed(self.phases) if phase.first_step <= index)

@@ -271,15 +271,19 @@ class Trainer(TaskDefinition):
         return self._alone.train(output, dev=self._by_task(dev), test=self._by_task(test), **options)
 
     def get_one_batch(self) -> StepBatch:
+        """The plan's next batch, for a loop of your own."""
         return self._alone.get_one_batch()
 
     def train_one_step(self, batch: StepBatch) -> StepRecord:
+        """Trains on a batch from `get_one_batch`. The record has the loss."""
         return self._alone.train_one_step(batch)
 
     def predictor(self) -> Predictor:
+        """A predictor over the weights in training, which follows them as they change."""
         return self._alone.predictor()
 
     def save(self, folder: Place, *, overwrite: bool = False) -> None:
+        """Saves the model as it is now, for `mh.load`."""
         self._alone.save(folder, overwrite=overwrite)
 
     @property

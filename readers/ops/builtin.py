@@ -16,6 +16,8 @@ _WORD = re.compile(r"[^\s\x02]+")
 
 
 class Lowercase(Map):
+    """Puts texts in lower case."""
+
     def apply(self, *values: Any) -> Any:
         return _edit_strings(str.lower, values)
 

@@ -51,6 +51,7 @@ class Hook(Configurable):
         """After the last step, and also when the run is interrupted or fails."""
 
     def state_dict(self) -> dict[str, Any]:
+        """What a checkpoint should keep of this hook."""
         return {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
