@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test-quick test test-gpu lint
+.PHONY: demo docs test-quick test test-gpu lint
 
 demo: .venv/installed
 	$(BIN)/multihead demo
@@ -16,6 +16,9 @@ test-gpu: export MULTIHEAD_GPU = 1
 test-gpu: .venv/installed-dev
 	$(BIN)/python -c "import sys; from multihead.engine import devices; sys.exit(0 if devices.gpu_count() else 'Paddle sees no GPU. Run multihead doctor.')"
 	$(BIN)/pytest -q tests/gpu
+
+docs: .venv/installed-dev
+	$(BIN)/python -m docs.make_api
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

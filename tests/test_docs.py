@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from docs import make_api
 from multihead.config.file import ConfigFile
 from tests.conftest import ROOT
 from tests.micro import command, fitted_trainer, run_command
@@ -55,6 +56,14 @@ def test_a_pages_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings], target
+
+
+def test_every_public_class_function_and_method_has_a_docstring():
+    assert make_api.undocumented() == []
+
+
+def test_the_api_reference_is_what_the_docstrings_say():
+    assert make_api.PAGE.read_text("utf-8").splitlines() == make_api.page().splitlines(), "Run `make docs`."
 
 
 def test_the_plugin_trains_and_predicts_and_is_imported_only_when_named(folder, tiny):
