@@ -17,6 +17,16 @@ from multihead.readers.values import is_empty
 TEXT_FORMS = ("text", "words")
 
 
+class _Unreported(Notes):
+    """What `parse` notes is of use in a data set, but the caller of `predict` knows what they passed."""
+
+    def add(self, what: str, where: str, count: int = 1) -> None:
+        pass
+
+
+_UNREPORTED = _Unreported()
+
+
 class InputParser:
     """Finds a bound reader's `columns` in an input, and gives their values to its `parse`.
 
@@ -49,14 +59,13 @@ class InputParser:
 
     def from_input(self, given: Mapping[str, Any], where: str) -> Example | None:
         """The example for an input to `predict`, or None if the reader cannot use it."""
-        given = self.reader.prepare(self._checked(self._with_trained_columns(given), where.capitalize()))
+        given = self.reader.prepare(self._checked(self._with_trained_columns(given), where))
         if self._custom_take:
             return _example(self.reader.take(given), where)
-        values = self._pick(given, where.capitalize())
+        values = self._pick(given, where)
         if values is None:
             return self._take_unparsed(given, where) if self._has_undeclared else None
-        # What `parse` notes is of use in a data set, but a caller knows what they passed.
-        return self._parse(values, given, where, Notes()) or self._take_unparsed(given, where)
+        return self._parse(values, given, where, _UNREPORTED) or self._take_unparsed(given, where)
 
     def from_cells(self, values: Mapping[str, Any], row: Mapping[Any, Any], where: str, notes: Notes) -> Example | None:
         """The example for a file's `row`, whose `values` have been picked by column key."""
@@ -95,9 +104,10 @@ class InputParser:
         return {**found, **given} if found else given
 
     def _checked(self, given: Mapping[str, Any], where: str) -> dict[str, Any]:
-        checked = dict(given)
-        for key, kind in self.kinds.items():
-            if kind and key in checked and (value := check_input(kind, key, checked.pop(key), where)) is not None:
+        checked = {}
+        for key, value in given.items():
+            kind = self.kinds.get(key)
+            if not kind or (value := check_input(kind, key, value, where.capitalize())) is not None:
                 checked[key] = value
         return checked
 
@@ -117,12 +127,11 @@ class InputParser:
     def _in_form(self, column: Column, name: str, value: Any, where: str) -> Any:
         """A value that was found under `name`, as its column holds it."""
         kind = self.kinds[column.key]
-        if kind not in TEXT_FORMS:
-            return value if kind is None or name == column.key else check_input(kind, name, value, where)
-        if isinstance(value, str):
+        if kind in TEXT_FORMS and isinstance(value, str):
             return value if kind == "text" else RawText(value) if isinstance(column, RawColumn) else value.split()
-        words = check_input("words", name, value, where)
-        return words if kind == "words" else " ".join(words)
+        if kind and not self.kinds.get(name):  # it is under another name, and so has not been checked
+            value = check_input("words" if kind == "text" else kind, name, value, where.capitalize())
+        return " ".join(value) if kind == "text" else value
 
     def _take_unparsed(self, given: Mapping[str, Any], where: str) -> Example | None:
         """What `take` makes of an input, provided that `collate` needs nothing more."""

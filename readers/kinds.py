@@ -32,6 +32,8 @@ def check_input(kind: str, key: str, value: Any, where: str) -> Any:
     if kind == "text":
         if isinstance(value, str):
             return value
+    elif kind == "words" and type(value) is list and set(map(type, value)) == {str}:
+        return list(value)
     elif kind != "words" and is_empty(value):
         return None
     elif isinstance(items := value if kind == "words" else parse_literal(value), list | tuple | np.ndarray):

@@ -63,7 +63,7 @@ class SentenceReader(Reader):
         if not inputs["text"].strip():
             notes.add("A text is empty", where)
         label = values.get("label")
-        return Example(inputs, None if is_empty(label) else self.parse_target(label, where))
+        return Example(inputs, None if label is None or is_empty(label) else self.parse_target(label, where))
 
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
         for example in examples:

@@ -37,9 +37,11 @@ class SequenceLabelReader(WordReader):
         return [self._words, self._tags]
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
-        tags = list(map(clean_label, split_cell(values.get("tags"), where, "tags")))
+        if "tags" not in values:
+            return Example(self.parse_words(values, where, {}))
+        tags = list(map(clean_label, split_cell(values["tags"], where, "tags")))
         tags = tags if any(tags) else []
-        inputs = self.parse_words(values, where, {"tags": tags} if "tags" in values else {})
+        inputs = self.parse_words(values, where, {"tags": tags})
         if None in tags:
             raise DataError(
                 f"{where}: the word {inputs['words'][tags.index(None)]!r} has an empty tag.\n"
