@@ -12,6 +12,7 @@ from multihead.cli.arguments import AsJson, Checkpoint, Nproc, Plugins, Run, Tas
 from multihead.core.errors import ConfigError, unknown
 
 if TYPE_CHECKING:
+    from multihead.inference.evaluation import EvalResult
     from multihead.inference.model import InferenceModel
 
 Files = Annotated[
@@ -48,13 +49,14 @@ def evaluate(
             chosen, sets = run_sets(Path(run), {t.name: t for t in model.choose(names or list(model.tasks))}, split)
             if split is None:
                 print(f"Scoring the {chosen} split.", file=sys.stderr)
-        scores = model.evaluate(sets, per_label=per_label, mistakes=mistakes)
+        results = model.evaluate(sets, mistakes=mistakes)
     if not world.is_main:
         return
+    scores = {name: result.scores(per_label=per_label) for name, result in results.items()}
     if as_json:
         print_json(scores)
     else:
-        _show(scores)
+        _show(scores, results)
 
 
 def _by_task(model: "InferenceModel", files: list[str], names: list[str] | None) -> dict[str, Any]:
@@ -69,11 +71,13 @@ def _by_task(model: "InferenceModel", files: list[str], names: list[str] | None)
     return {task: paths[0] if len(paths) == 1 else paths for task, paths in given.items()}
 
 
-def _show(scores: Mapping[str, Mapping[str, Any]]) -> None:
+def _show(scores: Mapping[str, Mapping[str, Any]], results: Mapping[str, "EvalResult"]) -> None:
+    from multihead.inference.intervals import estimate
     from multihead.report.terminal import console, show_scores, table
 
     out = console()
-    out.print(show_scores(scores))
+    estimates = {name: estimate(r.task.decoder, r.judged, r.metrics) for name, r in results.items() if r.metrics}
+    out.print(show_scores(scores, estimates))
     for name, metrics in scores.items():
         if by_label := metrics.get("per_label"):
             rows = table(f"{name} label", *next(iter(by_label.values())))

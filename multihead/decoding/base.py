@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Literal, get_args
@@ -110,6 +110,18 @@ class Decoder:
         """The main metric on a scale that tasks can be averaged on: higher is better, and 1 is perfect."""
         name, value = next(iter(metrics.items()))
         return 1 / (1 + value) if name in self.lower_is_better else value
+
+    def commonest_answers(self, training: Sequence[Example], examples: Sequence[Example]) -> list[Prediction] | None:
+        """For each of `examples`, the prediction of a model that ignores the text; None if the task has no such model.
+
+        It is the answer that is commonest among the labelled `training` examples, in the form that `metrics` takes.
+        A run's verdict shows its score as a baseline.
+        """
+        return None
+
+    def resampling_group(self, example: Example) -> Hashable | None:
+        """Equal for examples that `metrics` ranks against each other, so that an interval draws them together."""
+        return None
 
     def per_label(self, judged: Judged) -> dict[str, dict[str, float]]:
         """`precision`, `recall`, `f1` and `support` by label, for a task that has labels."""

@@ -1,5 +1,8 @@
 """The likeliest label of each example."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 
 from multihead.core.batch import TaskBatch
@@ -25,6 +28,10 @@ class ClassifyDecoder(Decoder):
     def metrics(self, judged: Judged) -> dict[str, float]:
         tally = self._tally(judged)
         return {"accuracy": ratio(tally.hits.total(), len(judged)), "macro_f1": tally.macro_f1(), "mcc": tally.mcc()}
+
+    def commonest_answers(self, training: Sequence[Example], examples: Sequence[Example]) -> list[Prediction]:
+        [(label, count)] = Counter(example.target for example in training).most_common(1)
+        return [{"label": label, "score": count / len(training)} for _ in examples]
 
     def per_label(self, judged: Judged) -> dict[str, dict[str, float]]:
         return self._tally(judged).per_label(self.schema.labels)

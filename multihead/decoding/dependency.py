@@ -1,7 +1,7 @@
 """Each word's vectors become a labelled tree: the best one, by the algorithm of Chu, Liu and Edmonds."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -56,6 +56,15 @@ class DependencyDecoder(Decoder):
     def metrics(self, judged: Judged) -> dict[str, float]:
         pairs = list(_pairs(judged))
         return {"las": mean(right == given for right, given in pairs), "uas": mean(r[0] == g[0] for r, g in pairs)}
+
+    def commonest_answers(self, training: Sequence[Example], examples: Sequence[Example]) -> list[Prediction]:
+        """Every word gets the commonest arc, as in "a determiner of the next word"."""
+        arcs = (pair for example in training for pair in enumerate(example.target, 1))
+        counts = Counter((head - word, relation) for word, (head, relation) in arcs if head)
+        (step, relation), _ = counts.most_common(1)[0] if counts else ((1, ""), 0)
+        sizes = [len(example.target) for example in examples]
+        heads = ([word + step if 0 < word + step <= size else 0 for word in range(1, size + 1)] for size in sizes)
+        return [{"heads": row, "relations": [relation] * len(row)} for row in heads]
 
     def per_label(self, judged: Judged) -> dict[str, dict[str, float]]:
         """A relation is a hit only with the right head."""

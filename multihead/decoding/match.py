@@ -1,7 +1,7 @@
 """A score for each pair, judged by how it ranks a query's candidates."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -75,6 +75,14 @@ class MatchDecoder(Decoder):
     def merit(self, metrics: Mapping[str, float]) -> float:
         """Where queries seldom have candidates to rank, as in paraphrase data, any model's `map` is near 1."""
         return metrics["map" if self.schema.facts.get("ranking", True) else "auc"]
+
+    def commonest_answers(self, training: Sequence[Example], examples: Sequence[Example]) -> list[Prediction]:
+        """One score for every pair, so that all of a query's candidates tie."""
+        score = mean(example.target.label for example in training)
+        return [{"score": score, "negative_scores": [score] * len(example.target.negatives)} for example in examples]
+
+    def resampling_group(self, example: Example) -> str:
+        return query_of(example)
 
     def error(self, example: Example, prediction: Prediction) -> float:
         """By how much a negative outscores the match, or how far off a lone pair is on the wrong side of 0.5."""

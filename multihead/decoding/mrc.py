@@ -91,6 +91,11 @@ class MRCDecoder(Decoder):
         marks = [_judge(example, prediction["answer"]) for example, prediction in judged]
         return {"f1": mean(f1 for f1, _ in marks), "exact_match": mean(exact for _, exact in marks)}
 
+    def commonest_answers(self, training: Sequence[Example], examples: Sequence[Example]) -> list[Prediction]:
+        """No answer, unless some one text is the answer more often than that."""
+        [(text, _)] = Counter(example.target[0].text if example.target else "" for example in training).most_common(1)
+        return [{"answer": text} for _ in examples]
+
     def error(self, example: Example, prediction: Prediction) -> float:
         return 1 - _judge(example, prediction["answer"])[0]
 

@@ -1,5 +1,6 @@
 """The labels whose probability reaches a threshold."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -45,6 +46,10 @@ class MultiLabelDecoder(Decoder):
     def metrics(self, judged: Judged) -> dict[str, float]:
         tally = self._tally(judged)
         return {"micro_f1": tally.micro_f1(), "macro_f1": tally.macro_f1()}
+
+    def commonest_answers(self, training: Sequence[Example], examples: Sequence[Example]) -> list[Prediction]:
+        [(labels, count)] = Counter(tuple(sorted(example.target)) for example in training).most_common(1)
+        return [{"labels": list(labels), "scores": [count / len(training)] * len(labels)} for _ in examples]
 
     def per_label(self, judged: Judged) -> dict[str, dict[str, float]]:
         return self._tally(judged).per_label(self.schema.labels)

@@ -1,5 +1,6 @@
 """A number for each example, on the user's own scale."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +42,10 @@ class RegressionDecoder(Decoder):
             "spearman": pearson(ranks(right), ranks(predicted)),
             "rmse": mean((right - predicted) ** 2) ** 0.5,
         }
+
+    def commonest_answers(self, training: Sequence[Example], examples: Sequence[Example]) -> list[Prediction]:
+        value = mean(example.target for example in training)
+        return [{"value": value} for _ in examples]
 
     def error(self, example: Example, prediction: Prediction) -> float:
         return abs(prediction["value"] - example.target)

@@ -65,6 +65,11 @@ class SequenceLabelDecoder(Decoder):
             "recall": recall,
         }
 
+    def commonest_answers(self, training: Sequence[Example], examples: Sequence[Example]) -> list[Prediction]:
+        """The commonest tag for every word, which is usually O."""
+        [(tag, _)] = Counter(tag for example in training for tag in example.target).most_common(1)
+        return [{"tags": [tag] * len(example.target), "spans": []} for example in examples]
+
     def per_label(self, judged: Judged) -> dict[str, dict[str, float]]:
         tally = self._tally(judged)
         return tally.per_label(sorted(tally.right | tally.predicted))

@@ -43,6 +43,10 @@ class EvalResult:
     judged: Judged
     metrics: dict[str, float]
 
+    def scores(self, *, per_label: bool) -> dict[str, Any]:
+        """The metrics as `evaluate` gives them to the user."""
+        return self.metrics | ({"per_label": self.task.decoder.per_label(self.judged)} if per_label else {})
+
     def mistakes(self) -> list[dict[str, Any]] | None:
         """The examples that the model got wrong, the worst first, or None if the decoder cannot tell."""
         if (errors := errors_of(self.task.decoder, self.judged)) is None:

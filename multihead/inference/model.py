@@ -13,7 +13,7 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.decoding.base import Prediction, View, view_of
 from multihead.distributed.world import SINGLE_PROCESS, World
-from multihead.inference.evaluation import LabelledSet, check_mistakes_file, evaluate, write_mistakes
+from multihead.inference.evaluation import EvalResult, LabelledSet, check_mistakes_file, evaluate, write_mistakes
 from multihead.inference.inputs import Row, as_row
 from multihead.inference.outputs import words_by_task
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
@@ -102,18 +102,15 @@ class InferenceModel:
         return [prediction for _, predictions in shards for prediction in predictions]
 
     def evaluate(
-        self, sets: Sequence[LabelledSet], *, per_label: bool, mistakes: Any, batch_size: int = BATCH_SIZE
-    ) -> dict[str, dict[str, Any]]:
-        """Each set's metrics. `mistakes` is a file to write the wrong examples to, or None."""
+        self, sets: Sequence[LabelledSet], *, mistakes: Any, batch_size: int = BATCH_SIZE
+    ) -> dict[str, EvalResult]:
+        """Each set's result. `mistakes` is a file to write the wrong examples to, or None."""
         if mistakes is not None:
             self.world.run_on_main(lambda: check_mistakes_file(expand_path(mistakes)))
         results = evaluate(self.runtime, sets, batch_size=batch_size, world=self.world)
         if mistakes is not None:
             self.world.run_on_main(lambda: write_mistakes(expand_path(mistakes), results))
-        return {
-            name: result.metrics | ({"per_label": result.task.decoder.per_label(result.judged)} if per_label else {})
-            for name, result in results.items()
-        }
+        return results
 
     def _answer(self, rows: Sequence[Row], top_k: int | None, notes: Notes) -> Answers:
         """All the rows go through the encoder together, in this process."""

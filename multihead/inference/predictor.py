@@ -109,7 +109,8 @@ class Predictor:
         """
         batch_size = checked("batch_size", batch_size, Count)
         sets = read_sets(self._tasks, readers)
-        return self._model.evaluate(sets, per_label=per_label, mistakes=mistakes, batch_size=batch_size)
+        results = self._model.evaluate(sets, mistakes=mistakes, batch_size=batch_size)
+        return {name: result.scores(per_label=per_label) for name, result in results.items()}
 
     def embed(
         self, texts: Sequence[str] | str, *, layer: int = -1, pooling: Literal["mean", "first"] | None = None

@@ -10,6 +10,7 @@ from multihead.planning.plan import Plan, remarks, roles
 from multihead.report.curves import colour, curves
 from multihead.report.markup import Markup, counted, table, tag, write_document
 from multihead.report.mistakes import label_tables, worst_examples
+from multihead.report.verdict import COLUMNS, Verdict, show_score
 
 
 def write_report(
@@ -19,6 +20,7 @@ def write_report(
     results: Mapping[str, EvalResult],
     best_step: int,
     config: Mapping[str, Any],
+    verdicts: Mapping[str, Verdict],
 ) -> None:
     """`history` is `metrics.jsonl`, and `results` are the dev sets under the weights of `best_step`."""
     anchors = {name: f"set-{at}" for at, name in enumerate(results)}
@@ -26,6 +28,7 @@ def write_report(
         "main",
         _heading(plan, history[-1]["step"] if history else best_step, best_step, config),
         _score_cards(plan, results, anchors),
+        tag("section", tag("h2", "Verdict", tag("span", "on dev")), _verdict_view(verdicts)),
         tag("section", tag("h2", "Plan"), _plan_view(plan)),
         tag("section", tag("h2", "Training", tag("span", "by step")), curves(plan, history, best_step)),
         (_dev_set(plan, name, result, anchors[name]) for name, result in results.items()),
@@ -64,7 +67,7 @@ def _score_cards(plan: Plan, results: Mapping[str, EvalResult], anchors: Mapping
         return tag("p.quiet", "No task has dev data, so the last weights were saved. Add `dev` or `dev_fraction`.")
 
     def card(name: str, result: EvalResult) -> Markup:
-        metrics = [(key, _score(value)) for key, value in result.metrics.items()]
+        metrics = [(key, show_score(value)) for key, value in result.metrics.items()]
         size = counted(len(result.judged), "dev example") + (", auxiliary" if result.task.auxiliary else "")
         return tag(
             f"a.card.{colour(plan, result.task.name)}",
@@ -75,6 +78,19 @@ def _score_cards(plan: Plan, results: Mapping[str, EvalResult], anchors: Mapping
         )
 
     return tag("div.cards", (card(name, result) for name, result in results.items()))
+
+
+def _verdict_view(verdicts: Mapping[str, Verdict]) -> Iterator[Markup]:
+    findings = [text for verdict in verdicts.values() for text in verdict.findings.values()]
+    yield table(COLUMNS, ([name, *verdict.cells()] for name, verdict in verdicts.items()), texts=2)
+    for text in findings:
+        yield tag("p.finding", (tag("code", part) if at % 2 else part for at, part in enumerate(text.split("`"))))
+    yield tag(
+        "p.quiet",
+        "The commonest answer is that of the training data, given whatever the text. The frozen fit is the model "
+        "before the first step, with only its head fitted on that many training examples. Dev also chose the saved "
+        "step, so expect slightly lower scores on new data.",
+    )
 
 
 def _plan_view(plan: Plan) -> Iterator[Markup]:
@@ -89,7 +105,3 @@ def _plan_view(plan: Plan) -> Iterator[Markup]:
         changes = ", ".join(f"{name} = {value}" for name, value in phase.changes.items())
         notes.append(f"From epoch {phase.first_epoch} (step {phase.first_step:,}): {changes}.")
     yield from (tag("p.quiet", note) for note in [*notes, *plan.warnings])
-
-
-def _score(value: float) -> str:
-    return f"{value:.4f}" if abs(value) < 100 else f"{value:,.1f}" if abs(value) < 1e6 else f"{value:.3g}"

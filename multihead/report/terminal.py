@@ -8,7 +8,9 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from multihead.inference.intervals import Estimate
 from multihead.planning.plan import Plan, remarks, roles
+from multihead.report.verdict import COLUMNS, Verdict, show_interval
 
 
 def console(*, stderr: bool = False, quiet: bool = False) -> Console:
@@ -40,8 +42,22 @@ def show_plan(plan: Plan) -> RenderableType:
     return Group(rows, Text("\n".join(lines)))
 
 
-def show_scores(scores: Mapping[str, Mapping[str, Any]]) -> RenderableType:
-    rows = table("task", "scores", justify="left")
+def show_verdicts(verdicts: Mapping[str, Verdict]) -> RenderableType:
+    rows = table(*COLUMNS, justify="left")
+    for name, verdict in verdicts.items():
+        rows.add_row(name, *verdict.cells())
+    findings = [Text(text) for verdict in verdicts.values() for text in verdict.findings.values()]
+    scored = any(verdict.estimate for verdict in verdicts.values())
+    return Group(Text(), *([rows] if scored else []), *findings, Text())
+
+
+def show_scores(
+    scores: Mapping[str, Mapping[str, Any]], estimates: Mapping[str, Estimate] | None = None
+) -> RenderableType:
+    rows = table("task", "scores", *(["95% interval"] if estimates else []), justify="left")
     for name, metrics in scores.items():
-        rows.add_row(name, "  ".join(f"{key} {value:.4f}" for key, value in metrics.items() if key != "per_label"))
+        cells = [name, "  ".join(f"{key} {value:.4f}" for key, value in metrics.items() if key != "per_label")]
+        if estimates and name in estimates:
+            cells.append(f"{estimates[name].metric} {show_interval(estimates[name])}")
+        rows.add_row(*cells)
     return rows

@@ -18,7 +18,8 @@ from multihead.core.saved import MODEL
 from multihead.inference.evaluation import EvalResult, evaluate, read_sets
 from multihead.model.store import write_model
 from multihead.report.run_report import write_report
-from multihead.report.terminal import show_plan
+from multihead.report.terminal import show_plan, show_verdicts
+from multihead.report.verdict import verdicts
 from multihead.runs.folder import RunFolder
 from multihead.runs.layout import REPORT, SCORES, check_apart
 from multihead.training.checkpoints import Checkpoints, Stateful
@@ -209,23 +210,40 @@ class _Loop:
         self._display.say(show_plan(self._setup.plan))
         if resumed:
             self._display.say(f"Resuming from step {self._step}.")
-        for name, count in self._fit_heads().items():
-            self._display.say(f"The head of {name} starts from a fit on the frozen encoder, on {count:,} examples.")
+        if not self._step:
+            fitted_on = self._fit_heads()
+            for name, count in fitted_on.items():
+                self._display.say(f"The head of {name} starts from a fit on the frozen encoder, on {count:,} examples.")
+            self._validation.score_frozen(self._setup.network, fitted_on, self._world)
 
     def _finish(self) -> Result:
         setup, output = self._setup, self._output
         if self._validation.out_of_patience:
             self._display.say(f"Stopped early: no gain in {setup.settings.evaluation.patience} evaluations.")
         best_step, results = self._keep_best_weights()
-        scores = {name: found.metrics for name, found in results.items()}
         if output and self._world.is_main:
             with atomic_dir(output / MODEL) as folder:
                 write_model(folder, setup.network, setup.model_tasks)
-            summary = {"steps": self._step, "best_step": best_step, "dev": scores}
+        if self._world.is_main and (output or setup.settings.progress):
+            self._report(best_step, results)
+        return Result(output, self._step, best_step, {name: found.metrics for name, found in results.items()})
+
+    def _report(self, best_step: int, results: Mapping[str, EvalResult]) -> None:
+        """Gives the verdict, and writes the scores and the report if the run has a folder."""
+        setup, history = self._setup, self._folder.history()
+        training = {name: task.data.at(0).examples for name, task in setup.tasks.items()}
+        found = verdicts(results, training, self._validation.frozen, history, best_step)
+        if output := self._output:
+            summary = {
+                "steps": self._step,
+                "best_step": best_step,
+                "dev": {name: result.metrics for name, result in results.items()},
+                "verdict": {name: verdict.to_dict() for name, verdict in found.items()},
+            }
             atomic_write(output / SCORES, json.dumps(summary, indent=1) + "\n")
-            write_report(output / REPORT, setup.plan, self._folder.history(), results, best_step, self._config)
+            write_report(output / REPORT, setup.plan, history, results, best_step, self._config, found)
             self._display.say(f"Saved the weights of step {best_step} to {output / MODEL}.")
-        return Result(output, self._step, best_step, scores)
+        self._display.say(show_verdicts(found))
 
     def _keep_best_weights(self) -> tuple[int, dict[str, EvalResult]]:
         """Leaves the network with the weights to keep, and gives their step and their dev results."""

@@ -1,5 +1,6 @@
 """The dev sets: which rows are scored, which step is the best so far, and when to stop."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,9 @@ from multihead.config.sections import Evaluating
 from multihead.config.settings import RunSettings
 from multihead.core.errors import ConfigError
 from multihead.core.seeds import derive_seed, permutation
-from multihead.inference.evaluation import EvalResult, LabelledSet, checked_set, read_sets
+from multihead.distributed.world import World
+from multihead.inference.evaluation import EvalResult, LabelledSet, checked_set, evaluate, read_sets
+from multihead.inference.runtime import Runtime
 from multihead.planning.plan import Plan
 from multihead.text.cache import TokenCache
 from multihead.training.data.tasks import PreparedTasks
@@ -39,13 +42,24 @@ def _sample(data: LabelledSet, size: int, seed: int) -> LabelledSet:
     return replace(data, examples=[labelled[row] for row in rows])
 
 
+def _with_spare_decoder(data: LabelledSet) -> LabelledSet:
+    """The set with a copy of its decoder, which can be tuned without a trace on the run."""
+    decoder = copy.copy(data.task.decoder)
+    decoder.state = copy.deepcopy(decoder.state)
+    return replace(data, task=replace(data.task, decoder=decoder))
+
+
 class Validation:
-    """`best` and `last` each hold a `step`, its `scores` by set, and their `merit`, which ranks them."""
+    """`best` and `last` each hold a `step`, its `scores` by set, and their `merit`, which ranks them.
+
+    `frozen` has, by set, the `scores` of a fitted head before the first step, and the `examples` of that fit.
+    """
 
     def __init__(self, sets: Sequence[LabelledSet], tasks: PreparedTasks, plan: Plan, settings: Evaluating) -> None:
         self.sets = sets
         self.best: dict[str, Any] | None = None
         self.last: dict[str, Any] | None = None
+        self.frozen: dict[str, dict[str, Any]] = {}
         self._plan = plan
         self._settings = settings
         self._to_beat: float | None = None
@@ -84,6 +98,12 @@ class Validation:
             return None
         return self.best_step
 
+    def score_frozen(self, runtime: Runtime, fitted_on: Mapping[str, int], world: World) -> None:
+        """Scores the tasks whose heads were just fitted. It is a baseline, and never a candidate for the best step."""
+        if sets := [_with_spare_decoder(data) for data in self.sets if data.task.name in fitted_on]:
+            for name, found in evaluate(runtime, sets, tune=True, world=world).items():
+                self.frozen[name] = {"scores": found.metrics, "examples": fitted_on[found.task.name]}
+
     def record(self, step: int, results: Results) -> None:
         merit = self.merit(results)
         self.last = {"step": step, "scores": {name: found.metrics for name, found in results.items()}, "merit": merit}
@@ -98,7 +118,9 @@ class Validation:
             self._stale += 1
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best, "last": self.last, "to_beat": self._to_beat, "stale": self._stale}
+        ranking = {"best": self.best, "last": self.last, "to_beat": self._to_beat, "stale": self._stale}
+        return ranking | {"frozen": self.frozen}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.best, self.last, self._to_beat, self._stale = (state[key] for key in ("best", "last", "to_beat", "stale"))
+        self.frozen = dict(state.get("frozen", {}))

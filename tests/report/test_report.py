@@ -75,7 +75,7 @@ def run(tiny, tmp_path_factory):
     folder, given = tmp_path_factory.mktemp("runs") / "<u onclick=x>run", {}
 
     def remembering(path, *arguments):
-        given.update(zip(("plan", "history", "results", "best_step", "config"), arguments, strict=True))
+        given.update(zip(("plan", "history", "results", "best_step", "config", "verdicts"), arguments, strict=True))
         write_report(path, *arguments)
 
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
