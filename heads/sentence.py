@@ -20,10 +20,14 @@ class SentenceHead(Head):
     """Gives `logits` [sequences, outputs]. A subclass declares its `targets` and writes `loss`.
 
     `problem_type` is the word that a checkpoint of transformers has for such a task.
+
+    If the reader has `windows`, there is a row of `logits` for each document. A subclass that overrides `forward`
+    takes such a reader only if it sets `combines_windows`, to say that it still gives one row for each.
     """
 
     targets: ClassVar[Specs]
     problem_type: ClassVar[str | None] = None
+    combines_windows: bool = False
 
     def __init__(
         self,
@@ -37,6 +41,8 @@ class SentenceHead(Head):
         if pooler_activation is not None and not pooling.endswith("pooler"):
             raise ConfigError(f"`pooling: {pooling}` has no activation. Drop `pooler_activation`, or use `pooler`.")
         self.pooler_activation = pooler_activation
+        if is_stock(self, "forward"):
+            self.combines_windows = True
         self._pool_by("first" if pooling == "auto" else pooling)
 
     def output_names(self, schema: Schema) -> tuple[str, ...]:

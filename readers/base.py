@@ -251,6 +251,10 @@ class Reader(Configurable):
         """The columns of an input to the trained task, which may have settled what was optional."""
         return input_columns(self)
 
+    def _texts_that_are_cut(self) -> str:
+        """The subject of the warning about a batch's `cut`."""
+        return "texts longer than max_len"
+
     def _examples(
         self,
         records: Iterator[Record],

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from multihead.core.batch import Mode, TaskBatch, Tokens
+from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.notes import Notes
 from multihead.core.options import Count
@@ -18,7 +18,6 @@ from multihead.readers.columns import Column
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label
 from multihead.readers.sentence import SentenceReader
 from multihead.readers.values import as_number, as_text, is_empty, is_list
-from multihead.text.truncation import fit
 
 _WORDS = {"false": 0.0, "no": 0.0, "-1": 0.0, "true": 1.0, "yes": 1.0}
 
@@ -146,13 +145,11 @@ class MatchReader(SentenceReader):
                 ranked += [(first, i) if target.matches else (i, first) for i in range(first + 1, len(owners))]
             else:
                 relevance += [-1.0 if target is None else target.label] + [0.0] * len(rivals)
-        sequences, cut = fit(self.tokenizer, [examples[i].inputs["text"] for i in owners], seconds, self.max_len)
         fields: dict[str, np.ndarray] = {
             "relevance": np.array(relevance, np.float32),
             "ranked": np.array(ranked, np.int64).reshape(-1, 2),
         }
-        lost = sorted({owners[index] for index in cut})
-        return TaskBatch(examples, Tokens.pack(sequences), fields, np.array(owners, np.int64), cut=lost)
+        return self._batch_of_documents(examples, seconds, fields, owners)
 
     def _rivals(self, target: Relevance | None, mode: Mode, seed: int) -> Sequence[str]:
         """To score, a row needs all its own negatives, and no other row's candidate: that row is scored itself."""

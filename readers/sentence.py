@@ -7,17 +7,21 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import Field
 
-from multihead.core.batch import Mode, TaskBatch, Tokens
+from multihead.core.batch import Mode, TaskBatch, Tokens, offsets_of
 from multihead.core.errors import DataError
 from multihead.core.notes import Notes
+from multihead.core.options import Count
 from multihead.core.records import Example, Schema
+from multihead.core.spec import WINDOW_OFFSETS, by_document
 from multihead.readers.base import Reader
 from multihead.readers.columns import Column, RawColumn
 from multihead.readers.values import as_text, is_empty
-from multihead.text.truncation import fit
+from multihead.text.truncation import fit, fit_in_windows
 
 TEXT_NAMES = ("text", "text_a", "sentence", "sentence1", "words", "tokens")
 TextColumns = str | int | Annotated[list[str | int], Field(min_length=1, max_length=2)] | None
+# What `windows: true` allows.
+USUAL_WINDOWS = 16
 
 
 class SentenceReader(Reader):
@@ -26,18 +30,31 @@ class SentenceReader(Reader):
     A subclass adds its arrays to `outputs_attr`, and writes `parse_target` and `targets`, and `learn_targets` if its
     labels settle anything. `label_names` are the usual names of the label's column.
 
+    With `windows`, a text longer than `max_len` is read in overlapping windows, and still gets one answer. It is the
+    greatest number of windows for a text, or True for 16.
+
     `facts["pairs"]` records whether training saw pairs. A model with no such record takes one text or two.
     """
 
     label_names: ClassVar[tuple[str, ...]] = ("label",)
     own_facts = ("pairs",)
+    _window_limit = 0
 
     def __init__(
-        self, source: Any = None, *, text: TextColumns = None, label: str | int | None = None, **options: Any
+        self,
+        source: Any = None,
+        *,
+        text: TextColumns = None,
+        label: str | int | None = None,
+        windows: Count | bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(source, **options)
         self._texts: list[str | int | None] = [*text] if isinstance(text, list) else [text]
         self._label = label
+        if windows:
+            self._window_limit = USUAL_WINDOWS if windows is True else windows
+            self.outputs_attr = by_document(self.outputs_attr)
 
     def parse_target(self, value: Any, where: str) -> Any:
         """An example's target, given a label that is not empty."""
@@ -103,9 +120,33 @@ class SentenceReader(Reader):
         return None if self._pairs else first
 
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
-        firsts = [example.inputs["text"] for example in examples]
-        sequences, cut = fit(self.tokenizer, firsts, list(map(self._second_text, examples)), self.max_len)
-        return TaskBatch(examples, Tokens.pack(sequences), {} if mode == "predict" else self.targets(examples), cut=cut)
+        targets = {} if mode == "predict" else self.targets(examples)
+        return self._batch_of_documents(examples, list(map(self._second_text, examples)), targets)
+
+    def _batch_of_documents(
+        self,
+        examples: Sequence[Example],
+        seconds: Sequence[str | None],
+        fields: Mapping[str, np.ndarray],
+        owners: Sequence[int] | None = None,
+    ) -> TaskBatch:
+        """A document for each of `seconds`, beside the text of its owner: by default, the example in its place."""
+        rows = range(len(examples)) if owners is None else owners
+        firsts = [examples[row].inputs["text"] for row in rows]
+        if self._window_limit:
+            documents, cut = fit_in_windows(self.tokenizer, firsts, seconds, self.max_len, self._window_limit)
+            sequences = [window for document in documents for window in document]
+            owners = [row for row, document in zip(rows, documents, strict=True) for _ in document]
+            fields = {**fields, WINDOW_OFFSETS: offsets_of(list(map(len, documents)))}
+        else:
+            sequences, cut = fit(self.tokenizer, firsts, seconds, self.max_len)
+        by_sequence = None if owners is None else np.array(owners, np.int64)
+        return TaskBatch(examples, Tokens.pack(sequences), fields, by_sequence, cut=sorted({rows[i] for i in cut}))
+
+    def _texts_that_are_cut(self) -> str:
+        if self._window_limit:
+            return f"with `windows: {self._window_limit}`, texts that need more windows of max_len"
+        return "without `windows: true`, texts longer than max_len"
 
     def _columns_to_predict(self) -> list[Column]:
         columns = super()._columns_to_predict()

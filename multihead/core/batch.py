@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from multihead.core.records import Example
+from multihead.core.spec import WINDOW_OFFSETS
 
 Mode = Literal["train", "eval", "predict"]
 
@@ -83,6 +84,13 @@ class TaskBatch:
     def arrays(self) -> dict[str, np.ndarray]:
         """Everything that the reader's `outputs_attr` declares."""
         return {**vars(self.tokens), **self.fields}
+
+    @property
+    def document_owners(self) -> np.ndarray | None:
+        """Like `owners`, but the windows of one document count as one sequence, as they do in a head's scores."""
+        if self.owners is None or WINDOW_OFFSETS not in self.fields:
+            return self.owners
+        return self.owners[self.fields[WINDOW_OFFSETS][:-1]]
 
     @property
     def sizes(self) -> np.ndarray:

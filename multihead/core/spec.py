@@ -1,7 +1,7 @@
 """Parts declare the arrays that they take and give, and are held to it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from multihead.core.errors import SpecError, listing
@@ -37,6 +37,23 @@ TOKEN_STATES = Spec("float32", ("tokens", "width"))
 FIRST_TOKEN = Spec("float32", ("sequences", "width"))
 EMBEDDING_TABLE = Spec("float32", ("vocabulary", "embedding"))
 BACKBONE_SPECS: Specs = {"token_states": TOKEN_STATES, "first_token": FIRST_TOKEN, "embedding_table": EMBEDDING_TABLE}
+# Document `i` is read in the sequences from `window_offsets[i]` up to `window_offsets[i + 1]`.
+WINDOW_OFFSETS = "window_offsets"
+
+
+def by_document(specs: Specs) -> Specs:
+    """The specs for texts that are read in windows: what was given for each sequence is given for each document."""
+    renamed = {
+        name: replace(spec, axes=tuple("documents" if axis == "sequences" else axis for axis in spec.axes))
+        for name, spec in specs.items()
+    }
+    return renamed | {WINDOW_OFFSETS: Spec("int64", ("document_bounds",))}
+
+
+def reader_inputs(head: Any, given: Collection[str]) -> Specs:
+    """What a head takes from a reader that gives the arrays of these names."""
+    specs: Specs = head.inputs_attrs.get("reader", {})
+    return by_document(specs) if WINDOW_OFFSETS in given and getattr(head, "combines_windows", False) else specs
 
 
 def mismatches(needs: Specs, gives: Specs, taker: str, giver: str) -> list[str]:
@@ -58,9 +75,10 @@ def check_io(task: str, reader: Any, backbone: Any, head: Any) -> None:
     the_reader = f"the reader {type(reader).__name__}"
     the_backbone = f"the backbone {type(backbone).__name__}"
     the_head = f"the head {type(head).__name__}"
+    from_reader = reader_inputs(head, reader.outputs_attr)
     problems = [
         *mismatches(backbone.inputs_attr, reader.outputs_attr, the_backbone, the_reader),
-        *mismatches(head.inputs_attrs.get("reader", {}), reader.outputs_attr, the_head, the_reader),
+        *mismatches(from_reader, reader.outputs_attr, the_head, the_reader),
         *mismatches(head.inputs_attrs.get("backbone", {}), backbone.outputs_attr, the_head, the_backbone),
     ]
     problems += [
@@ -68,6 +86,11 @@ def check_io(task: str, reader: Any, backbone: Any, head: Any) -> None:
         for name in head.inputs_attrs.get("backbone", {})
         if name in backbone.outputs_attr and name not in BACKBONE_SPECS and not hasattr(backbone, name)
     ]
+    if problems and WINDOW_OFFSETS in reader.outputs_attr and WINDOW_OFFSETS not in from_reader:
+        problems.append(
+            f"{the_head} does not combine a text's windows. Drop the reader's `windows`; or, if the head's scores "
+            "come from SentenceHead.forward, set `combines_windows = True` on its class."
+        )
     if problems:
         lines = "".join(f"\n  - {problem}" for problem in problems)
         raise SpecError(f"The parts of task {task!r} do not fit:{lines}\nPair a reader and a head of one kind of task.")

@@ -39,16 +39,16 @@ class MatchDecoder(Decoder):
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         shares = sigmoid(scores["logits"][:, 0])
-        if batch.owners is not None:
-            shares = shares[np.searchsorted(batch.owners, np.arange(len(batch.examples)))]
+        if (owners := batch.document_owners) is not None:
+            shares = shares[np.searchsorted(owners, np.arange(len(batch.examples)))]
         return [{"score": share} for share in shares.tolist()]
 
     def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
         predictions = self.decode(scores, batch)
-        if batch.owners is not None:
+        if (owners := batch.document_owners) is not None:
             shares = sigmoid(scores["logits"][:, 0])
-            for index in np.flatnonzero(np.diff(batch.owners) == 0) + 1:
-                predictions[batch.owners[index]].setdefault("negative_scores", []).append(float(shares[index]))
+            for index in np.flatnonzero(np.diff(owners) == 0) + 1:
+                predictions[owners[index]].setdefault("negative_scores", []).append(float(shares[index]))
         return predictions
 
     def metrics(self, judged: Judged) -> dict[str, float]:

@@ -14,7 +14,7 @@ from multihead.core.errors import ConfigError
 from multihead.core.records import Example
 from multihead.core.registry import BACKBONES
 from multihead.core.saved import MANIFEST
-from multihead.core.spec import TOKEN_SPECS
+from multihead.core.spec import TOKEN_SPECS, reader_inputs
 from multihead.exporting.converting import convert
 from multihead.exporting.editing import name_axes, tidy
 from multihead.exporting.gating import gate
@@ -42,10 +42,7 @@ def write_onnx(
     network = Network(backbone, {name: network.heads[name] for name in tasks}, network.backend)
     if (size := 4 * sum(math.prod(weight.shape) for weight in network.weights().values())) > _MOST_BYTES:
         raise ConfigError(f"The model takes {size / 2**30:.1f} GiB, but an ONNX file holds 2. Use the run as it is.")
-    fields = {
-        name: [key for key, s in head.inputs_attrs.get("reader", {}).items() if not s.target and key not in TOKEN_SPECS]
-        for name, head in network.heads.items()
-    }
+    fields = {name: _fields(network.heads[name], task) for name, task in tasks.items()}
     probes = Probes(network, tasks, fields, data)
     ports = probes.ports
     depths = {"depth": backbone.info.depth, "depth_read": depth_read}
@@ -79,3 +76,9 @@ def write_onnx(
     manifest = json.loads((folder / MANIFEST).read_bytes()) | {"onnx": described}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
     return runtime, difference
+
+
+def _fields(head: Head, task: Task) -> list[str]:
+    """The reader's arrays that the head needs to predict, besides the tokens."""
+    specs = reader_inputs(head, task.reader.outputs_attr)
+    return [key for key, spec in specs.items() if not spec.target and key not in TOKEN_SPECS]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import cycle, islice, product
 from typing import Any, get_args
 
@@ -11,6 +12,7 @@ from multihead.core.batch import Batch, TaskBatch, Tokens
 from multihead.core.errors import CheckpointError
 from multihead.core.notes import Notes
 from multihead.core.records import Example
+from multihead.core.spec import WINDOW_OFFSETS
 from multihead.inference.inputs import as_row
 from multihead.inference.model import collate
 from multihead.inference.onnx_graph import Form, HeadPorts, port
@@ -26,6 +28,8 @@ TOLERANCE = 1e-3
 _WORDS = "Is the [MASK] from Oslo late again, or will it leave [MASK] 7:30 with everyone on board?".split()  # noqa: SIM905
 _WORD_COUNTS = ((5,), (3, 140, 13), (21, 0, 9, 34, 1, 15, 4))
 _MOST_GUESSES = 1000
+# Short enough that the longest of the texts takes several windows.
+_WINDOW_LENGTH = 64
 
 
 class Probes:
@@ -139,6 +143,8 @@ def _batches_for(
             for batch in batches:
                 network.scores(Batch.merge({task.name: batch}))
             return batches
+    if WINDOW_OFFSETS in fields and (reader := task.reader).max_len > _WINDOW_LENGTH:
+        task = replace(task, reader=reader.bind(reader.tokenizer, reader.schema, _WINDOW_LENGTH))
     return _read(task, data)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from multihead.backbones.branch import Branch
 from multihead.core.errors import CheckpointError
 from multihead.core.plugins import plugins_of
-from multihead.core.spec import TOKEN_STATES
+from multihead.core.spec import TOKEN_STATES, reader_inputs
 from multihead.engine import paddle
 from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
@@ -35,7 +35,7 @@ def trace(network: Network, ports: Mapping[str, HeadPorts], stem: Path) -> tuple
     specs: dict[str, tuple[str, list[int | None]]] = {name: ("int64", [None, None]) for name in TOKEN_INPUTS}
     for task, head_ports in ports.items():
         for key in head_ports.fields:
-            spec = network.heads[task].inputs_attrs["reader"][key]
+            spec = reader_inputs(network.heads[task], head_ports.fields)[key]
             specs[port(task, key)] = spec.dtype, [axis if isinstance(axis, int) else None for axis in spec.axes]
     given = [paddle.static.InputSpec(shape, dtype, f"input_{n}") for n, (dtype, shape) in enumerate(specs.values())]
     whole = _Whole(network, ports, list(specs))

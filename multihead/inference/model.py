@@ -21,8 +21,6 @@ from multihead.model.task import Task
 from multihead.readers.inputs import InputParser
 from multihead.text.tokenizer import memoized
 
-CUT = "Texts longer than max_len were cut to fit"
-
 # For each input, its id and then its predictions by task.
 Answers = list[dict[str, Any]]
 
@@ -142,7 +140,8 @@ class InferenceModel:
 def collate(task: Task, examples: Sequence[Example], notes: Notes) -> TaskBatch:
     batch = task.collate(examples, "predict", [0] * len(examples))
     if len(batch.cut):
-        notes.add(f"{CUT} for task {task.name!r}", examples[batch.cut[0]].where, len(batch.cut))
+        what = f"{task.reader._texts_that_are_cut().capitalize()} were cut to fit for task {task.name!r}"
+        notes.add(what, examples[batch.cut[0]].where, len(batch.cut))
     return batch
 
 

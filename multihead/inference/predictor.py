@@ -15,7 +15,7 @@ from multihead.core.options import Count, checked
 from multihead.decoding.base import Prediction
 from multihead.inference.evaluation import read_sets
 from multihead.inference.inputs import as_input
-from multihead.inference.model import CUT, InferenceModel, collate
+from multihead.inference.model import InferenceModel, collate
 from multihead.inference.runtime import BATCH_SIZE, PREDICT_BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
 from multihead.readers.kinds import check_input
@@ -129,7 +129,8 @@ class Predictor:
         given = [check_input("text", "text", text, f"Text {i}") for i, text in enumerate(listed)]
         for batch in in_batches(given, BATCH_SIZE, lambda text: {"text": text}):
             sequences, cut = fit(reader.tokenizer, batch, None, reader.max_len)
-            notes.add(CUT, f"text {len(vectors) + cut[0]}" if cut else "", len(cut))
+            if cut:
+                notes.add("Texts longer than max_len were cut to fit", f"text {len(vectors) + cut[0]}", len(cut))
             tokens = Tokens.pack(sequences)
             for rows in np.split(self._runtime.states(tokens, layer), tokens.offsets[1:-1]):
                 vectors.append(rows if pooling is None else rows.mean(0) if pooling == "mean" else rows[0].copy())

@@ -10,7 +10,7 @@ from multihead.backbones.base import Backbone
 from multihead.backbones.branch import Branch
 from multihead.core.batch import Batch, Tokens
 from multihead.core.errors import ConfigError, SpecError
-from multihead.core.spec import BACKBONE_SPECS, Specs
+from multihead.core.spec import BACKBONE_SPECS, Specs, reader_inputs
 from multihead.engine import devices, paddle
 from multihead.engine.arrays import tensor_of
 from multihead.engine.backend import Backend
@@ -142,7 +142,7 @@ class Network:
         """Any thread may call this ahead of time."""
         arrays = {}
         for name, task in batch.tasks.items():
-            given, specs = task.arrays, self.heads[name].inputs_attrs.get("reader", {})
+            given, specs = task.arrays, reader_inputs(self.heads[name], task.fields)
             arrays[name] = {key: tensor_of(given[key]) for key, spec in specs.items() if targets or not spec.target}
         return DeviceBatch(Layout.of(batch.tokens), {name: self._indices(batch, name) for name in batch.tasks}, arrays)
 

@@ -58,7 +58,7 @@ class Task:
                 batch = task.collate(some, mode, range(len(some)))
                 sizes.append(batch.sizes)
                 if len(batch.cut):
-                    what = f"texts longer than max_len ({self.reader.max_len} tokens) are cut to fit"
+                    what = f"{self.reader._texts_that_are_cut()} ({self.reader.max_len} tokens) are cut to fit"
                     notes.add(f"Task {self.name!r}: {what}", some[batch.cut[0]].where, len(batch.cut))
         return task, flat(sizes)
 

@@ -23,6 +23,7 @@ _BEFORE_THE_OPTION = {
     "lora": None,
     "start_from": None,
 }
+_BEFORE_THE_READER_OPTION = {"windows": False}
 _SCALARS = frozenset((str, bytes, int, float, bool, type(None)))
 _ARRAYS_PART = re.compile(r", arrays [0-9a-f]+$")
 
@@ -46,15 +47,19 @@ def model_fingerprint(folder: Path) -> str:
 
 def unchanged(saved: Any, now: Any) -> bool:
     """Whether a value of an identity is as it was saved. The first releases' data fingerprints left arrays out."""
+    if isinstance(saved, list) and isinstance(now, list):
+        return len(saved) == len(now) and all(map(unchanged, saved, now))
     if isinstance(saved, dict) and isinstance(now, dict):
+        saved, now = _BEFORE_THE_READER_OPTION | saved, _BEFORE_THE_READER_OPTION | now  # a later phase's options
         return saved.keys() == now.keys() and all(unchanged(saved[key], now[key]) for key in saved)
     return bool(saved == now or (isinstance(now, str) and saved == _ARRAYS_PART.sub("", now)))
 
 
 def filled_in(identity: Identity) -> dict[str, Any]:
     """A saved identity, with the options that its release did not have at the values that it trained with."""
-    shared = {f"tasks.{name}.private_layers": 0 for name in identity.get("tasks", ())}
-    return _BEFORE_THE_OPTION | shared | dict(identity)
+    options = {"private_layers": 0, **_BEFORE_THE_READER_OPTION}
+    by_task = {f"tasks.{name}.{key}": value for name in identity.get("tasks", ()) for key, value in options.items()}
+    return _BEFORE_THE_OPTION | by_task | dict(identity)
 
 
 def _array_contents(values: Iterable[Any]) -> Iterator[bytes]:

@@ -1,7 +1,7 @@
 """Fits texts into sequences of at most `max_len` tokens: by cutting them, or by overlapping windows."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -27,23 +27,60 @@ def fit(
 
     Texts lose their ends, the longer of a pair first. A second text of None leaves the first alone in its sequence.
     """
-    seconds = [None] * len(firsts) if seconds is None else seconds
-    partners = iter(tokenizer.pieces(text for text in seconds if text is not None))
     sequences, cut = [], []
-    for index, (first, text) in enumerate(zip(tokenizer.pieces(firsts), seconds, strict=True)):
-        room = room_for(tokenizer, max_len, pair=text is not None)
-        if text is None:
+    for index, (first, second) in enumerate(_token_ids(tokenizer, firsts, seconds)):
+        room = room_for(tokenizer, max_len, pair=second is not None)
+        if second is None:
             size = len(first)
-            sequences.append(tokenizer.frame(first.ids[:room]))
+            sequences.append(tokenizer.frame(first[:room]))
         else:
-            second = next(partners)
-            size = len(first) + len(second)
-            half = (room + (len(first) > len(second))) // 2  # the longer text gets the odd place
-            kept = min(len(first), max(half, room - len(second)))
-            sequences.append(tokenizer.frame(first.ids[:kept], second.ids[: room - kept]))
+            size, kept = len(first) + len(second), _room_of_first(len(first), len(second), room)
+            sequences.append(tokenizer.frame(first[:kept], second[: room - kept]))
         if size > room:
             cut.append(index)
     return sequences, cut
+
+
+def fit_in_windows(
+    tokenizer: Tokenizer, firsts: Sequence[str], seconds: Sequence[str | None] | None, max_len: int, limit: int
+) -> tuple[list[list[Framed]], list[int]]:
+    """Up to `limit` sequences per text or pair, and the indexes of those that still lost text.
+
+    The first sequence is the one that `fit` gives. The others move on through the text, each repeating a quarter of
+    the one before. In a pair they move through the longer text, and the other stays as it is.
+    """
+    documents: list[list[Framed]] = []
+    cut = []
+    for index, (first, second) in enumerate(_token_ids(tokenizer, firsts, seconds)):
+        room = room_for(tokenizer, max_len, pair=second is not None)
+        texts, rooms, longer = [first], [room], 0
+        if second is not None:
+            kept = _room_of_first(len(first), len(second), room)
+            texts, rooms, longer = [first, second], [kept, room - kept], int(len(second) >= len(first))
+        parts, width = [text[:size] for text, size in zip(texts, rooms, strict=True)], rooms[longer]
+        spans = windows(min(len(texts[longer]), limit * width), width, width // 4)[:limit]
+        documents.append([])
+        for start, end in spans:
+            parts[longer] = texts[longer][start:end]
+            documents[-1].append(tokenizer.frame(*parts))
+        if spans[-1][0] + sum(map(len, parts)) < sum(map(len, texts)):
+            cut.append(index)
+    return documents, cut
+
+
+def _token_ids(
+    tokenizer: Tokenizer, firsts: Sequence[str], seconds: Sequence[str | None] | None
+) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
+    seconds = [None] * len(firsts) if seconds is None else seconds
+    partners = iter(tokenizer.pieces(text for text in seconds if text is not None))
+    for first, text in zip(tokenizer.pieces(firsts), seconds, strict=True):
+        yield first.ids, None if text is None else next(partners).ids
+
+
+def _room_of_first(first: int, second: int, room: int) -> int:
+    """How much the first text of a pair keeps, given their lengths."""
+    half = (room + (first > second)) // 2  # the longer text gets the odd place
+    return min(first, max(half, room - second))
 
 
 def windows(count: int, room: int, overlap: int, sizes: Sequence[int] | np.ndarray | None = None) -> list[Window]:
