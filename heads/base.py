@@ -132,7 +132,7 @@ def decide_options(head: Head, context: HeadContext, saved: Mapping[str, Any]) -
     given = Configurable.get_config(head)
     decided = {key: value for key, value in head._auto_options(context).items() if given.get(key) == "auto"}
     decided |= {key: saved[key] for key in decided if saved.get(key, "auto") != "auto"}
-    vars(head)["_decided"] = decided
+    head.__dict__["_decided"] = decided
     head._use_options(decided)
 
 
