@@ -107,6 +107,7 @@ def json_keys(output):
     return [re.findall(r'"(\w+)":', line) for line in output.splitlines() if line.startswith("{")]
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_from_the_csv_file_to_a_request_and_prints_the_keys_that_it_shows(
     tmp_path, monkeypatch, tiny
 ):
