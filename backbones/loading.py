@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from multihead.backbones.adapters import adapt, merge
 from multihead.backbones.base import Backbone
+from multihead.backbones.checkpoints.emulation import EMULATED, without_averaging_layers, without_linear_pooler
 from multihead.backbones.checkpoints.sources import Hub, Source, locate, read_config, read_json
 from multihead.backbones.checkpoints.weights import PDPARAMS, Checkpoint, weights_file
 from multihead.core.errors import CheckpointError, ConfigError, listing
@@ -75,11 +77,24 @@ def _pretrained(source: Source, chosen: Any, dropout: float | None, weights: boo
     tokenizer = _tokenizer(source)
     if not chosen and _is_bert_called_roberta(source, config, tokenizer):
         cls, config["model_type"] = BACKBONES.get("bert"), "bert"
+    checkpoint = Checkpoint.open(source) if weights else None
+    if cls.names is not None:
+        config, checkpoint = without_averaging_layers(config, checkpoint, cls.names)
+    emulated = config.pop(EMULATED, None)
     backbone = _built(cls, _with_dropout(config, cls, dropout), tokenizer, source, allocate=weights)
     backbone.sentence_pooling = _sentence_pooling(source)
-    if weights:
-        backbone.load_pretrained(Checkpoint.open(source))
+    if checkpoint is not None:
+        backbone.load_pretrained(checkpoint)
+        _restore_exported_head(backbone, emulated)
     return backbone
+
+
+def _restore_exported_head(backbone: Backbone, pooling: str | None) -> None:
+    """Gives one of our own exports for transformers its plain classifier back, which can be trained further."""
+    head, moved = without_linear_pooler(backbone.own_head, backbone.info)
+    backbone.own_head = replace(head, pooling=pooling or head.pooling)
+    for name, values in moved.items():
+        backbone.state_dict()[name].set_value(values)
 
 
 def _trained(folder: Path, chosen: Any, dropout: float | None, weights: bool) -> Backbone:

@@ -1,15 +1,20 @@
 """Puts a backbone, alone or with one head, back into the form that transformers loads."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from multihead.backbones.adapters import merged_weights
 from multihead.backbones.base import Backbone
+from multihead.backbones.checkpoints import emulation
+from multihead.backbones.checkpoints.emulation import EMULATED, Weights, layers_in_group
 from multihead.backbones.checkpoints.names import Names
 from multihead.backbones.checkpoints.reading import CLASSES, is_needed
 from multihead.core.encoder import OwnHead
 from multihead.core.errors import ConfigError, listing
+from multihead.engine import paddle
 
 # These describe the head that the checkpoint came with, or mean something only to PaddleNLP.
 _STALE = ("id2label", "label2id", "num_labels", "_num_labels", "num_classes", "problem_type", "finetuning_task")
@@ -18,12 +23,18 @@ _STALE_PREFIXES = ("paddlenlp_", "sbert_", "sentence_transformers", "task_id")
 
 def transformers_weights(backbone: Backbone, own_head: OwnHead | None = None) -> dict[str, np.ndarray]:
     """The contents of a model.safetensors: contiguous float32 arrays, none of them a view of a parameter."""
-    head = own_head or OwnHead()
-    names, config = _names(backbone), transformers_config(backbone, head)
+    names, config = _names(backbone), transformers_config(backbone, own_head)
+    head = _as_written(backbone, own_head or OwnHead())
+    if names.post_norm and config.get(EMULATED) == "mean":
+        encoder = emulation.with_averaging_layers(_untied(backbone), backbone.info, layers_in_group(config))
+    else:
+        encoder = _arrays(merged_weights(backbone))
+    if not names.post_norm and EMULATED in config:
+        encoder = emulation.with_plain_final_norm(encoder)
     prefix = names.prefix if head.kind else ""
     weights = {}
-    for name, parameter in merged_weights(backbone).items():
-        values, parts = parameter.astype("float32").numpy(), names.of(name, config)
+    for name, values in encoder.items():
+        parts = names.of(name, config)
         if name == "embeddings.tasks.weight":  # transformers has no task_id, and reads the first row
             values = np.roll(values, -int(backbone.config.get("task_id") or 0), axis=0)
         for theirs, part in zip(parts, np.split(values, len(parts), axis=-1), strict=True):
@@ -38,9 +49,18 @@ def transformers_weights(backbone: Backbone, own_head: OwnHead | None = None) ->
 
 
 def transformers_config(backbone: Backbone, own_head: OwnHead | None = None) -> dict[str, Any]:
-    """The contents of a config.json. A head that transformers' class for its kind cannot hold is an error."""
-    head, names = own_head or OwnHead(), _names(backbone)
+    """The contents of a config.json. A head that transformers' class for its kind cannot hold is an error.
+
+    A sequence classifier that has no pooler, or that reads the mean, is held by weights that must not be trained.
+    """
+    head, names = _as_written(backbone, own_head or OwnHead()), _names(backbone)
     config = {k: v for k, v in backbone.config.items() if k not in _STALE and not k.startswith(_STALE_PREFIXES)}
+    # transformers loads a model in the type that its config names.
+    config |= {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
+    if pooling := emulation.emulated_pooling(own_head or OwnHead(), names):
+        config[EMULATED] = pooling
+        if pooling == "mean" and names.post_norm:
+            config = emulation.with_depth(config, names, backbone.info.depth + layers_in_group(config))
     config["model_type"] = names.model_type
     config["architectures"] = [names.stem + (CLASSES[head.kind] if head.kind else "Model")]
     config["tie_word_embeddings"] = "mlm.decoder.weight" not in head.weights
@@ -70,6 +90,29 @@ def _names(backbone: Backbone) -> Names:
     return backbone.names
 
 
+def _as_written(backbone: Backbone, head: OwnHead) -> OwnHead:
+    """The head as transformers' class will hold it."""
+    names = _names(backbone)
+    if not emulation.emulated_pooling(head, names):
+        return head
+    if names.post_norm:
+        return replace(emulation.with_linear_pooler(head, names), pooling="first")
+    return emulation.with_linear_modern_pooler(head, _arrays(backbone.final_norm.state_dict()), backbone.info)
+
+
+def _arrays(tensors: Mapping[str, paddle.Tensor]) -> Weights:
+    return {name: tensor.astype("float32").numpy() for name, tensor in tensors.items()}
+
+
+def _untied(backbone: Backbone) -> Weights:
+    """The encoder's weights, with a copy of a layer for each time that it runs."""
+    tensors = {name: tensor for name, tensor in merged_weights(backbone).items() if not name.startswith("layers.")}
+    for index in range(backbone.info.depth):
+        layer = merged_weights(backbone.layer_at(index + 1))
+        tensors |= {f"layers.{index}.{name}": tensor for name, tensor in layer.items()}
+    return _arrays(tensors)
+
+
 def _with_biases(head: OwnHead, names: Names, config: dict[str, Any]) -> dict[str, np.ndarray]:
     """The head's weights, and zeros for each bias that it goes without and transformers does not."""
     biases = {ours.removesuffix("weight") + "bias": values.shape[-1] for ours, values in head.weights.items()}
@@ -85,7 +128,7 @@ def _misfits(head: OwnHead, names: Names, config: dict[str, Any]) -> list[str]:
         faults.append(f"it needs {listing(missing)}")
     if head.kind != "mlm" and (extra := [ours for ours in head.weights if ours not in needed]):
         faults.append(f"it has no place for {listing(extra)}")
-    if head.kind == "sequence" and head.pooling not in (("first",) if names.post_norm else ("first", "mean")):
+    if head.kind == "sequence" and head.pooling not in ("first", "mean"):
         faults.append(f"it has no {head.pooling} pooling")
     if head.kind == "sequence" and names.post_norm and head.pooler_activation != names.pooler_activation:
         faults.append(f"its pooler ends in {names.pooler_activation}, not {head.pooler_activation}")

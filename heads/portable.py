@@ -15,8 +15,6 @@ from multihead.core.errors import ConfigError
 from multihead.engine import paddle
 from multihead.heads.base import Head
 
-_SMALL = 2.0**-13
-
 
 @dataclass(frozen=True)
 class Takeover:
@@ -74,22 +72,6 @@ class Norm(paddle.nn.Layer):
 def weights_of(layer: paddle.nn.Layer, prefix: str) -> dict[str, np.ndarray]:
     """Copies of a layer's weight and bias, named as `adopt` reads them."""
     return {f"{prefix}.weight": np.array(layer.weight.numpy()), f"{prefix}.bias": np.array(layer.bias.numpy())}
-
-
-def through_pooler(classifier: dict[str, np.ndarray], form: Form) -> dict[str, np.ndarray] | None:
-    """A pooler and a classifier that together give what this classifier gives alone, or None if there are none."""
-    weight = classifier["classifier.weight"]
-    width, outputs = weight.shape
-    if form.pooler_activation == "tanh":  # tanh(s * x) / s is x, to float32's precision, for so small an s
-        dense, after = np.eye(width) * _SMALL, weight / _SMALL
-    elif form.pooler_activation == "relu" and 2 * outputs <= width:  # relu(z) - relu(-z) is z
-        dense, after = np.zeros((width, width)), np.zeros((width, outputs))
-        dense[:, : 2 * outputs] = np.hstack([weight, -weight])
-        after[: 2 * outputs] = np.vstack([np.eye(outputs), -np.eye(outputs)])
-    else:
-        return None
-    weights = classifier | {"pooler.weight": dense, "pooler.bias": np.zeros(width), "classifier.weight": after}
-    return {name: values.astype(np.float32) for name, values in weights.items()}
 
 
 def require_last_layer(head: Head, encoder: EncoderInfo) -> None:

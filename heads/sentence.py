@@ -12,7 +12,7 @@ from multihead.core.spec import Specs
 from multihead.engine import paddle
 from multihead.heads.base import Head, HeadContext, Tensors, is_stock, linear
 from multihead.heads.pooling import Pooler, Pooling, needs, pool, pooling_of, reduction_of
-from multihead.heads.portable import Form, require_last_layer, through_pooler, weights_of
+from multihead.heads.portable import Form, require_last_layer, weights_of
 from multihead.heads.probes import Dense, Init
 
 
@@ -99,23 +99,18 @@ class SentenceHead(Head):
         self.classifier.bias.set_value(np.ascontiguousarray(bias, np.float32))
 
     def as_own_head(self) -> OwnHead:
-        """This head as the architecture's own sequence classifier."""
+        """This head as a sequence classifier that `backbones.writing` can write for transformers."""
         require_last_layer(self, self.encoder_info)
-        form, names = Form.of(self.encoder_info), self.output_names(self.schema)
-        if self.pooling == "first" and (passing := through_pooler(weights_of(self.classifier, "classifier"), form)):
-            return OwnHead("sequence", passing, names, self.problem_type, "first", form.pooler_activation)
-        if self.pooler is None or not (
-            form.pooler_everywhere
-            or (self.pooling == "pooler" and self.pooler.activation_name == form.pooler_activation)
-        ):
+        form, reduction = Form.of(self.encoder_info), reduction_of(self.pooling)
+        activation = form.pooler_activation if self.pooler is None else self.pooler.activation_name
+        if reduction == "max" or not (form.pooler_everywhere or activation == form.pooler_activation):
             raise ConfigError(
-                f"In transformers, {self.encoder_info.architecture} classifies through its own pooler, but this head "
-                f"has `pooling: {self.pooling}`{f' with {self.pooler_activation}' if self.pooler_activation else ''}.\n"
-                "Train it with `head: {pooling: pooler}`, or export to ONNX."
+                f"In transformers, {self.encoder_info.architecture} cannot classify as this head does, with "
+                f"`pooling: {self.pooling}`{f' and {self.pooler_activation}' if self.pooler_activation else ''}.\n"
+                "Train it with `head: {pooling: mean}` or `head: {pooling: pooler}`, or export to ONNX."
             )
-        weights = self.pooler.own_weights() | weights_of(self.classifier, "classifier")
-        reduction = reduction_of(self.pooling)
-        return OwnHead("sequence", weights, names, self.problem_type, reduction, self.pooler.activation_name)
+        weights = ({} if self.pooler is None else self.pooler.own_weights()) | weights_of(self.classifier, "classifier")
+        return OwnHead("sequence", weights, self.output_names(self.schema), self.problem_type, reduction, activation)
 
     def _features(self, inputs: Tensors) -> paddle.Tensor:
         states = pool(inputs, self.pooling)

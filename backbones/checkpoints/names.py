@@ -17,6 +17,7 @@ class Names:
     `layer` is formatted with a layer's `number`, or with its `group` and `place` in that group. `heads` has a table
     for each kind of `OwnHead`, and one for a bare encoder under None; there, `*` stands for the encoder's prefix,
     and `|` divides spellings, the usual one first. `transposed` says that matrices are [outputs, inputs].
+    `depth_keys` are the keys of the config that count the layers.
     """
 
     model_type: str
@@ -28,6 +29,7 @@ class Names:
     heads: Mapping[str | None, Table]
     pooler_activation: str = "tanh"
     transposed: bool = True
+    depth_keys: tuple[str, ...] = ("num_hidden_layers",)
 
     @property
     def post_norm(self) -> bool:
@@ -137,6 +139,7 @@ DISTILBERT = Names(
         _mlm("vocab_transform", "vocab_layer_norm", "vocab_projector.bias", "vocab_projector.weight"),
     ),
     pooler_activation="relu",
+    depth_keys=("n_layers",),
 )
 ALBERT = Names(
     model_type="albert",
@@ -162,6 +165,7 @@ ALBERT = Names(
             "predictions.decoder.weight",
         ),
     ),
+    depth_keys=("num_hidden_layers", "num_hidden_groups"),
 )
 
 _MODERN_POOLER = _pair("pooler", "head.dense") | _pair("pooler.norm", "head.norm")

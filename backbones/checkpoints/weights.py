@@ -3,7 +3,7 @@
 import functools
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,8 +44,7 @@ class Checkpoint:
         file = weights_file(source)
         path = source.fetch(file)
         if file == PDPARAMS:
-            arrays = read_pdparams(path).items()
-            return cls(str(path), {name: Stored(a.shape, functools.partial(_part, a)) for name, a in arrays})
+            return cls(str(path), _in_memory(read_pdparams(path)))
         paths = [path] if file == SAFETENSORS else _shards(source, path)
         return cls(str(path), {name: weight for shard in paths for name, weight in _index(shard).items()})
 
@@ -94,6 +93,12 @@ class Checkpoint:
                 f"{self.place} has weights whose shape is at odds with the config: {listing(wrong, 3)}. "
                 "Check that the config and the weights belong to one model."
             )
+
+
+def edited(checkpoint: Checkpoint, arrays: Mapping[str, np.ndarray], *, without: Collection[str]) -> Checkpoint:
+    """A checkpoint that lacks some weights, and has these arrays in place of their namesakes."""
+    kept = {name: weight for name, weight in checkpoint._weights.items() if name not in without}
+    return Checkpoint(checkpoint.place, kept | _in_memory(arrays))
 
 
 def weights_file(source: Source) -> str:
@@ -150,6 +155,10 @@ def _index(path: Path) -> dict[str, Stored]:
         name: stored(name, entry["dtype"], tuple(entry["shape"]), 8 + size + entry["data_offsets"][0])
         for name, entry in header.items()
     }
+
+
+def _in_memory(arrays: Mapping[str, np.ndarray]) -> dict[str, Stored]:
+    return {name: Stored(array.shape, functools.partial(_part, array)) for name, array in arrays.items()}
 
 
 def _part(array: np.ndarray, rows: slice | None) -> np.ndarray:

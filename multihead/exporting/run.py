@@ -14,7 +14,8 @@ from multihead.core.files import atomic_dir, writing
 from multihead.core.options import checked
 from multihead.core.records import Example
 from multihead.core.saved import MANIFEST, WEIGHTS
-from multihead.exporting.transformers_folder import CONFIG, MARK, write_transformers
+from multihead.core.spec import WINDOW_OFFSETS
+from multihead.exporting.transformers_folder import CONFIG, DO_NOT_TRAIN, MARK, README, README_TEXT, write_transformers
 from multihead.inference.evaluation import evaluate
 from multihead.inference.loading import load_model
 from multihead.inference.onnx_graph import GRAPH
@@ -91,6 +92,11 @@ def _to_transformers(network: Network, chosen: Mapping[str, Task] | None, target
     task = next(iter(chosen.values())) if chosen else None
     if task and (ops := [op.name for op in task.reader.ops if "predict" in op.modes]):
         warn(f"Task {task.name!r} prepares its texts with {listing(ops)}, which transformers will not do for you.")
+    if task and WINDOW_OFFSETS in task.reader.outputs_attr:
+        warn(
+            f"Task {task.name!r} reads long texts in windows, but in transformers it reads only their start, up to "
+            f"{task.reader.max_len} tokens. To keep the windows, export to ONNX."
+        )
     if task is None and (unread := network.unread_layers):
         warn(
             f"No task reads the shared layers above {unread.start - 1}, so the encoder alone ends in layers that were "
@@ -98,7 +104,9 @@ def _to_transformers(network: Network, chosen: Mapping[str, Task] | None, target
         )
     with atomic_dir(target) as folder:
         limit = task.reader.max_len if task else network.backbone.info.max_len
-        write_transformers(folder, network, task.name if task else None, limit)
+        trainable = write_transformers(folder, network, task.name if task else None, limit)
+    if not trainable:
+        warn(f"{path} is for prediction only, and must not be trained further. {DO_NOT_TRAIN}")
     return Export(path, tuple(chosen or ()))
 
 
@@ -115,6 +123,8 @@ def _free(path: Path) -> Path:
 
 def _is_replaceable(folder: Path) -> bool:
     names = {file.name for file in folder.iterdir()} - {".DS_Store"}
+    if (folder / README).is_file() and (folder / README).read_bytes() == README_TEXT.encode():
+        names.remove(README)
     if names - _TOKENIZER == {CONFIG, WEIGHTS}:
         try:
             return MARK in json.loads((folder / CONFIG).read_bytes())

@@ -6,6 +6,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
+from multihead.backbones.checkpoints.emulation import EMULATED
 from multihead.backbones.writing import transformers_config, transformers_weights
 from multihead.core.errors import ConfigError
 from multihead.core.saved import WEIGHTS
@@ -13,9 +14,20 @@ from multihead.model.network import Network
 
 CONFIG = "config.json"
 MARK = "exported_by"
+README = "README.md"
+DO_NOT_TRAIN = (
+    "It emulates a pooling that transformers lacks, with very small and very large weights, so one step of training "
+    "in transformers ruins it, and so does float16. To train further there, export the encoder alone (name no task), "
+    "or train the task with `head: {pooling: pooler}`."
+)
+README_TEXT = (
+    f"# For prediction only\n\nDo not train this model further. {DO_NOT_TRAIN}\n\n"
+    "multihead, which wrote this folder, undoes the emulation when it loads it, and so can train it.\n"
+)
 
 
-def write_transformers(folder: Path, network: Network, task: str | None, max_len: int) -> None:
+def write_transformers(folder: Path, network: Network, task: str | None, max_len: int) -> bool:
+    """Returns whether the model can be trained further. If not, the folder has a README that says so."""
     own_head, backbone = None, network.backbone
     if task is not None:
         head = network.heads[task]
@@ -38,3 +50,6 @@ def write_transformers(folder: Path, network: Network, task: str | None, max_len
     settings = folder / "tokenizer_config.json"
     limited = json.loads(settings.read_bytes()) | {"model_max_length": max_len}
     settings.write_text(json.dumps(limited, indent=2) + "\n", encoding="utf-8")
+    if EMULATED in config:
+        (folder / README).write_bytes(README_TEXT.encode())
+    return EMULATED not in config

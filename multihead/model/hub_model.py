@@ -36,7 +36,9 @@ def _task_for(pretrained: OwnHead, info: EncoderInfo) -> tuple[str, Reader, Head
         reader = READERS.get(task)(**takeover.reader)
     except ConfigError as error:
         raise CheckpointError(f"The checkpoint's id2label cannot be used: {error}") from None
-    pooler = {"pooler_activation": pretrained.pooler_activation} if Form.of(info).pooler_everywhere else {}
+    is_plain = pretrained.kind == "sequence" and "pooler.weight" not in pretrained.weights
+    has_choice = Form.of(info).pooler_everywhere and not is_plain
+    pooler = {"pooler_activation": pretrained.pooler_activation} if has_choice else {}
     return task, reader, HEADS.get(task)(**takeover.head, **pooler), reader.learn([])
 
 
