@@ -123,6 +123,10 @@ class Head(Configurable, paddle.nn.Layer):
         """A value for each option that may be "auto"."""
         return {}
 
+    def _extend_schema(self, schema: Schema) -> Schema:
+        """The task's schema, with any facts that the head's options add for the reader and the decoder."""
+        return schema
+
     def _use_options(self, options: Mapping[str, Any]) -> None:
         """Takes the values that were decided for "auto". The decoder finds them in the head's config."""
 

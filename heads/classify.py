@@ -1,6 +1,7 @@
 """One label out of several."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from multihead.core.options import NonNegative, Rate
 from multihead.core.records import Schema
 from multihead.core.spec import Spec
 from multihead.engine import paddle
-from multihead.heads.base import Tensors
+from multihead.heads.base import HeadContext, Tensors
 from multihead.heads.pooling import Pooling, pooling_of
 from multihead.heads.portable import Takeover
 from multihead.heads.probes import Dense, fit_softmax
@@ -19,7 +20,10 @@ from multihead.heads.sentence import SentenceHead, outputs_of
 
 
 class Classify(SentenceHead):
-    """Cross-entropy. Class weights are scaled to average 1 over the training set, so that only their ratios count."""
+    """Cross-entropy. Class weights are scaled to average 1 over the training set, so that only their ratios count.
+
+    With `calibrate`, the scores are calibrated on dev. `unknown` is as on `ClassifyReader`, for all the head's tasks.
+    """
 
     decoder = "classify"
     targets = {"label_ids": Spec("int64", ("sequences",), target=True)}
@@ -31,11 +35,14 @@ class Classify(SentenceHead):
         pooling: Pooling | Literal["auto"] = "auto",
         class_weights: Literal["balanced"] | dict[Any, NonNegative] | list[NonNegative] | None = None,
         label_smoothing: Rate = 0.0,
+        calibrate: bool | Literal["auto"] = "auto",
+        unknown: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(pooling=pooling, **options)
         self.class_weights = class_weights
         self.label_smoothing = label_smoothing
+        self._unknown = unknown and unknown.strip()
 
     @classmethod
     def takes_over(cls, pretrained: OwnHead) -> Takeover | None:
@@ -59,6 +66,12 @@ class Classify(SentenceHead):
     def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
         known = targets["label_ids"] >= 0
         return fit_softmax(features[known], targets["label_ids"][known], self.label_weights.numpy())
+
+    def _auto_options(self, context: HeadContext) -> dict[str, Any]:
+        return super()._auto_options(context) | {"calibrate": not context.legacy}
+
+    def _extend_schema(self, schema: Schema) -> Schema:
+        return replace(schema, facts={**schema.facts, "unknown": self._unknown}) if self._unknown else schema
 
     def _weights(self, schema: Schema) -> np.ndarray:
         given, labels = self.class_weights, schema.labels

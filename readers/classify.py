@@ -2,29 +2,53 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
-from multihead.core.errors import DataError, warn
+from multihead.core.errors import ConfigError, DataError, warn
 from multihead.core.notes import Notes
+from multihead.core.options import Rate
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.sentence import SentenceReader
 from multihead.readers.values import as_text, is_list
+from multihead.text.tokenizer import Tokenizer
 
 _TAG = re.compile(r"O|[BIESLUM](-.+)?")
 
 
 class ClassifyReader(SentenceReader):
-    """`label_ids` is -1 for an example whose label is empty, or unknown to the model."""
+    """`label_ids` is -1 for an example whose label is empty, or unknown to the model.
+
+    `unknown` is the label to give to texts that fit no class; the data need not have it. `unknown_share` is the share
+    of dev's other texts that get it. By default that is fitted to dev's examples of `unknown`, or else 0.02.
+    """
 
     outputs_attr = {**TOKEN_SPECS, "label_ids": Spec("int64", ("sequences",), target=True)}
 
-    def __init__(self, source: Any = None, *, labels: LabelsOption = None, **options: Any) -> None:
+    def __init__(
+        self,
+        source: Any = None,
+        *,
+        labels: LabelsOption = None,
+        unknown: str | int | None = None,
+        unknown_share: Rate | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__(source, **options)
         self._names = LabelNames(labels)
+        label = clean_label(unknown)
+        if unknown is not None and label is None:
+            raise ConfigError("`unknown` is empty. Give the label for texts that fit no class, such as out_of_scope.")
+        facts = {"unknown": label and self._names.name(label, "`unknown`"), "unknown_share": unknown_share}
+        self._scope_facts = {key: value for key, value in facts.items() if value is not None}
+
+    def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
+        # These are not learned, so that a task can set them even if its schema comes from a shared or a saved head.
+        return super().bind(tokenizer, replace(schema, facts={**schema.facts, **self._scope_facts}), max_len)
 
     def parse_target(self, value: Any, where: str) -> str | None:
         if isinstance(value, Mapping):
@@ -62,7 +86,8 @@ class ClassifyReader(SentenceReader):
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         super().check(examples, notes)
-        labels = ((example.target, example.where) for example in examples if example.target is not None)
+        exempt = (None, self.schema.facts.get("unknown"))
+        labels = ((example.target, example.where) for example in examples if example.target not in exempt)
         note_unknown_labels("Labels", labels, self._label_index, notes)
 
     def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:

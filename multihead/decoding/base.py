@@ -131,6 +131,10 @@ class Decoder:
         """A pair (right label, predicted label) for each decision, the right ones too."""
         return []
 
+    def confidences(self, judged: Judged) -> list[tuple[float, bool]]:
+        """A pair (its probability, whether it is right) for each answer, for the report's reliability plot."""
+        return []
+
     def error(self, example: Example, prediction: Prediction) -> float:
         """How wrong a prediction is: 0 if it is right, and greater the worse it is. It ranks the mistakes.
 
@@ -140,6 +144,10 @@ class Decoder:
         """
         return _shortfall(self, [(example, prediction)])
 
+    def _warning_without_dev(self) -> str | None:
+        """What goes amiss if `tune` is never called, as a clause."""
+        return None
+
 
 def view_of(decoder: Decoder) -> View:
     """The decoder's view, or the default one if a subclass uses the name `view` for something else.
@@ -147,6 +155,15 @@ def view_of(decoder: Decoder) -> View:
     `dataclasses.asdict` gives it in the form that the server's page takes.
     """
     return decoder.view if isinstance(decoder.view, View) else Decoder.view
+
+
+def confidences_of(decoder: Decoder, judged: Judged) -> list[tuple[float, bool]]:
+    """The decoder's confidences, or none if a subclass uses that name for something else, or has other keys."""
+    try:
+        pairs = [(float(score), bool(right)) for score, right in decoder.confidences(judged)]
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return []
+    return pairs if all(0 <= score <= 1 for score, _ in pairs) else []
 
 
 def errors_of(decoder: Decoder, judged: Judged) -> list[float] | None:

@@ -10,6 +10,7 @@ from multihead.planning.plan import Plan, remarks, roles
 from multihead.report.curves import colour, curves
 from multihead.report.markup import Markup, counted, table, tag, write_document
 from multihead.report.mistakes import label_tables, worst_examples
+from multihead.report.reliability import reliability_plot
 from multihead.report.verdict import COLUMNS, Verdict, show_score
 
 
@@ -41,7 +42,7 @@ def write_report(
 
 def _dev_set(plan: Plan, name: str, result: EvalResult, anchor: str) -> Markup:
     title = tag("h2", tag("i.dot"), name, tag("span", "on dev, with the saved weights"))
-    parts = tag("div.pair", label_tables(result)), worst_examples(result)
+    parts = tag("div.pair", label_tables(result)), reliability_plot(result), worst_examples(result)
     return tag(f"section.{colour(plan, result.task.name)}", title, parts, id=anchor)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from multihead.config.sections import Evaluating
 from multihead.config.settings import RunSettings
-from multihead.core.errors import ConfigError
+from multihead.core.errors import ConfigError, warn
 from multihead.core.seeds import derive_seed, permutation
 from multihead.distributed.world import World
 from multihead.inference.evaluation import EvalResult, LabelledSet, checked_set, evaluate, read_sets
@@ -30,6 +30,8 @@ def dev_sets(tasks: PreparedTasks, given: Mapping[str, Any], settings: RunSettin
             if name in given:
                 raise ConfigError(f"Task {name!r} has both a dev set and a dev_fraction. Keep one of them.")
             sets.append(checked_set(name, task.for_model(), held_out, cache))
+        elif name not in given and (trouble := task.decoder._warning_without_dev()):
+            warn(f"Task {name!r} has no dev set, so {trouble}. Add `dev` or `dev_fraction`.")
     sets.sort(key=lambda data: list(tasks).index(data.task.name))
     if (batches := settings.evaluation.max_steps) is None:
         return sets

@@ -6,6 +6,7 @@ const VECTOR_SHOWN = 8;
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const rounded = (number) => Number(number.toFixed(3)) || Number(number.toPrecision(3));
 const note = (text) => make("p.note", text);
+const scope = ({ in_scope: share }) => (typeof share === "number" ? note(`In scope: ${percent(share)}`) : null);
 const candidates = (prediction) => prediction.top_k ?? [prediction];
 
 function plain(value) {
@@ -72,7 +73,7 @@ function wordTable(words, columns) {
 
 // By the kind of view. Each takes the prediction, the declaration, and the input that the declaration names.
 const KINDS = {
-  label: (prediction, declared) => ranked(prediction, declared),
+  label: (prediction, declared) => [ranked(prediction, declared), scope(prediction)],
   choice: (prediction, declared, choices) => ranked(prediction, declared, (index) => choices[index]),
   number: (prediction, { key }) => make("p.value", rounded(prediction[key])),
   probability: (prediction, { key }) => bars([[key, prediction[key]]]),

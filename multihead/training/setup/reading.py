@@ -51,6 +51,7 @@ def read_tasks(
     for name, definition in definitions.items():
         saved = saved_tasks[name]
         schema = saved.schema(schemas[name], data[name].at(0).reader.own_facts) if saved else schemas[name]
+        schema = heads[name]._extend_schema(schema)
         max_len = settings.max_len or (warm_start.tasks[name].reader.max_len if name in warm_start.tasks else None)
         if sharing[name][0] == name and is_untrained(heads[name]):
             backbone, legacy = definition.backbone, settings.defaults == 1
