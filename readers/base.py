@@ -21,6 +21,7 @@ from multihead.core.spec import TOKEN_SPECS, Specs
 from multihead.readers.columns import Column, Picker, hints_from, value_of
 from multihead.readers.compact import Compactor
 from multihead.readers.formats import describe_source, read_records, split_source
+from multihead.readers.formats.sample import Sample, Suggestion
 from multihead.readers.kinds import convert_cells
 from multihead.readers.labels import with_labels_read
 from multihead.readers.ops.base import Op, as_ops
@@ -247,6 +248,11 @@ class Reader(Configurable):
         notes.report()
         return examples
 
+    @classmethod
+    def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
+        """The tasks that this kind of reader finds in a file, for `multihead init`."""
+        yield from ()
+
     def _columns_to_predict(self) -> list[Column]:
         """The columns of an input to the trained task, which may have settled what was optional."""
         return input_columns(self)
@@ -301,6 +307,11 @@ class Reader(Configurable):
         changed = {key: value for key, value in new.inputs.items() if not _equal(value, origin.parsed.inputs.get(key))}
         target = example.target if _equal(new.target, origin.parsed.target) else new.target
         return replace(example, inputs={**example.inputs, **changed}, target=target)
+
+
+def suggestions_of(kind: type[Reader], sample: Sample) -> list[Suggestion]:
+    """The tasks that a kind of reader finds in a file."""
+    return list(kind._suggest_tasks(sample))
 
 
 def input_columns(reader: Reader) -> list[Column]:

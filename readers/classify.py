@@ -1,23 +1,25 @@
 """One label for a text, or for a pair of texts."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from multihead.core.errors import ConfigError, DataError, warn
+from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.notes import Notes
 from multihead.core.options import Rate
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
+from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.sentence import SentenceReader
 from multihead.readers.values import as_text, is_list
 from multihead.text.tokenizer import Tokenizer
 
 _TAG = re.compile(r"O|[BIESLUM](-.+)?")
+_OUT_OF_SCOPE = re.compile(r"oos|ood|out.?of.?(scope|domain)|none.of.the.above|(nlu.)?fallback", re.IGNORECASE)
 
 
 class ClassifyReader(SentenceReader):
@@ -49,6 +51,18 @@ class ClassifyReader(SentenceReader):
     def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
         # These are not learned, so that a task can set them even if its schema comes from a shared or a saved head.
         return super().bind(tokenizer, replace(schema, facts={**schema.facts, **self._scope_facts}), max_len)
+
+    @classmethod
+    def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
+        texts = cls._texts_in(sample)
+        for column in sample.text_targets if texts else ():
+            labels = column.labels
+            if column.is_label_set(labels) and not any(label.startswith(("[", "{")) for label in labels):
+                about = f"{len(labels):,} labels: {listing((f'{label:.30}' for label, _ in labels.most_common()), 3)}"
+                names = sample.file_of_names(labels), "the names of the numbers"
+                outside = next(filter(_OUT_OF_SCOPE.fullmatch, labels), None) if len(labels) > 2 else None
+                unknown = outside, "the label for texts that fit no class"
+                yield cls._suggestion(texts, column, about, Fit.ANY_VALUES, labels=names, unknown=unknown)
 
     def parse_target(self, value: Any, where: str) -> str | None:
         if isinstance(value, Mapping):

@@ -1,6 +1,6 @@
 """Reads words with a head and a relation each, from CoNLL-U or from records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from multihead.core.spec import Spec
 from multihead.decoding.dependency import is_tree
 from multihead.readers.columns import Column
 from multihead.readers.formats import describe_source
+from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.kinds import split_cell
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label
 from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader
@@ -49,6 +50,13 @@ class DependencyReader(WordReader):
         self._heads = Column("heads", ("heads", "head"), heads, target=True)
         self._relations = Column("relations", ("relations", "deprel", "deprels"), label, option="label", target=True)
         self._names = LabelNames(labels)
+
+    @classmethod
+    def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
+        found = sample.find(cls().columns())
+        if len(found) == 3 and any(map(str.isdecimal, found["heads"].vocabulary)):
+            about = f"a head for each word, and one of {len(found['relations'].vocabulary):,} relations"
+            yield Suggestion("parse", about, Fit.NAMED_COLUMNS, [found["words"]], [found["heads"], found["relations"]])
 
     def columns(self) -> Sequence[Column]:
         return [self._words, self._heads, self._relations]

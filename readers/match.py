@@ -1,7 +1,7 @@
 """How well a candidate text matches a query."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -15,11 +15,13 @@ from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.match import Relevance, query_of
 from multihead.readers.columns import Column
+from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label
 from multihead.readers.sentence import SentenceReader
 from multihead.readers.values import as_number, as_text, is_empty, is_list
 
 _WORDS = {"false": 0.0, "no": 0.0, "-1": 0.0, "true": 1.0, "yes": 1.0}
+_NEGATIVE_NAMES = ("text_b_neg", "negative", "neg")
 
 
 class MatchReader(SentenceReader):
@@ -52,6 +54,22 @@ class MatchReader(SentenceReader):
         self._negative = Column("text_b_neg", ("text_b_neg",), text_b_neg, required=False, target=True)
         self._strategy = learning_strategy
         self._negatives = negatives
+
+    @classmethod
+    def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
+        """Pairs labelled yes or no are a ranking only if the first texts come with both kinds of candidate."""
+        if len(sample.texts) == 3 and (worse := sample.texts[2]).name in _NEGATIVE_NAMES:
+            about = "a query, a match and a mismatch"
+            task = cls._suggestion(sample.texts[:2], worse, about, Fit.NAMED_COLUMNS, text_b_neg=(worse.key, ""))
+            yield replace(task, name="", options={key: value for key, value in task.options.items() if key != "label"})
+            return
+        texts = cls._texts_in(sample)
+        for column in sample.text_targets if len(texts) == 2 else ():
+            if len(column.labels) == 2 and all(label.lower() in ("0", "1", *_WORDS) for label in column.labels):
+                queries = list(map(str, texts[0].values))
+                kinds = Counter(query for query, _ in set(zip(queries, map(str, column.values), strict=True)))
+                if sum(kinds[query] > 1 for query in queries) > len(queries) / 4:
+                    yield cls._suggestion(texts, column, "candidates to rank for each query", Fit.SPECIAL_VALUES)
 
     def columns(self) -> Sequence[Column]:
         *texts, label = super().columns()

@@ -1,6 +1,6 @@
 """Questions whose answer is a span of a context, or nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from multihead.decoding.mrc import Passage
 from multihead.readers.answers import Answer, answers_of, locate
 from multihead.readers.base import Reader
 from multihead.readers.columns import Column, RawColumn
+from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.values import as_text
 from multihead.text.truncation import room_for, windows
 
@@ -54,6 +55,13 @@ class MRCReader(Reader):
         ]
         self._overlap = overlap
         self._max_question_len = max_question_len
+
+    @classmethod
+    def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
+        found = sample.find(cls().columns())
+        if len(found) == 3 and found["answers"].filled:
+            texts, about = [found["question"], found["context"]], "questions whose answers are spans of a context"
+            yield Suggestion("", about, Fit.NAMED_COLUMNS, texts, [found["answers"]])
 
     def columns(self) -> Sequence[Column]:
         return self._columns

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.readers.base import Reader
+from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.sentence import SentenceReader
 from multihead.readers.values import is_list, parse_literal
@@ -43,6 +45,28 @@ class MultiLabelReader(SentenceReader):
         super().__init__(source, **options)
         self._names = LabelNames(labels)
         self._separator = separator
+
+    @classmethod
+    def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
+        texts, reader = cls._texts_in(sample), cls()
+        for column in sample.text_targets if texts else ():
+            try:
+                rows = [reader.parse_target(value, "") for value in column.filled]
+            except DataError:
+                continue
+            labels = Counter(label for row in rows for label in row)
+            several = [row for row in rows if len(row) > 1]
+            if not (several and column.is_label_set(labels)) or any(label.startswith("[") for label in labels):
+                continue
+            # A comma may also be part of one label, or of a number. Real labels come in other company too.
+            company = Counter(label for row in set(map(tuple, rows)) for label in row)
+            mixing = sum(all(company[label] > 1 for label in row) for row in several) > len(several) / 2
+            decimals = column.numbers and (len(several) > len(rows) / 2 or len({row[1] for row in several}) < 4)
+            listed = column.name == "labels" or is_list(parse_literal(column.filled[0]))
+            if listed or (mixing and not decimals):
+                about = f"{len(labels):,} labels, and up to {max(map(len, rows))} for a text"
+                names = sample.file_of_names(labels), "the names of the numbers"
+                yield cls._suggestion(texts, column, about, Fit.SPECIAL_VALUES, labels=names)
 
     def stream(self, mode: Mode, notes: Notes, like: Reader | None = None) -> Iterator[Example]:
         reader = copy.copy(self)

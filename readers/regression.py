@@ -1,6 +1,6 @@
 """A number for a text, or for a pair of texts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,11 @@ from multihead.core.errors import DataError, warn
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.regression import Scale
+from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.sentence import SentenceReader
 from multihead.readers.values import as_number
+
+_MEASURES = ("score", "value", "rating", "stars", "similarity")
 
 
 class RegressionReader(SentenceReader):
@@ -22,6 +25,16 @@ class RegressionReader(SentenceReader):
         "known": Spec("float32", ("sequences",), target=True),
     }
     label_names = ("label", "score", "value")
+
+    @classmethod
+    def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
+        """Whole numbers are more often the names of classes, unless the column's name says that they measure."""
+        texts = cls._texts_in(sample)
+        for column in sample.text_targets if texts else ():
+            numbers = column.numbers
+            if len(numbers) > 2 and (column.name in _MEASURES or not all(map(float.is_integer, numbers))):
+                about = f"numbers from {min(numbers):g} to {max(numbers):g}"
+                yield cls._suggestion(texts, column, about, Fit.SPECIAL_VALUES)
 
     def parse_target(self, value: Any, where: str) -> float:
         number = as_number(value)

@@ -1,5 +1,6 @@
 """What the readers share that give one answer for a whole text, or for a pair of texts."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar
@@ -15,6 +16,7 @@ from multihead.core.records import Example, Schema
 from multihead.core.spec import WINDOW_OFFSETS, by_document
 from multihead.readers.base import Reader
 from multihead.readers.columns import Column, RawColumn
+from multihead.readers.formats.sample import Fit, Sample, SampledColumn, Suggestion
 from multihead.readers.values import as_text, is_empty
 from multihead.text.truncation import fit, fit_in_windows
 
@@ -22,6 +24,8 @@ TEXT_NAMES = ("text", "text_a", "sentence", "sentence1", "words", "tokens")
 TextColumns = str | int | Annotated[list[str | int], Field(min_length=1, max_length=2)] | None
 # What `windows: true` allows.
 USUAL_WINDOWS = 16
+# To choose `max_len` with no tokenizer at hand: a typical ratio, and the most that the usual encoders take.
+_TOKENS_PER_WORD, _LONGEST = 1.15, 512
 
 
 class SentenceReader(Reader):
@@ -147,6 +151,35 @@ class SentenceReader(Reader):
         if self._window_limit:
             return f"with `windows: {self._window_limit}`, texts that need more windows of max_len"
         return "without `windows: true`, texts longer than max_len"
+
+    @classmethod
+    def _texts_in(cls, sample: Sample) -> list[SampledColumn]:
+        """The one text or two that a label would be about. Of more, only those with a usual name can be chosen."""
+        if len(sample.texts) <= 2:
+            return sample.texts
+        usual = sample.find(SentenceReader().columns())
+        return [usual[key] for key in ("text", "text_b") if key in usual and "text" in usual]
+
+    @classmethod
+    def _suggestion(
+        cls, texts: Sequence[SampledColumn], label: SampledColumn, about: str, fit: Fit, **more: tuple[Any, str]
+    ) -> Suggestion:
+        """A task on these columns. `more` has further options, each with its reason."""
+        keys = [column.key for column in texts]
+        chosen = {
+            "text": (keys, "a pair of texts") if len(keys) > 1 else (keys[0], ""),
+            "label": (label.key, ""),
+            **more,
+        }
+        lengths = np.sum([column.lengths for column in texts], axis=0)
+        tokens = int(np.percentile(lengths, 95) * _TOKENS_PER_WORD)
+        reason = f"one text in 20 has over {tokens:,} tokens, roughly"
+        if tokens > _LONGEST:
+            chosen |= {"max_len": (_LONGEST // 2, ""), "windows": (True, f"{reason}, so texts are read in windows")}
+        elif tokens > cls.default_max_len:
+            chosen["max_len"] = (math.ceil(tokens / 64) * 64, reason)
+        options, reasons = ({key: pair[at] for key, pair in chosen.items() if pair[0] is not None} for at in (0, 1))
+        return Suggestion(label.name, about, fit, texts, [label], options, reasons)
 
     def _columns_to_predict(self) -> list[Column]:
         columns = super()._columns_to_predict()

@@ -1,6 +1,6 @@
 """Reads words with a tag each: entities, slots, parts of speech."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -12,6 +12,7 @@ from multihead.core.records import Example, Schema
 from multihead.core.spec import Spec
 from multihead.readers.columns import Column
 from multihead.readers.formats import describe_source
+from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.kinds import split_cell
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label
 from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader
@@ -32,6 +33,25 @@ class SequenceLabelReader(WordReader):
         super().__init__(source, **options)
         self._tags = Column("tags", ("tags", "ner_tags", "labels", "label"), label, option="label", target=True)
         self._names = LabelNames(labels)
+
+    @classmethod
+    def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
+        """Beside a column of tags with a usual name, others such as lemmas are not taken for tasks."""
+        usual = sample.find(cls().columns())
+        lists = [c for c in (usual.get("words"), *sample.texts) if c and not all(map(str.isdecimal, c.vocabulary))]
+        for words in lists[:1]:
+            columns = [c for c in sample.targets if c.lines_up_with(words) and c.is_label_set(c.vocabulary)]
+            columns = [c for c in columns if c is not words and (c.name or not "".join(c.vocabulary).isdecimal())]
+            named = [column for column in columns if column.name.endswith(("tags", "label", "labels", "slots"))]
+            for column in named or [column for column in columns if column.has_span_tags] or columns[:1]:
+                # A second name, such as `tags` for CoNLL-U's `upos`, would hide which column is read.
+                key = sample.first_name_of(column)
+                tags = [f"{tag:.30}" for tag, _ in column.vocabulary.most_common()]
+                about = f"one of {len(tags):,} tags for each word: {listing(tags, 3)}"
+                options = {"text": words.key, "label": key}
+                yield Suggestion(
+                    key.lower() if isinstance(key, str) else "", about, Fit.EACH_WORD, [words], [column], options
+                )
 
     def columns(self) -> Sequence[Column]:
         return [self._words, self._tags]

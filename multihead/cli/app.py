@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from multihead import __version__
-from multihead.cli import compare, demo, doctor, evaluate, export, inspect, predict, serve, train
+from multihead.cli import compare, demo, doctor, evaluate, export, init, inspect, predict, serve, train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -27,6 +27,7 @@ def multihead(
 
 # The list of commands cuts a description that is longer than its line, so those have a short one too.
 app.command(short_help="Train and try three tasks on the built-in data.")(demo.demo)
+app.command(short_help="Draft a config from data files.")(init.init)
 app.command(short_help="Show the data as it was understood, or its batches.")(inspect.inspect)
 app.command(short_help="Show each task's steps, and which tasks share a pass.")(train.plan)
 app.command()(train.train)
