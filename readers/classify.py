@@ -58,7 +58,7 @@ class ClassifyReader(SentenceReader):
         for column in sample.text_targets if texts else ():
             labels = column.labels
             if column.is_label_set(labels) and not any(label.startswith(("[", "{")) for label in labels):
-                about = f"{len(labels):,} labels: {listing((f'{label:.30}' for label, _ in labels.most_common()), 3)}"
+                about = f"{len(labels):,} labels: {listing((f'{label:.30}' for label, _ in labels.most_common()), 4)}"
                 names = sample.file_of_names(labels), "the names of the numbers"
                 outside = next(filter(_OUT_OF_SCOPE.fullmatch, labels), None) if len(labels) > 2 else None
                 unknown = outside, "the label for texts that fit no class"

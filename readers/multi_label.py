@@ -60,7 +60,7 @@ class MultiLabelReader(SentenceReader):
                 continue
             # A comma may also be part of one label, or of a number. Real labels come in other company too.
             company = Counter(label for row in set(map(tuple, rows)) for label in row)
-            mixing = sum(all(company[label] > 1 for label in row) for row in several) > len(several) / 2
+            mixing = sum(all(company[label] > 1 for label in row) for row in several) >= len(several) / 2
             decimals = column.numbers and (len(several) > len(rows) / 2 or len({row[1] for row in several}) < 4)
             listed = column.name == "labels" or is_list(parse_literal(column.filled[0]))
             if listed or (mixing and not decimals):

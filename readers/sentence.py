@@ -162,7 +162,7 @@ class SentenceReader(Reader):
 
     @classmethod
     def _suggestion(
-        cls, texts: Sequence[SampledColumn], label: SampledColumn, about: str, fit: Fit, **more: tuple[Any, str]
+        cls, texts: Sequence[SampledColumn], label: SampledColumn, about: str, closeness: Fit, **more: tuple[Any, str]
     ) -> Suggestion:
         """A task on these columns. `more` has further options, each with its reason."""
         keys = [column.key for column in texts]
@@ -179,7 +179,7 @@ class SentenceReader(Reader):
         elif tokens > cls.default_max_len:
             chosen["max_len"] = (math.ceil(tokens / 64) * 64, reason)
         options, reasons = ({key: pair[at] for key, pair in chosen.items() if pair[0] is not None} for at in (0, 1))
-        return Suggestion(label.name, about, fit, texts, [label], options, reasons)
+        return Suggestion(label.name, about, closeness, texts, [label], options, reasons)
 
     def _columns_to_predict(self) -> list[Column]:
         columns = super()._columns_to_predict()

@@ -38,12 +38,13 @@ class SequenceLabelReader(WordReader):
     def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
         """Beside a column of tags with a usual name, others such as lemmas are not taken for tasks."""
         usual = sample.find(cls().columns())
-        lists = [c for c in (usual.get("words"), *sample.texts) if c and not all(map(str.isdecimal, c.vocabulary))]
-        for words in lists[:1]:
+        texts = [c for c in (usual.get("words"), *sample.texts) if c and not all(map(str.isdecimal, c.vocabulary))]
+        for words in texts[:1]:
             columns = [c for c in sample.targets if c.lines_up_with(words) and c.is_label_set(c.vocabulary)]
             columns = [c for c in columns if c is not words and (c.name or not "".join(c.vocabulary).isdecimal())]
             named = [column for column in columns if column.name.endswith(("tags", "label", "labels", "slots"))]
-            for column in named or [column for column in columns if column.has_span_tags] or columns[:1]:
+            spans = [column for column in columns if column.has_span_tags]
+            for column in (named if any(column in named for column in spans) else spans) or named or columns[:1]:
                 # A second name, such as `tags` for CoNLL-U's `upos`, would hide which column is read.
                 key = sample.first_name_of(column)
                 tags = [f"{tag:.30}" for tag, _ in column.vocabulary.most_common()]

@@ -96,7 +96,8 @@ class SampledColumn:
     def lines_up_with(self, other: "SampledColumn") -> bool:
         """Whether it has an item for each of the other's words."""
         sizes = [(len(a), len(b)) for a, b in zip(self.items, other.items, strict=False) if a]
-        return any(a > 1 for a, _ in sizes) and fmean(a == b for a, b in sizes) >= 0.9
+        several = any(a > 1 or (is_list(other.values[0]) and is_list(self.values[0])) for a, _ in sizes)
+        return several and fmean(a == b for a, b in sizes) >= 0.9
 
 
 class Fit(IntEnum):
@@ -174,7 +175,8 @@ class Sample:
     def text_targets(self) -> list[SampledColumn]:
         """Those of the targets that say something of a whole text, and not of each of its words."""
         words = [column for column in self.fields if column in self.texts or column.name in ("words", "tokens")]
-        return [column for column in self.targets if not any(map(column.lines_up_with, words))]
+        untagged = [column for column in self.targets if not (column.has_span_tags and "O" in column.vocabulary)]
+        return [column for column in untagged if not any(map(column.lines_up_with, words))]
 
     def file_of_names(self, labels: Iterable[str]) -> Path | None:
         """A list of names that lies beside the data, if the labels are numbers that it has a line for."""
@@ -191,7 +193,8 @@ class Sample:
             return False
         if any(2 * len(words) < len(other.vocabulary) and column.lines_up_with(other) for other in self.fields):
             return False
-        return sum(count for word, count in words.items() if any(map(str.isalpha, word))) > words.total() / 2
+        letters = sum(count * sum(map(str.isalpha, word)) for word, count in words.items())
+        return letters > sum(count * len(word) for word, count in words.items()) / 2
 
 
 def _reads_as_text(column: SampledColumn) -> bool:
