@@ -178,7 +178,8 @@ class SentenceReader(Reader):
             chosen |= {"max_len": (_LONGEST // 2, ""), "windows": (True, f"{reason}, so texts are read in windows")}
         elif tokens > cls.default_max_len:
             chosen["max_len"] = (math.ceil(tokens / 64) * 64, reason)
-        options, reasons = ({key: pair[at] for key, pair in chosen.items() if pair[0] is not None} for at in (0, 1))
+        options = {key: value for key, (value, _) in chosen.items() if value is not None}
+        reasons = {key: why for key, (_, why) in chosen.items()}
         return Suggestion(label.name, about, closeness, texts, [label], options, reasons)
 
     def _columns_to_predict(self) -> list[Column]:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -218,10 +217,7 @@ def _comment(text: str) -> str:
 
 def _read_through(text: str, place: Path) -> None:
     """Reads every set as training would, so that its warnings and errors come now."""
-    with tempfile.TemporaryDirectory(prefix="multihead-") as folder:
-        Path(folder, "config.yaml").write_text(text, encoding="utf-8")
-        config = ConfigFile(Path(folder, "config.yaml"), plugins=False)
-    config.path = place
+    config = ConfigFile(place, text=text)
     for name, task in config.tasks.items():
         try:
             _read_task(config, name)

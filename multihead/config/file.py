@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from multihead.config.sections import AdamW
 from multihead.config.settings import Epochs, RunSettings, TaskSettings
-from multihead.config.yaml_text import overridden, read_config, resolve_path
+from multihead.config.yaml_text import overridden, parse_yaml, read_config, resolve_path
 from multihead.core.errors import ConfigError, unknown
 from multihead.core.options import checked, parameters
 from multihead.core.plugins import import_plugins
@@ -30,11 +30,16 @@ _MAIN_OPTIONS = {"backbone": "name", "mixing": "type", "lora": "rank", "head": "
 
 
 class ConfigFile:
-    """Paths in the file are relative to it; those in `overrides`, to the working folder."""
+    """Paths in the file are relative to it; those in `overrides`, to the working folder.
 
-    def __init__(self, path: Path, overrides: Mapping[str, Any] | None = None, *, plugins: bool = True) -> None:
+    `text` stands in for a file that is not written yet.
+    """
+
+    def __init__(
+        self, path: Path, overrides: Mapping[str, Any] | None = None, *, plugins: bool = True, text: str | None = None
+    ) -> None:
         self.path = path
-        self.content = read_config(path)
+        self.content: dict[str, Any] = read_config(path) if text is None else parse_yaml(text, str(path))
         if "defaults" not in self.content and is_run_config(path):
             self.content["defaults"] = 1  # the first release wrote it, before there was a choice
         # By task, the records that `dev_fraction` must hold out, where another run has settled that.
