@@ -1,11 +1,11 @@
-"""One vector for each sequence, out of packed token states."""
+"""One vector for each sequence, out of packed token states, and one row of scores for a document's windows."""
 
 from typing import Literal
 
 import numpy as np
 
 from multihead.core.encoder import EncoderInfo, OwnHead
-from multihead.core.spec import FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, WINDOW_OFFSETS, Specs
+from multihead.core.spec import FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, Specs
 from multihead.engine import paddle
 from multihead.engine.reference import activation
 from multihead.heads.base import Tensors, adopt, linear
@@ -34,26 +34,28 @@ def needs(pooling: Pooling) -> dict[str, Specs]:
 
 
 def pool(inputs: Tensors, pooling: Pooling) -> paddle.Tensor:
-    """The states ahead of any dense layer: [sequences, width], or [documents, width] for texts in windows."""
+    """The states [sequences, width] ahead of any dense layer."""
     reduction = reduction_of(pooling)
     if reduction == "first":
-        states = inputs["first_token"]
-    else:
-        states = (_mean if reduction == "mean" else _max)(inputs["token_states"], *_bounds(inputs["offsets"]))
-    return _midrange(states, *_bounds(inputs[WINDOW_OFFSETS])) if WINDOW_OFFSETS in inputs else states
+        return inputs["first_token"]
+    return (_mean if reduction == "mean" else _max)(inputs["token_states"], *_bounds(inputs["offsets"]))
+
+
+def mean_and_max(scores: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor:
+    """For each run of rows, halfway between each column's mean and its greatest value.
+
+    The greatest lets one window of a document speak for a label, and the mean lets many windows agree on one.
+    """
+    return (_mean(scores, *_bounds(offsets)) + _max(scores, *_bounds(offsets))) / 2
+
+
+def midrange(scores: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor:
+    """For each run of rows, halfway between each column's least and greatest value."""
+    return (_max(scores, *_bounds(offsets)) - _max(-scores, *_bounds(offsets))) / 2
 
 
 def _bounds(offsets: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:
     return offsets[:-1].unsqueeze(1), offsets[1:].unsqueeze(1)
-
-
-def _midrange(states: paddle.Tensor, starts: paddle.Tensor, ends: paddle.Tensor) -> paddle.Tensor:
-    """Halfway between each feature's greatest and least value.
-
-    A window that stands out counts as much among many as among few, where a mean would drown it. A maximum alone
-    would grow with the number of windows.
-    """
-    return (_max(states, starts, ends) - _max(-states, starts, ends)) / 2
 
 
 def _mean(states: paddle.Tensor, starts: paddle.Tensor, ends: paddle.Tensor) -> paddle.Tensor:

@@ -8,10 +8,10 @@ import numpy as np
 from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import ConfigError
 from multihead.core.records import Schema
-from multihead.core.spec import Specs
+from multihead.core.spec import WINDOW_OFFSETS, Specs
 from multihead.engine import paddle
 from multihead.heads.base import Head, HeadContext, Tensors, is_stock, linear
-from multihead.heads.pooling import Pooler, Pooling, needs, pool, pooling_of, reduction_of
+from multihead.heads.pooling import Pooler, Pooling, mean_and_max, needs, pool, pooling_of, reduction_of
 from multihead.heads.portable import Form, require_last_layer, weights_of
 from multihead.heads.probes import Dense, Init
 
@@ -55,7 +55,10 @@ class SentenceHead(Head):
         self.classifier = linear(encoder.width, len(self.output_names(schema)), encoder.init_std)
 
     def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
-        return {"logits": self.classifier(self.dropout(self._features(inputs)))}
+        logits = self.classifier(self.dropout(self._features(inputs)))
+        if self.combines_windows and WINDOW_OFFSETS in inputs:
+            logits = self._combine_windows(logits, inputs[WINDOW_OFFSETS])
+        return {"logits": logits}
 
     def fit_frozen(self, batches: Iterable[Tensors]) -> bool:
         if (
@@ -64,9 +67,7 @@ class SentenceHead(Head):
             or type(self)._probe is SentenceHead._probe
         ):
             return False
-        rows = [
-            (self._features(inputs).numpy(), {key: inputs[key].numpy() for key in self.targets}) for inputs in batches
-        ]
+        rows = [(self._features(inputs).numpy(), self._targets_by_window(inputs)) for inputs in batches]
         targets = {key: np.concatenate([found[key] for _, found in rows]) for key in self.targets}
         if dense := self._probe(np.concatenate([features for features, _ in rows]), targets):
             SentenceHead.set_classifier(self, *dense)
@@ -115,6 +116,18 @@ class SentenceHead(Head):
     def _features(self, inputs: Tensors) -> paddle.Tensor:
         states = pool(inputs, self.pooling)
         return states if self.pooler is None else self.pooler(states)
+
+    def _combine_windows(self, logits: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor:
+        # Each window is scored by itself: in a vector pooled over many windows, one telling passage would drown.
+        return mean_and_max(logits, offsets)
+
+    def _targets_by_window(self, inputs: Tensors) -> dict[str, np.ndarray]:
+        """The targets, with a document's repeated for each of its windows, so that they line up with the features."""
+        counts = np.diff(inputs[WINDOW_OFFSETS].numpy()) if WINDOW_OFFSETS in inputs else 1
+        return {
+            key: np.repeat(inputs[key].numpy(), counts, axis=0) if spec.axes[0] == "sequences" else inputs[key].numpy()
+            for key, spec in self.targets.items()
+        }
 
     def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
         """The classifier that fits these features [sequences, width] to their targets, if the task has such a fit."""

@@ -1,5 +1,6 @@
 """Sentence-level tasks that read a long text in windows."""
 
+import json
 import random
 
 import numpy as np
@@ -8,8 +9,11 @@ import pytest
 import multihead as mh
 from multihead import heads, readers
 from multihead.runs.fingerprints import filled_in, unchanged
+from tests.distributed.mix import largest_gap
+from tests.distributed.parts import train_here
 from tests.inference.models import LABELLED, PAIRS, TAGGED, near, write_random
-from tests.micro import FILLERS, MOODS, WORDS, requests, same, weights_of
+from tests.micro import FILLERS, MOODS, WORDS, requests, run_command, same, weights_of, write_rows
+from tests.server.processes import Server
 
 pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
 
@@ -77,10 +81,10 @@ KINDS = {
 }
 
 
-def score_after_training(micro, kind, windows):
+def score_after_training(micro, kind, windows, **options):
     reader, head, metric = KINDS[kind]
     tasks = [mh.Trainer("mood", mh.backbones.load(micro), head())]
-    trainer = mh.MultiHeadTrainer(tasks, batch_size=16, optimizer={"lr": 3e-3}, progress=False)
+    trainer = mh.MultiHeadTrainer(tasks, batch_size=16, progress=False, **{"optimizer": {"lr": 3e-3}} | options)
     data = reader(labelled(kind, documents(320)), max_len=16, windows=windows)
     trainer.fit_readers_with_mixratio({"mood": data}, num_epochs=4)
     trainer.train()
@@ -92,6 +96,12 @@ def score_after_training(micro, kind, windows):
 def test_a_few_words_at_the_end_of_a_long_text_decide_the_answer(micro, kind):
     # A regression that reads these texts in one long sequence gets 0.91 too.
     assert score_after_training(micro, kind, True) > (0.9 if kind == "regression" else 0.95)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["classify", "match"])
+def test_the_frozen_fit_learns_from_the_windows(micro, kind):
+    assert score_after_training(micro, kind, True, max_steps=1, optimizer={"lr": 1e-9}) > 0.8
 
 
 @pytest.mark.slow
@@ -120,6 +130,31 @@ def test_micro_batches_of_a_pass_that_other_tasks_share_give_the_same_weights(mi
     assert not same(whole, weights_of(mh.backbones.load(micro)))
     for name, weight in whole.items():
         np.testing.assert_allclose(divided[name], weight, atol=2e-5)
+
+
+@pytest.fixture
+def config(micro, tmp_path):
+    task = {"type": "classify", "max_len": 16, "windows": 3, "head": {"dropout": 0}}
+    task |= {split: str(write_rows(tmp_path / f"{split}.jsonl", documents(32, split))) for split in ("train", "dev")}
+    settings = {"backbone": {"name": str(micro), "dropout": 0}, "num_epochs": 2, "batch_size": 8}
+    (tmp_path / "config.yml").write_text(json.dumps(settings | {"output": "run", "tasks": {"mood": task}}))
+    return tmp_path / "config.yml"
+
+
+@pytest.mark.slow
+def test_two_ranks_give_the_weights_of_one(config, tmp_path):
+    done = run_command("train", config, f"output={tmp_path / 'two'}", "--nproc", 2)
+    assert done.returncode == 0, done.stderr
+    train_here(config, tmp_path / "one")
+    assert largest_gap(tmp_path / "two", tmp_path / "one") < 1e-4
+
+
+@pytest.mark.slow
+def test_inspect_counts_the_texts_in_windows_and_those_that_are_still_cut(config):
+    lengths = [len(row["text"].split()) for row in documents(32, "train")]
+    lines = [" ".join(line.split()) for line in run_command("inspect", config).stdout.splitlines()]
+    assert any(line.startswith("read in windows 32 ") for line in lines)
+    assert any(line.startswith(f"cut by max_len 16 {sum(length > 36 for length in lengths)} ") for line in lines)
 
 
 def random_model(folder, windows):
@@ -180,6 +215,13 @@ def test_an_onnx_export_reads_the_same_windows(run, tmp_path):
     assert fields == {"intent/window_offsets", "stars/window_offsets", "match/window_offsets"}
     rows = {output.name: output.type.tensor_type.shape.dim[0].dim_param for output in graph.output}
     assert rows["start/logits"] == "batch" != rows["intent/logits"]
+
+
+@pytest.mark.slow
+def test_the_server_reads_the_same_windows(run, tmp_path):
+    with Server(run, tmp_path) as server:
+        status, answer = server.post({"inputs": INPUTS})
+    assert (status, answer["predictions"]) == (200, near(mh.load(run).predict(INPUTS)))
 
 
 def test_a_head_with_a_forward_of_its_own_must_say_that_it_combines_windows(micro):
