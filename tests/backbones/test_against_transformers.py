@@ -262,8 +262,8 @@ def test_a_head_that_transformers_cannot_hold_is_refused(tmp_path):
     head = backbone.own_head
     plain = {name: values for name, values in head.weights.items() if name.startswith("classifier")}
     for misfit, cause in [
-        (OwnHead("sequence", plain, LABELS), "it needs pooler.weight"),
-        (dataclasses.replace(head, pooling="mean"), "no mean pooling"),
+        (OwnHead("sequence", plain, LABELS, pooling="max"), "it needs pooler.weight"),
+        (dataclasses.replace(head, pooling="max"), "no max pooling"),
         (dataclasses.replace(head, pooler_activation="relu"), "ends in tanh"),
         (dataclasses.replace(head, kind="token"), "no place for pooler.weight"),
     ]:
