@@ -10,7 +10,7 @@ from multihead.core.options import Share
 from multihead.core.records import Schema
 from multihead.core.spec import Spec
 from multihead.engine import paddle
-from multihead.heads.base import Tensors
+from multihead.heads.base import HeadContext, Tensors
 from multihead.heads.pooling import Pooling, pooling_of
 from multihead.heads.portable import Takeover
 from multihead.heads.probes import Dense, fit_sigmoid
@@ -18,14 +18,23 @@ from multihead.heads.sentence import SentenceHead, outputs_of
 
 
 class MultiLabel(SentenceHead):
-    """Binary cross-entropy, summed over an example's labels. With no `threshold`, the decoder tunes one on dev."""
+    """Binary cross-entropy, summed over an example's labels. With `calibrate`, the scores are calibrated on dev.
+
+    `threshold` is a number, a mapping from labels to numbers, or "per_label" to tune one for each label on dev. The
+    labels that have none share one that is tuned on dev.
+    """
 
     decoder = "multi_label"
     targets = {"label_flags": Spec("float32", ("sequences", "labels"), target=True)}
     problem_type = "multi_label_classification"
 
     def __init__(
-        self, *, pooling: Pooling | Literal["auto"] = "auto", threshold: Share | None = None, **options: Any
+        self,
+        *,
+        pooling: Pooling | Literal["auto"] = "auto",
+        threshold: Share | dict[Any, Share] | Literal["per_label"] | None = None,
+        calibrate: bool | Literal["auto"] = "auto",
+        **options: Any,
     ) -> None:
         super().__init__(pooling=pooling, **options)
 
@@ -47,6 +56,9 @@ class MultiLabel(SentenceHead):
         known = (flags[:, 0] >= 0).astype("float32")
         losses = paddle.nn.functional.softplus(logits) - logits * flags
         return (losses.sum(axis=1) * known).sum(), known.sum()
+
+    def _auto_options(self, context: HeadContext) -> dict[str, Any]:
+        return super()._auto_options(context) | {"calibrate": not context.legacy}
 
     def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
         known = targets["label_flags"][:, 0] >= 0

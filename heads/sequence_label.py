@@ -1,13 +1,14 @@
 """A tag for each word, read off the word's first piece."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from multihead.core.batch import offsets_of
 from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import ConfigError
+from multihead.core.options import Share
 from multihead.core.records import Schema
 from multihead.core.spec import TOKEN_STATES, Spec
 from multihead.decoding.viterbi import neighbours, posterior
@@ -24,6 +25,8 @@ class SequenceLabel(Head):
 
     It scores every token and leaves the choice of words to the loss and the decoder, so it predicts from tokens alone.
     On ModernBERT each token first passes through a pooler, as in that architecture's own head.
+
+    With `calibrate`, the spans' scores are calibrated on dev. A span that scores less than `min_score` is dropped.
     """
 
     inputs_attrs = {
@@ -37,7 +40,14 @@ class SequenceLabel(Head):
     decoder = "sequence_label"
 
     def __init__(
-        self, *, crf: bool = False, pooler_activation: str | None = None, init: Init = "auto", **options: Any
+        self,
+        *,
+        crf: bool = False,
+        pooler_activation: str | None = None,
+        init: Init = "auto",
+        calibrate: bool | Literal["auto"] = "auto",
+        min_score: Share | Literal["auto", "tuned"] = "auto",
+        **options: Any,
     ) -> None:
         super().__init__(**options)
         self.crf = crf
@@ -118,7 +128,13 @@ class SequenceLabel(Head):
         return inputs["token_states"] if self.pooler is None else self.pooler(inputs["token_states"])
 
     def _auto_options(self, context: HeadContext) -> dict[str, Any]:
-        return {"init": "fit" if is_stock(self, "build", "forward") and not context.legacy else "random"}
+        if context.legacy:
+            return {"init": "random", "calibrate": False, "min_score": 0.0}
+        return {
+            "init": "fit" if is_stock(self, "build", "forward") else "random",
+            "calibrate": True,
+            "min_score": "tuned",
+        }
 
 
 def crf_loss(scores: paddle.Tensor, transitions: paddle.Tensor, tags: np.ndarray, bounds: np.ndarray) -> paddle.Tensor:

@@ -2,18 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from multihead.core.batch import TaskBatch
 from multihead.core.records import Example
-from multihead.decoding.base import Judged, Prediction, Scores
+from multihead.decoding.base import Decoder, Judged, Prediction, Scores
 from multihead.decoding.metrics import log_softmax, ratio, sigmoid
 
-BINS = 10
-# A fit of one or two numbers gains nothing from more scores than this.
-MOST_SCORES = 1_000_000
+Row = TypeVar("Row")
 
+# A logistic fit needs this many examples of each outcome.
+LEAST_OUTCOMES = 10
+
+_BINS = 10
+# A fit of one or two numbers gains nothing from more scores than this.
+_MOST_SCORES = 500_000
 _TEMPERATURES = (0.02, 50.0)
 _PENALTY = 0.1
 
@@ -42,11 +47,16 @@ def observed(judged: Judged) -> list[Observation]:
     return found if len(found) == len(judged) else []
 
 
-def observed_again(observe: Callable[[Scores, TaskBatch], list[Prediction]], judged: Judged) -> Judged:
-    """The examples beside what `observe` now makes of their scores."""
-    seen = observed(judged)
-    by_batch = {key: observe(o.scores, o.batch) for key, o in {id(o.scores): o for o in seen}.items()}
-    return [(example, by_batch[id(o.scores)][o.row]) for (example, _), o in zip(judged, seen, strict=True)]
+def for_each(read: Callable[[Scores, TaskBatch], list[Row]], seen: Sequence[Observation]) -> list[Row]:
+    """What `read`, which gives a value for each example of a batch, makes of each observation's scores."""
+    batches = {id(found.scores): found for found in seen}
+    rows = {key: read(found.scores, found.batch) for key, found in batches.items()}
+    return [rows[id(found.scores)][found.row] for found in seen]
+
+
+def observed_again(decoder: Decoder, judged: Judged) -> Judged:
+    """The examples beside what the decoder observes of them now that it is tuned."""
+    return list(zip((example for example, _ in judged), for_each(decoder.observe, observed(judged)), strict=True))
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
@@ -55,7 +65,7 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     The targets are smoothed as if one more row had a random label. A set with no mistakes then gives a confidence
     that grows with its size, and not certainty.
     """
-    stride = 1 + logits.size // MOST_SCORES
+    stride = 1 + logits.size // _MOST_SCORES
     logits, labels = logits[::stride].astype(np.float64), labels[::stride]
     wanted = (logits[np.arange(len(labels)), labels].sum() + logits.mean()) / (len(labels) + 1)
     # At the best temperature the expected logit equals the wanted one, and it falls as the temperature rises.
@@ -96,13 +106,26 @@ def fit_logistic(features: np.ndarray, outcomes: np.ndarray) -> list[float]:
     return [*slopes.tolist(), float(weights[-1] - slopes @ mean)]
 
 
-def fit_platt(logits: np.ndarray, outcomes: np.ndarray) -> list[float]:
-    """The slope and bias that calibrate these log-odds. They keep the scores' order, whatever a small set suggests."""
-    slope, bias = fit_logistic(logits[:, None], outcomes)
-    if slope > 0.01:
-        return [slope, bias]
-    rate = (outcomes.sum() + 1) / (len(outcomes) + 2)
-    return [0.01, float(log_odds(rate) - 0.01 * logits.mean())]
+def fit_calibration(features: np.ndarray, outcomes: np.ndarray) -> list[float]:
+    """Weights and a bias for `calibrated`, under which a score never falls as a feature rises.
+
+    The first column of `features` is the model's own log-odds. Others are dropped if the outcomes speak against them.
+    With too few hits or misses for a fit, those log-odds only get a temperature.
+    """
+    stride = 1 + len(features) // _MOST_SCORES
+    features, outcomes, columns = features[::stride], outcomes[::stride], features.shape[1]
+    if min(outcomes.sum(), (~outcomes).sum()) >= LEAST_OUTCOMES:
+        for used in range(columns, 0, -1):
+            *weights, bias = fit_logistic(features[:, :used], outcomes)
+            if min(weights) > 0:
+                return [*weights, *[0.0] * (columns - used), bias]
+    logits = np.column_stack([np.zeros(len(features)), features[:, 0]])
+    return [1 / fit_temperature(logits, outcomes.astype(np.int64)), *[0.0] * columns]
+
+
+def calibrated(features: np.ndarray, fit: Sequence[float]) -> np.ndarray:
+    """The log-odds that a fit's weights and bias give to `features` [..., columns]."""
+    return (features.astype(np.float64) * fit[:-1]).sum(axis=-1) + fit[-1]
 
 
 def log_odds(shares: np.ndarray | float) -> np.ndarray:
@@ -124,10 +147,10 @@ class Bin:
 def reliability(pairs: Sequence[tuple[float, bool]]) -> list[Bin]:
     """Sorts pairs (score, whether it was right) into bins of equal width. Empty bins are left out."""
     scores, right = np.array(pairs, np.float64).reshape(-1, 2).T
-    places = np.searchsorted(np.arange(1, BINS) / BINS, scores)
+    places = np.searchsorted(np.arange(1, _BINS) / _BINS, scores)
     members = {at: places == at for at in np.unique(places).tolist()}
     return [
-        Bin(at / BINS, (at + 1) / BINS, int(rows.sum()), float(scores[rows].mean()), float(right[rows].mean()))
+        Bin(at / _BINS, (at + 1) / _BINS, int(rows.sum()), float(scores[rows].mean()), float(right[rows].mean()))
         for at, rows in members.items()
     ]
 

@@ -11,6 +11,8 @@ from multihead.core.errors import ConfigError
 from multihead.core.records import Example, Schema
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.calibration import (
+    LEAST_OUTCOMES,
+    calibrated,
     calibration_error,
     fit_logistic,
     fit_temperature,
@@ -22,8 +24,6 @@ from multihead.decoding.calibration import (
 from multihead.decoding.metrics import Tally, best_columns, log_softmax, mean, ratio, sigmoid
 
 _UNKNOWN_SHARE = 0.02
-# With fewer examples than this on either side, a stated share places the boundary better than a fit does.
-_LEAST_EXAMPLES = 10
 # Out-of-scope examples are hard to collect, so a dev set with a smaller share of them is taken to understate it.
 _LEAST_OUTSIDE = 0.05
 _TYPICAL_IN_SCOPE = 0.995
@@ -91,12 +91,12 @@ class ClassifyDecoder(Decoder):
             evidence, share = self._evidence(logits), self.schema.facts.get("unknown_share")
             outside = np.array([example.target == self._unknown for example, _ in judged])
             right = class_logits.argmax(1) == labels
-            if share is None and min(outside.sum(), right.sum()) >= _LEAST_EXAMPLES:
+            if share is None and min(outside.sum(), right.sum()) >= LEAST_OUTCOMES:
                 # A text that gets the wrong class is a mistake on either side of the boundary, so it has no say.
                 self.state["scope"] = _separating(evidence[right | outside], right[right | outside])
             else:
                 self.state["scope"] = _turning_away(evidence[known], _UNKNOWN_SHARE if share is None else share)
-        return observed_again(self.observe, judged)
+        return observed_again(self, judged)
 
     def metrics(self, judged: Judged) -> dict[str, float]:
         tally = self._tally(judged)
@@ -151,8 +151,7 @@ class ClassifyDecoder(Decoder):
     def _in_scope(self, logits: np.ndarray) -> np.ndarray:
         if not self._scope:
             return np.exp(log_softmax(logits)[:, self._columns].max(1))
-        *weights, bias = self._scope
-        return sigmoid((self._evidence(logits) * weights).sum(axis=1) + bias)
+        return sigmoid(calibrated(self._evidence(logits), self._scope))
 
     def _scoped(self, answers: list[Prediction], in_scope: float, top_k: int | None) -> Prediction:
         """A class is right only if the text is in scope too, so its score is the product of both probabilities."""

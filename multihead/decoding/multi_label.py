@@ -1,13 +1,24 @@
 """The labels whose probability reaches a threshold."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from multihead.core.batch import TaskBatch
-from multihead.core.records import Example
+from multihead.core.errors import ConfigError, unknown
+from multihead.core.records import Example, Schema
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
+from multihead.decoding.calibration import (
+    LEAST_OUTCOMES,
+    calibrated,
+    fit_calibration,
+    log_odds,
+    observations,
+    observed,
+    observed_again,
+)
 from multihead.decoding.metrics import Tally, best_columns, sigmoid
 
 UNTUNED = 0.5
@@ -16,32 +27,51 @@ _THRESHOLDS = np.array(sorted(range(1, 100), key=lambda percent: abs(percent - 1
 
 
 class MultiLabelDecoder(Decoder):
-    """Reads `logits` [sequences, labels]. A prediction's `labels` and `scores` run in step, the likeliest first."""
+    """Reads `logits` [sequences, labels]. A prediction's `labels` and `scores` run in step, the likeliest first.
+
+    `state` has the slope and bias of the `calibration`, the shared `threshold`, and some labels' own `thresholds`.
+    Thresholds apply to the calibrated scores.
+    """
 
     view = View("labels", "labels", score="scores")
 
+    def __init__(self, schema: Schema, options: Mapping[str, Any]) -> None:
+        super().__init__(schema, options)
+        given = options.get("threshold")
+        self._per_label = given == "per_label"
+        self._fixed = given if isinstance(given, int | float) else None
+        self._named = {str(label).strip(): at for label, at in given.items()} if isinstance(given, Mapping) else {}
+        if strangers := [label for label in self._named if label not in schema.labels]:
+            raise ConfigError(f"threshold: {unknown('label', strangers[0], schema.labels)}")
+
     @property
     def threshold(self) -> float:
-        fixed = self.options.get("threshold")
-        return self.state.get("threshold", UNTUNED) if fixed is None else fixed
+        """That of the labels that have none of their own."""
+        return self.state.get("threshold", UNTUNED) if self._fixed is None else self._fixed
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
-        return self._choose(sigmoid(scores["logits"]), top_k)
+        return self._choose(self._shares(scores["logits"]), top_k)
 
     def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
-        return self._observed(sigmoid(scores["logits"]))
+        shares = self._shares(scores["logits"])
+        found = [
+            chosen | {"all_scores": row} for chosen, row in zip(self._choose(shares), shares.tolist(), strict=True)
+        ]
+        return observations(found, scores, batch)
 
     def tune(self, judged: Judged) -> Judged:
-        """Takes the one threshold for all labels that gives the best micro F1."""
-        if not judged or self.options.get("threshold") is not None:
+        """Calibrates the scores, and takes the thresholds that give the best F1."""
+        if not (seen := observed(judged)):
             return judged
+        logits = np.array([found.scores["logits"][found.row] for found in seen])
         examples = [example for example, _ in judged]
-        shares = np.array([prediction["all_scores"] for _, prediction in judged])
-        every, right = np.sort(shares, axis=None), np.sort(shares[self._flags(examples)])
-        predicted, hits = (len(values) - np.searchsorted(values, _THRESHOLDS) for values in (every, right))
-        f1 = 2 * hits / np.maximum(predicted + sum(len(example.target) for example in examples), 1)
-        self.state["threshold"] = float(_THRESHOLDS[f1.argmax()])
-        return list(zip(examples, self._observed(shares), strict=True))
+        flags = self._flags(examples)
+        self.state.pop("calibration", None)
+        if self.options.get("calibrate") is True:
+            self.state["calibration"] = fit_calibration(logits.reshape(-1, 1).astype(np.float64), flags.ravel())
+        if self._fixed is None:
+            self._tune_thresholds(sigmoid(logits), flags, sum(len(example.target) for example in examples))
+        return observed_again(self, judged)
 
     def metrics(self, judged: Judged) -> dict[str, float]:
         tally = self._tally(judged)
@@ -54,25 +84,62 @@ class MultiLabelDecoder(Decoder):
     def per_label(self, judged: Judged) -> dict[str, dict[str, float]]:
         return self._tally(judged).per_label(self.schema.labels)
 
+    def confidences(self, judged: Judged) -> list[tuple[float, bool]]:
+        """Those of the labels that are given."""
+        return [
+            (score, label in example.target)
+            for example, prediction in judged
+            for label, score in zip(prediction["labels"], prediction["scores"], strict=True)
+        ]
+
     def error(self, example: Example, prediction: Prediction) -> float:
         """The number of labels that are missing or extra."""
         return float(len(set(example.target) ^ set(prediction["labels"])))
 
+    def _shares(self, logits: np.ndarray) -> np.ndarray:
+        fit = self.state.get("calibration")
+        return sigmoid(calibrated(logits[..., None], fit) if fit else logits)
+
+    def _tune_thresholds(self, shares: np.ndarray, flags: np.ndarray, wanted: int) -> None:
+        """They are chosen on the uncalibrated `shares` and then carried over, so that calibration changes no label.
+
+        `wanted` counts the right labels, those that training lacks too.
+        """
+
+        def carried(threshold: float) -> float:
+            return float(self._shares(log_odds(threshold))) if "calibration" in self.state else threshold
+
+        free = np.array([label not in self._named for label in self.schema.labels])
+        shared = _best_threshold(shares[:, free], flags[:, free], wanted - flags[:, ~free].sum())
+        self.state["threshold"] = carried(shared)
+        if not self._per_label:
+            return
+        self.state["thresholds"] = {}
+        for at, (label, count) in enumerate(zip(self.schema.labels, flags.sum(axis=0).tolist(), strict=True)):
+            if count >= LEAST_OUTCOMES:
+                # The fewer examples a label has, the more of its best threshold is luck.
+                trust, best = count / (count + LEAST_OUTCOMES), _best_threshold(shares[:, at], flags[:, at], count)
+                self.state["thresholds"][label] = carried(trust * best + (1 - trust) * shared)
+
     def _choose(self, shares: np.ndarray, top_k: int | None = None) -> list[Prediction]:
-        counts = (shares >= self.threshold).sum(1)
-        best = best_columns(shares, max(int(counts.max(initial=1)), top_k or 1))
-        rows = zip(counts.tolist(), best.tolist(), np.take_along_axis(shares, best, 1).tolist(), strict=True)
-        predictions = []
-        for count, ids, values in rows:
-            labels = [self.schema.labels[index] for index in ids]
-            prediction: Prediction = {"labels": labels[:count], "scores": values[:count]}
-            if top_k:
-                prediction["top_k"] = [{"label": a, "score": b} for a, b in zip(labels, values, strict=True)][:top_k]
-            predictions.append(prediction)
+        named, shared = self.state.get("thresholds", {}) if self._per_label else self._named, self.threshold
+        reached = shares >= np.array([named.get(label, shared) for label in self.schema.labels])
+        counts = reached.sum(1)
+        chosen = self._ranked(np.where(reached, shares, -1), int(counts.max(initial=1)))
+        predictions: list[Prediction] = [
+            {"labels": labels[:count], "scores": values[:count]}
+            for count, (labels, values) in zip(counts.tolist(), chosen, strict=True)
+        ]
+        if top_k:
+            for prediction, (labels, values) in zip(predictions, self._ranked(shares, top_k), strict=True):
+                prediction["top_k"] = [{"label": a, "score": b} for a, b in zip(labels, values, strict=True)]
         return predictions
 
-    def _observed(self, shares: np.ndarray) -> list[Prediction]:
-        return [chosen | {"all_scores": row} for chosen, row in zip(self._choose(shares), shares.tolist(), strict=True)]
+    def _ranked(self, shares: np.ndarray, count: int) -> list[tuple[list[str], list[float]]]:
+        """Each row's likeliest labels, and their shares."""
+        best = best_columns(shares, count)
+        labels = ([self.schema.labels[index] for index in ids] for ids in best.tolist())
+        return list(zip(labels, np.take_along_axis(shares, best, 1).tolist(), strict=True))
 
     def _flags(self, examples: Sequence[Example]) -> np.ndarray:
         ids = {label: index for index, label in enumerate(self.schema.labels)}
@@ -83,3 +150,10 @@ class MultiLabelDecoder(Decoder):
 
     def _tally(self, judged: Judged) -> Tally:
         return Tally.of((example.target, prediction["labels"]) for example, prediction in judged)
+
+
+def _best_threshold(shares: np.ndarray, flags: np.ndarray, wanted: int) -> float:
+    """The one with the best F1 over all of these scores."""
+    every, right = np.sort(shares, axis=None), np.sort(shares[flags])
+    predicted, hits = (len(values) - np.searchsorted(values, _THRESHOLDS) for values in (every, right))
+    return float(_THRESHOLDS[(2 * hits / np.maximum(predicted + wanted, 1)).argmax()])

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,18 @@ import numpy as np
 from multihead.core.batch import TaskBatch, offsets_of
 from multihead.core.records import Example, Schema
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
+from multihead.decoding.calibration import for_each, observations, observed, observed_again
 from multihead.decoding.metrics import Tally, ratio
+from multihead.decoding.span_scores import Tagged, fit_span_scores, least_score, span_scores
 from multihead.decoding.viterbi import FORBIDDEN, best_paths, k_best_paths, neighbours, posterior
 from multihead.text.alignment import Alignment, Sentence
-from multihead.text.schemes import Scheme, Span
+from multihead.text.schemes import OUTSIDE, Scheme, Span
 
 
 class SequenceLabelDecoder(Decoder):
     """Reads `logits` [tokens, tags], and `transitions` [tags + 1, tags + 1] if the head has a CRF.
 
-    A span's `score` is the mean probability of its words' tags.
+    `state` has the `calibration` of the spans' scores, and the `min_score` that a span must reach.
     """
 
     view = View("spans", "spans", tags="tags")
@@ -30,29 +32,47 @@ class SequenceLabelDecoder(Decoder):
         self.scheme = Scheme.from_facts(schema.facts)
         self._allowed = self.scheme.allowed(schema.labels)
         self._rules = np.where(self._allowed, 0, FORBIDDEN).astype(np.float32)
+        self._calibrates = options.get("calibrate") is True
+        # With plain tags every word needs one, however unsure it is.
+        self._tunes_min_score = options.get("min_score") == "tuned" and not self.scheme.plain
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         aligned: Alignment = batch.details
-        logits, bounds = scores["logits"][aligned.firsts].astype(np.float32, copy=False), aligned.bounds
-        logits -= logits.max(axis=1, keepdims=True)
-        if "transitions" in scores:
-            transitions = scores["transitions"] + self._rules
-            path = best_paths(logits, bounds, transitions)
-            shares = posterior(logits, bounds, transitions).marginals[np.arange(len(path)), path]
-        else:
-            transitions, path = self._rules, self._valid_path(logits, bounds)
-            shares = np.exp(logits[np.arange(len(path)), path]) / np.exp(logits).sum(axis=1)
-        tags, sure = [self.schema.labels[tag] for tag in path.tolist()], np.minimum(shares, 1).tolist()
-        ranges = list(pairwise(bounds.tolist()))
-        found = [self._prediction(s, tags[a:b], sure[a:b]) for s, (a, b) in zip(aligned.sentences, ranges, strict=True)]
+        tagged = self._tagged(scores, batch)
+        shares = iter(span_scores(tagged, self.state.get("calibration")).tolist())
+        found = [
+            self._prediction(sentence, best, list(islice(shares, len(best.spans))))
+            for sentence, best in zip(aligned.sentences, tagged, strict=True)
+        ]
         if top_k:
-            totals = posterior(logits, bounds, transitions).log_totals
-            for prediction, (a, b), total in zip(found, ranges, totals, strict=True):
+            logits, transitions = self._word_scores(scores, aligned)
+            totals = posterior(logits, aligned.bounds, transitions).log_totals
+            for prediction, (a, b), total in zip(found, pairwise(aligned.bounds.tolist()), totals, strict=True):
                 prediction["top_k"] = [
                     {"tags": [self.schema.labels[tag] for tag in tag_ids], "score": math.exp(min(score - total, 0))}
                     for tag_ids, score in k_best_paths(logits[a:b], transitions, top_k)
                 ]
         return found
+
+    def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
+        predictions = self.decode(scores, batch)
+        is_tuned = self._calibrates or self._tunes_min_score or self.state
+        return observations(predictions, scores, batch) if is_tuned else predictions
+
+    def tune(self, judged: Judged) -> Judged:
+        """Calibrates the spans' scores, and takes the least score that is worth keeping."""
+        if not (seen := observed(judged)):
+            return judged
+        tagged, wanted = for_each(self._tagged, seen), [set(self.scheme.spans(e.target)) for e, _ in judged]
+        right = np.array([span in spans for best, spans in zip(tagged, wanted, strict=True) for span in best.spans])
+        for key in ("calibration", "min_score"):
+            self.state.pop(key, None)
+        if len(right) and self._calibrates:
+            self.state["calibration"] = fit_span_scores(tagged, right, by_sentence=not self.scheme.plain)
+        if len(right) and self._tunes_min_score:
+            shares = span_scores(tagged, self.state.get("calibration"))
+            self.state["min_score"] = least_score(shares, right, sum(map(len, wanted)))
+        return observed_again(self, judged)
 
     def metrics(self, judged: Judged) -> dict[str, float]:
         tally = self._tally(judged)
@@ -82,11 +102,40 @@ class SequenceLabelDecoder(Decoder):
             for pair in zip(example.target, found["tags"], strict=True)
         ]
 
+    def confidences(self, judged: Judged) -> list[tuple[float, bool]]:
+        """Those of the spans that are given. One is right if its label and both its ends are."""
+        pairs = []
+        for example, found in judged:
+            wanted = set(self.scheme.spans(example.target or ()))
+            given = zip(found["spans"], self.scheme.spans(found["tags"]), strict=True)
+            pairs += [(described["score"], span in wanted) for described, span in given if example.target]
+        return pairs
+
     def error(self, example: Example, prediction: Prediction) -> float:
         """Half of the number of spans, or plain tags, that are missed or made up."""
         if not example.target:
             return 0.0
         return len(self._units(example.target) ^ self._units(prediction["tags"])) / 2
+
+    def _word_scores(self, scores: Scores, aligned: Alignment) -> tuple[np.ndarray, np.ndarray]:
+        """The logits [words, tags] and the transitions, with those that the scheme forbids."""
+        logits = scores["logits"][aligned.firsts].astype(np.float32, copy=False)
+        logits -= logits.max(axis=1, keepdims=True)
+        return logits, scores["transitions"] + self._rules if "transitions" in scores else self._rules
+
+    def _tagged(self, scores: Scores, batch: TaskBatch) -> list[Tagged]:
+        (logits, transitions), bounds = self._word_scores(scores, batch.details), batch.details.bounds
+        words = np.arange(len(logits))
+        if "transitions" in scores:
+            path = best_paths(logits, bounds, transitions)
+            shares = posterior(logits, bounds, transitions).marginals[words, path]
+        else:
+            path = self._valid_path(logits, bounds)
+            shares = np.exp(logits[words, path]) / np.exp(logits).sum(axis=1)
+        tags, sure = [self.schema.labels[tag] for tag in path.tolist()], np.minimum(shares, 1).tolist()
+        leads = (logits[words, path] - logits.mean(axis=1)).tolist()
+        ranges = pairwise(bounds.tolist())
+        return [Tagged(tags[a:b], self.scheme.spans(tags[a:b]), sure[a:b], leads[a:b]) for a, b in ranges]
 
     def _valid_path(self, logits: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         """Each word's own best tag is nearly always valid, so only the sentences where it is not are searched."""
@@ -99,11 +148,13 @@ class SequenceLabelDecoder(Decoder):
             path[rows] = best_paths(logits[rows], offsets_of(lengths[faulty]), self._rules)
         return path
 
-    def _prediction(self, sentence: Sentence, tags: list[str], shares: list[float]) -> Prediction:
-        spans = []
-        for first, stop, label in self.scheme.spans(tags):
+    def _prediction(self, sentence: Sentence, best: Tagged, shares: list[float]) -> Prediction:
+        spans, tags, least = [], best.tags, self._min_score
+        for (first, stop, label), score in zip(best.spans, shares, strict=True):
+            if score < least:
+                tags = self._without(tags, first, stop)
+                continue
             start, end = sentence.places[first][0], sentence.places[stop - 1][1]
-            score = sum(shares[first:stop]) / (stop - first)
             spans.append({"start": start, "end": end, "text": sentence.text[start:end], "label": label, "score": score})
         return {
             "words": list(sentence.words),
@@ -111,6 +162,20 @@ class SequenceLabelDecoder(Decoder):
             "tags": tags,
             "spans": spans,
         }
+
+    @property
+    def _min_score(self) -> float:
+        given = self.state.get("min_score") if self._tunes_min_score else self.options.get("min_score")
+        return given if isinstance(given, int | float) else 0.0
+
+    def _without(self, tags: list[str], first: int, stop: int) -> list[str]:
+        """The tags with one span taken out."""
+        tags = [*tags[:first], *[OUTSIDE] * (stop - first), *tags[stop:]]
+        if self.scheme.name == "IOB1" and stop < len(tags):
+            # There, B only sets a span apart from the one before it.
+            inside = ("I", self.scheme.parts(tags[stop])[1])
+            tags[stop] = next((tag for tag in self.schema.labels if self.scheme.parts(tag) == inside), tags[stop])
+        return tags
 
     def _units(self, tags: Sequence[str]) -> set[Span]:
         """What is scored: the spans, or every word if the tags are plain."""

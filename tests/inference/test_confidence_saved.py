@@ -12,7 +12,8 @@ from multihead import heads, readers
 from multihead.config.file import ConfigFile
 from multihead.training.from_config import build_trainer
 from tests.distributed.mix import alike
-from tests.micro import FILLERS, REQUESTS, StopAt, history, requests, write_rows
+from tests.micro import FILLERS, REQUESTS, StopAt, history, requests, three_tasks, write_rows
+from tests.server.processes import Server
 
 pytestmark = pytest.mark.slow
 
@@ -32,8 +33,17 @@ def write_config(folder, micro):
     tasks = {
         "intent": {"type": "classify", **files, "dev": "mixed.jsonl", "unknown": "other"},
         "strict": {"type": "classify", **files, "unknown": "no", "unknown_share": 0.2, "reuse_head_with": "intent"},
+        "slots": {"type": "sequence_label", **files},
+        "flags": {"type": "multi_label", **files, "head": {"threshold": "per_label"}},
     }
-    config = {"backbone": str(micro), "output": "run", "num_epochs": 2, "batch_size": 8, "progress": False}
+    config = {
+        "backbone": str(micro),
+        "output": "run",
+        "num_epochs": 2,
+        "batch_size": 8,
+        "optimizer": {"lr": 3e-3},
+        "progress": False,
+    }
     (folder / "config.yml").write_text(yaml.safe_dump(config | {"tasks": tasks}, sort_keys=False))
     return folder / "config.yml"
 
@@ -67,7 +77,16 @@ def test_a_saved_model_scores_dev_as_training_did_and_tasks_on_one_head_keep_the
     assert saved["intent"]["unknown_recall"] > 0 and "unknown_recall" not in saved["strict"]
     assert (saved["strict"]["accuracy"], saved["strict"]["closed_set_accuracy"]) == (0.8, 1)
     answers = model.predict([row["text"] for row in requests(50, 1) + strays(12)])
-    assert [{answer[name]["label"] for answer in answers} - {*REQUESTS} for name in saved] == [{"other"}, {"no"}]
+    assert [{answer[name]["label"] for answer in answers} - {*REQUESTS} for name in list(saved)[:2]] == [
+        {"other"},
+        {"no"},
+    ]
+    assert {name: set(state) for name, state in states(run / "model").items()} == {
+        "intent": {"temperature", "scope"},
+        "strict": {"temperature", "scope"},
+        "slots": {"calibration", "min_score"},
+        "flags": {"calibration", "threshold", "thresholds"},
+    }
 
 
 def test_a_checkpoint_has_what_was_tuned_at_its_step(run):
@@ -91,6 +110,20 @@ def test_a_resumed_run_ends_with_the_same_calibration(run, micro, tmp_path):
 def test_an_export_gives_the_same_answers(run, tmp_path, int8, tolerance):
     mh.export(run, tmp_path / "export", int8=int8)
     assert alike(mh.load(tmp_path / "export").predict(TEXTS), mh.load(run).predict(TEXTS), tolerance)
+
+
+def test_the_server_gives_the_same_answers(run, tmp_path):
+    with Server(run, tmp_path) as server:
+        assert alike(server.post({"inputs": TEXTS})[1]["predictions"], mh.load(run).predict(TEXTS))
+
+
+def test_the_first_defaults_leave_scores_as_they_are(micro):
+    trainer = three_tasks(micro, defaults=1)
+    trainer.train(dev={"intent": requests(40, 1), "slots": requests(40, 1)})
+    tuned = trainer.predictor().predict(TEXTS)
+    plain = three_tasks(micro, defaults=1)
+    plain.train()
+    assert tuned == plain.predictor().predict(TEXTS)
 
 
 def classifier(backbone, head=None, reader=None, **options):

@@ -4,16 +4,18 @@ import json
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss, recall_score, roc_auc_score
+from sklearn.metrics import f1_score, log_loss, recall_score, roc_auc_score
 
 import multihead as mh
-from multihead.decoding.calibration import fit_logistic
+from multihead.decoding.calibration import calibration_error, fit_logistic
 from multihead.decoding.classify import ClassifyDecoder
-from multihead.readers import ClassifyReader
-from tests.tasks.parts import bound, judged
+from multihead.decoding.multi_label import MultiLabelDecoder
+from multihead.decoding.sequence_label import SequenceLabelDecoder
+from multihead.readers import ClassifyReader, SequenceLabelReader
+from tests.tasks.parts import bound, collated, judged
 
 CLASSES = tuple("abcdefgh")
 
@@ -143,3 +145,108 @@ def test_top_k_starts_with_the_answer_and_its_scores_share_out_one(has_dev):
 def test_a_mistaken_unknown_is_refused(options, message):
     with pytest.raises(mh.ConfigError, match=message):
         ClassifyDecoder(bound(ClassifyReader([{"text": "x", "label": "a"}], **options))[0].schema, {})
+
+
+def flagged(count, seed, shift=0):
+    """Logits that are too sure, and too low by `shift` for the label a, beside labels drawn from the true ones."""
+    draw = np.random.default_rng(seed)
+    logits = draw.normal([-1, -1, -7], 2, (count, 3))
+    flags = logits + draw.logistic(size=logits.shape) > 0
+    return 2 * logits - [shift, 0, 0], [[label for label, on in zip("abc", row, strict=True) if on] for row in flags]
+
+
+def labeller(dev, **options):
+    decoder = MultiLabelDecoder(mh.Schema(tuple("abc")), options)
+    decoder.tune(seen(decoder, *dev))
+    return decoder
+
+
+@pytest.mark.parametrize("threshold", [None, "per_label"])
+@pytest.mark.parametrize("count", [3, 2000])
+def test_calibrating_several_labels_changes_none_of_them(threshold, count):
+    plain, fitted = (labeller(flagged(count, 0), threshold=threshold, calibrate=on) for on in (False, True))
+    before, after = (seen(decoder, *flagged(2000, 1)) for decoder in (plain, fitted))
+    assert [answer["labels"] for _, answer in after] == [answer["labels"] for _, answer in before]
+    if count > 3:
+        assert calibration_error(fitted.confidences(after)) < 0.04 < calibration_error(plain.confidences(before))
+
+
+def test_a_threshold_for_each_label_helps_and_a_rare_label_keeps_the_shared_one():
+    shared, separate = (labeller(flagged(800, 0, 3), threshold=threshold) for threshold in (None, "per_label"))
+    assert set(separate.state["thresholds"]) == {"a", "b"}
+    before, after = (seen(decoder, *flagged(4000, 1, 3)) for decoder in (shared, separate))
+    wanted, given = (
+        [[label in labels for label in "abc"] for labels in sets]
+        for sets in zip(*((e.target, p["labels"]) for e, p in after), strict=True)
+    )
+    assert separate.metrics(after)["micro_f1"] == pytest.approx(f1_score(wanted, given, average="micro"))
+    assert separate.metrics(after)["micro_f1"] > shared.metrics(before)["micro_f1"] + 0.01
+
+
+def test_given_thresholds_apply_to_their_labels_and_top_k_ignores_them():
+    decoder = MultiLabelDecoder(mh.Schema(tuple("abc")), {"threshold": {"a": 0.95, "c": 0.1}})
+    [answer] = decoder.decode({"logits": np.array([[2.0, 1, -1]])}, None, top_k=1)
+    assert (answer["labels"], answer["scores"]) == (["b", "c"], pytest.approx(expit([1, -1])))
+    assert answer["top_k"] == [{"label": "a", "score": pytest.approx(expit(2))}]
+    with pytest.raises(mh.ConfigError, match="threshold: Unknown label 'd'"):
+        MultiLabelDecoder(decoder.schema, {"threshold": {"d": 0.5}})
+
+
+def tagged(decoder, reader, word_logits, tags):
+    batch = collated(reader, [mh.Example({"words": ["a"] * len(row)}, tuple(row)) for row in tags], "predict")
+    logits = np.zeros((len(batch.tokens.token_ids), len(reader.schema.labels)), np.float32)
+    logits[batch.details.firsts] = np.concatenate(word_logits)
+    return list(zip(batch.examples, decoder.observe({"logits": logits}, batch), strict=True))
+
+
+def tagger(labels, **options):
+    tags = labels + labels[:2]
+    reader, _ = bound(SequenceLabelReader([{"words": ["a"] * len(tags), "tags": tags}], labels=labels))
+    return SequenceLabelDecoder(reader.schema, options), reader
+
+
+def noisy(count, seed, lead=4.0):
+    """Overconfident logits for sentences of six words, whose right tag leads by so much."""
+    draw = np.random.default_rng(seed)
+    ids = draw.choice(3, (count, 6), p=[0.6, 0.2, 0.2])
+    return 3 * (draw.normal(0, 1.5, (count, 6, 3)) + lead * np.eye(3)[ids]), np.array(["O", "B-x", "B-y"])[ids].tolist()
+
+
+def test_a_span_is_right_as_often_as_its_calibrated_score_says_and_keeps_its_tags():
+    plain, fitted = tagger(["O", "B-x", "B-y"]), tagger(["O", "B-x", "B-y"], calibrate=True)
+    fitted[0].tune(tagged(*fitted, *noisy(1000, 0, 3)))
+    before, after = (tagged(*parts, *noisy(1000, 1, 3)) for parts in (plain, fitted))
+    assert [answer["tags"] for _, answer in after] == [answer["tags"] for _, answer in before]
+    assert calibration_error(fitted[0].confidences(after)) < 0.03 < calibration_error(plain[0].confidences(before))
+
+
+@pytest.mark.parametrize("count", [5, 600])
+def test_the_tuned_least_score_costs_no_f1_and_with_enough_dev_quiets_the_tagger_on_unfamiliar_text(count):
+    plain, fitted = tagger(["O", "B-x", "B-y"]), tagger(["O", "B-x", "B-y"], calibrate=True, min_score="tuned")
+    fitted[0].tune(tagged(*fitted, *noisy(count, 0)))
+    before, after = (parts[0].metrics(tagged(*parts, *noisy(1000, 1)))["f1"] for parts in (plain, fitted))
+    assert after > before - 0.001
+    logits, tags = noisy(200, 2, lead=0)
+    loud, quiet = (sum(bool(a["spans"]) for _, a in tagged(*parts, logits / 2, tags)) for parts in (plain, fitted))
+    assert loud > 190 and (quiet < 20 or count == 5)
+
+
+@pytest.mark.parametrize(
+    ("labels", "best", "left"),
+    [
+        (["O", "B-x", "I-x"], ["B-x", "I-x", "B-x"], ["O", "O", "B-x"]),
+        (["O", "I-x", "B-x"], ["I-x", "I-x", "B-x"], ["O", "O", "I-x"]),
+    ],
+)
+def test_a_span_under_the_least_score_leaves_the_tags_too_and_they_stay_valid(labels, best, left):
+    decoder, reader = tagger(labels, min_score=0.9)
+    logits = np.eye(3)[[labels.index(tag) for tag in best]] * [[1], [1], [9]]
+    [(_, answer)] = tagged(decoder, reader, [logits], [best])
+    assert answer["tags"] == left and [(span["start"], span["end"]) for span in answer["spans"]] == [(4, 5)]
+
+
+@pytest.mark.parametrize(("labels", "tags"), [(["NOUN", "VERB"], ["NOUN", "VERB"]), (["O", "B-x"], ["O", "O"])])
+def test_plain_tags_are_never_dropped_and_a_dev_set_with_no_spans_teaches_nothing(labels, tags):
+    decoder, reader = tagger(labels, calibrate=True, min_score="tuned")
+    [(_, answer)] = decoder.tune(tagged(decoder, reader, [[[0.1, 0], [0.1, 0]]], [tags]))
+    assert answer["tags"] == [labels[0]] * 2 and "min_score" not in decoder.state

@@ -81,7 +81,9 @@ const KINDS = {
 
   labels(prediction, { key, score }) {
     const chosen = prediction[key].map((label, at) => [label, prediction[score][at]]);
-    const others = (prediction.top_k ?? []).slice(chosen.length).map((other) => [other.label, other.score]);
+    const others = (prediction.top_k ?? [])
+      .filter(({ label }) => !prediction[key].includes(label))
+      .map((other) => [other.label, other.score]);
     return [chosen.length ? null : note("No label reaches the threshold."), bars([...chosen, ...others], chosen.length)];
   },
 
