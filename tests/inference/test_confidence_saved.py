@@ -106,6 +106,7 @@ def test_a_resumed_run_ends_with_the_same_calibration(run, micro, tmp_path):
     assert states(resumed / "model") == states(run / "model")
 
 
+@pytest.mark.filterwarnings("ignore:int8 costs")
 @pytest.mark.parametrize(("int8", "tolerance"), [(False, 1e-3), (True, 0.05)])
 def test_an_export_gives_the_same_answers(run, tmp_path, int8, tolerance):
     mh.export(run, tmp_path / "export", int8=int8)
