@@ -25,7 +25,7 @@ from multihead.decoding.metrics import Tally, best_columns, log_softmax, mean, r
 
 _UNKNOWN_SHARE = 0.02
 # Out-of-scope examples are hard to collect, so a dev set with a smaller share of them is taken to understate it.
-_LEAST_OUTSIDE = 0.05
+_LEAST_OUTSIDE = 0.1
 _TYPICAL_IN_SCOPE = 0.995
 
 

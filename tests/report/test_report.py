@@ -152,7 +152,8 @@ def test_with_120_labels_the_commonest_confusions_are_listed(run, rewritten):
     wrong = [(example, {"label": "label_7", "score": 0.5}) for example, _ in outcome.judged[8:]]
     judged = right + wrong + wrong[-1:] * 2
     section = rewritten(results={"many": replace(outcome, judged=judged)}).titled("section", "many")
-    lowest, others, confusions = section.all("table")
+    lowest, others, confusions, reliability = section.all("table")
+    assert reliability.rows == [["0.4 to 0.5", "114", "0.500", "0.0%"], ["0.9 to 1.0", "120", "1.000", "100.0%"]]
     assert len(lowest.rows + others.rows) == 120 and lowest.rows[0][0] == "label_7"
     assert confusions.rows[0] == ["label_119", "label_7", "3", "75.0%"]
     assert len(confusions.rows) == 12 and "100 other pairs" in section.text
