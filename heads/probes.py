@@ -17,7 +17,7 @@ Dense = tuple[np.ndarray, np.ndarray]
 _C = 10.0
 _MAX_ITERATIONS = 100
 _BIAS_SCALE, _LEAST_SPREAD = 0.3, 0.1
-_RIDGE_PENALTIES = np.logspace(-3, 3, 25)
+_RIDGE_PENALTIES = np.geomspace(1 / _C, 1000, 17)
 
 
 def fit_softmax(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Dense:

@@ -158,7 +158,7 @@ def test_the_ridge_fit_agrees_with_scikit_learn(features):
     raw, scaled, signal = features
     weight, bias = fit_ridge(raw, signal[:, 0])
     assert np.allclose(
-        (raw @ weight + bias)[:, 0], RidgeCV(np.logspace(-3, 3, 25)).fit(scaled, signal[:, 0]).predict(scaled)
+        (raw @ weight + bias)[:, 0], RidgeCV(np.geomspace(0.1, 1000, 17)).fit(scaled, signal[:, 0]).predict(scaled)
     )
 
 
