@@ -47,9 +47,14 @@ def fit_sigmoid(features: np.ndarray, flags: np.ndarray) -> Dense:
     return _fit(features, loss, np.log(positives / (len(flags) + 1 - positives)))
 
 
-def fit_ridge(features: np.ndarray, values: np.ndarray) -> Dense:
-    """Ridge regression on `values` [rows], with the penalty that has the least leave-one-out error."""
+def fit_ridge(features: np.ndarray, values: np.ndarray, dropout: float = 0.0) -> Dense:
+    """Ridge regression on `values` [rows], with the penalty that has the least leave-one-out error.
+
+    The head's `dropout` acts as a penalty in training, so the fit's is no lower. Else its noise would swamp the loss.
+    """
     scaled, unscale = _normalized(features)
+    noise = dropout / (1 - dropout) * np.square(features, dtype=np.float64).mean() * len(features)
+    penalties = np.maximum(_RIDGE_PENALTIES, noise / _spread(features) ** 2)
     left, singular, right = np.linalg.svd(scaled, full_matrices=False)
     centred = values - values.mean()
     projected = left.T @ centred
@@ -59,7 +64,7 @@ def fit_ridge(features: np.ndarray, values: np.ndarray) -> Dense:
         leverage = left**2 @ kept + 1 / len(values)
         return float(np.square((centred - left @ (kept * projected)) / np.maximum(1 - leverage, 1e-9)).mean())
 
-    weight = right.T @ (singular / (singular**2 + min(_RIDGE_PENALTIES, key=held_out_error)) * projected)
+    weight = right.T @ (singular / (singular**2 + min(penalties, key=held_out_error)) * projected)
     return unscale(weight[:, None], values.mean(keepdims=True))
 
 
@@ -84,8 +89,11 @@ def _fit(features: np.ndarray, loss: Callable[[np.ndarray], tuple[float, np.ndar
 
 def _normalized(features: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray, np.ndarray], Dense]]:
     """The features to fit on, and the function that turns a layer on those into one on the features as given."""
+    mean, length = features.mean(axis=0, dtype=np.float64), _spread(features)
+    return (features - mean) / length, lambda weight, bias: (weight / length, bias - mean @ weight / length)
+
+
+def _spread(features: np.ndarray) -> float:
+    """The rows' mean distance from their centre. It has a floor, so that texts that hardly differ are not blown up."""
     mean = features.mean(axis=0, dtype=np.float64)
-    centred = features - mean
-    # Features that hardly differ, as when every text is the same, must not be blown up.
-    length = max(np.linalg.norm(centred, axis=1).mean(), _LEAST_SPREAD * np.linalg.norm(mean), 1e-12)
-    return centred / length, lambda weight, bias: (weight / length, bias - mean @ weight / length)
+    return float(max(np.linalg.norm(features - mean, axis=1).mean(), _LEAST_SPREAD * np.linalg.norm(mean), 1e-12))

@@ -73,4 +73,4 @@ class Regression(SentenceHead):
 
     def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
         known = targets["known"] > 0
-        return fit_ridge(features[known], targets["values"][known])
+        return fit_ridge(features[known], targets["values"][known], self.dropout.p)

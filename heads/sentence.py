@@ -147,7 +147,8 @@ class SentenceHead(Head):
         self.schema, pretrained = context.schema, context.pretrained
         if outputs_of(pretrained) == len(self.output_names(context.schema)) and self.columns_in(pretrained):
             return pooling_of(pretrained)
-        return context.sentence_pooling or "mean"
+        # The mean stands in for the maximum, which transformers cannot express and which few encoders use.
+        return "first" if context.sentence_pooling == "first" else "mean"
 
     def _use_options(self, options: Mapping[str, Any]) -> None:
         if options.get("pooling", self.pooling) != self.pooling:

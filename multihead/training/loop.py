@@ -58,7 +58,7 @@ class Session:
     def fit_heads(self) -> Mapping[str, int]:
         """Fits the new heads, once and before the first step. Gives the examples that each task's was fitted on."""
         if self._fitted_on is None:
-            self._fitted_on = {} if self.stepper.global_step else fit_new_heads(self.setup)
+            self._fitted_on = fit_new_heads(self.setup)
         return self._fitted_on
 
     def train(self, output: Path | None, splits: Splits, *, resume: bool, overwrite: bool) -> Result:

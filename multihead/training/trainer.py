@@ -167,7 +167,6 @@ class MultiHeadTrainer(RunSettings):
         index = self._within_plan(max(self._fetched, session.stepper.global_step))
         self._fetched = index + 1
         with session.setup.world.synchronized():
-            session.fit_heads()
             return session.feeder.batch(index)
 
     def train_one_step(self, batch: StepBatch) -> StepRecord:
@@ -209,6 +208,7 @@ class MultiHeadTrainer(RunSettings):
 
     def _fit(self, plan: Callable[[], PlannedRun]) -> Session:
         session = start_session(self, plan)
+        session.fit_heads()
         self._fitted, self._fetched = _Fitted(session, self._built_in_settings(), plan), 0
         return session
 
@@ -222,14 +222,10 @@ class MultiHeadTrainer(RunSettings):
     def _session(self) -> Session:
         """Until training begins, it follows the settings as they change."""
         fitted = self._as_fitted
-        if self._fetched or fitted.session.stepper.global_step:
-            return fitted.session
-        settings = self._built_in_settings()
-        changed = {key for key, value in settings.items() if value != fitted.settings.get(key)}
-        if changed - {"optimizer"}:
+        begun = self._fetched or fitted.session.stepper.global_step
+        replaced = fitted.session.stepper.optimizer.settings is not self.optimizer
+        if not begun and (replaced or fitted.settings != self._built_in_settings()):
             return self._fit(fitted.plan)
-        if changed or fitted.session.stepper.optimizer.settings is not self.optimizer:
-            fitted = self._fitted = _Fitted(Session(fitted.session.setup), settings, fitted.plan)
         return fitted.session
 
     def _built_in_settings(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ class Halved(ModernBert):
 
 def test_an_int8_export_of_an_unmerged_checkpoint_answers_alike_and_quantizes_private_layers(tmp_path):
     tasks = {"intent": {"private_layers": 1}, "slots": {"private_layers": 2}, "mood": {}}
-    trainer = fitted(random_backbone("modernbert", kind=Halved), tasks, steps=2, lora=2)
+    trainer = fitted(random_backbone("modernbert", kind=Halved), tasks, steps=2, lora=2, defaults=1)  # small logits
     trainer.train(tmp_path / "run")
     export = mh.export(tmp_path / "run", tmp_path / "onnx", checkpoint="latest", int8=True)
     assert export.difference < 1e-4

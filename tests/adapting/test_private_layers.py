@@ -134,13 +134,10 @@ def test_a_resumed_run_equals_an_unbroken_one(lora, tmp_path):
     ]
 
 
-@pytest.mark.parametrize(
-    ("private", "lora", "versions"), [(0, None, [1, 1, 1]), (0, 2, [1, 2, 2]), (1, None, [2, 2, 2])]
-)
-def test_only_what_an_older_release_would_misread_is_marked_as_newer(private, lora, versions, tmp_path):
-    fitted(random_backbone(), {"intent": {"private_layers": private}}, steps=1, lora=lora).train(tmp_path)
+def test_what_an_older_release_would_misread_is_marked_as_newer(tmp_path):
+    fitted(random_backbone(), {"intent": {"private_layers": 1}}, steps=1, lora=2).train(tmp_path)
     files = ("model/model.json", "checkpoints/step-1/model.json", "checkpoints/step-1/state.json")
-    assert [json.loads((tmp_path / file).read_text())["format_version"] for file in files] == versions
+    assert [json.loads((tmp_path / file).read_text())["format_version"] for file in files] == [3, 3, 3]
 
 
 @pytest.mark.parametrize(

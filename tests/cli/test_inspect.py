@@ -31,7 +31,7 @@ def config(tiny, tmp_path):
     write("tags.jsonl", [{"words": words, "tags": tags} for words, tags in SENTENCES])
     write("stars.jsonl", [{"text": f"{at} stars", "label": at} for at in range(21)])
     (tmp_path / "config.yaml").write_text(
-        f"backbone: {tiny}\nbatch_size: 2\nmax_len: 16\nfused: false\ntasks:\n"
+        f"backbone: {tiny}\nnum_epochs: 3\nbatch_size: 2\nmax_len: 16\nfused: false\ntasks:\n"
         "  mood: {type: classify, train: train.jsonl, dev: dev.jsonl}\n"
         "  tags: {type: sequence_label, train: tags.jsonl}\n"
     )

@@ -46,7 +46,7 @@ def test_scores_and_weights_equal_those_of_separate_runs(compared, micro, tmp_pa
     ):
         task = mh.Trainer(name, mh.backbones.load(micro), head, mix_ratio=ratio)
         trainer = mh.MultiHeadTrainer([task], seed=6, batch_size=8, optimizer={"lr": 3e-3}, balancing="none")
-        trainer.fit_readers_with_mixratio([reader])
+        trainer.fit_readers_with_mixratio([reader], num_epochs=3)
         result, entry = trainer.train(tmp_path / name, dev={name: dev[name]}), found[name]
         assert same(saved_weights(tmp_path / name), saved_weights(runs(entry, "alone")[1]))
         assert (entry["metric"], entry["seeds"]) == (metric, [5, 6])

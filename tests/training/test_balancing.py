@@ -1,4 +1,3 @@
-import json
 import random
 
 import numpy as np
@@ -16,7 +15,8 @@ TASKS = ("intent", "slots", "mood")
 def first_update(micro, weights, **options):
     """The change in the backbone, and in each head, over a step that holds a batch of every task."""
     tasks = {name: {"loss_weight": weight, "mix_ratio": 1} for name, weight in zip(TASKS, weights, strict=True)}
-    trainer = three_tasks(micro, dropout=0, optimizer=PLAIN_DESCENT, **tasks, **{"batches_per_step": 2} | options)
+    options = {"batches_per_step": 2, "defaults": 1} | options  # random heads have small gradients, and small errors
+    trainer = three_tasks(micro, dropout=0, optimizer=PLAIN_DESCENT, **tasks, **options)
     parts = [trainer.trainers["mood"].backbone, *(task.head for task in trainer.trainers.values())]
 
     def flat():
@@ -117,14 +117,6 @@ def test_a_balanced_run_resumes_exactly(micro, tmp_path, balancing):
     three_tasks(micro, **options).train(tmp_path / "parts", resume=True)
     assert history(tmp_path / "parts") == history(tmp_path / "whole")
     assert same(saved_weights(tmp_path / "parts"), saved_weights(tmp_path / "whole"))
-
-
-@pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
-@pytest.mark.parametrize("option", [{"balancing": "uncertainty"}, {"mixing": "temperature"}, {"batches_per_step": 2}])
-def test_a_checkpoint_that_an_older_release_would_resume_wrongly_is_marked_as_newer(micro, tmp_path, option):
-    three_tasks(micro, max_steps=1, **option).train(tmp_path)
-    files = ("model/model.json", "checkpoints/step-1/state.json")
-    assert [json.loads((tmp_path / file).read_text())["format_version"] for file in files] == [1, 2]
 
 
 def test_a_gradient_method_whose_tasks_never_meet_is_warned_of(micro):

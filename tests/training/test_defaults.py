@@ -127,7 +127,7 @@ def test_a_fitted_head_knows_its_task_before_any_training(micro, head, reader, r
 def test_weights_that_were_set_by_hand_are_not_fitted_over(micro):
     task = fitted(micro, heads.Classify(), readers.ClassifyReader(reviews(16)))
     task.head.classifier.weight.set_value(np.ones((16, 2), "float32"))
-    task.get_one_batch()
+    task.fit_reader(readers.ClassifyReader(reviews(16)))
     assert (task.head.classifier.weight.numpy() == 1).all()
 
 
@@ -198,7 +198,10 @@ def first_release(tmp_path):
 
 def ends_as_it_did(folder):
     expected = json.loads((folder / "expected.json").read_text())
-    return len(expected) == 12 and alike(history(folder / "run"), expected, 1e-3)
+    found = history(folder / "run")
+    for line in found:
+        line.get("dev", {}).get("intent", {}).pop("ece", None)  # the first release did not have this metric
+    return len(expected) == 12 and alike(found, expected, 1e-3)
 
 
 @pytest.mark.slow

@@ -30,7 +30,7 @@ class SoftReader(readers.ClassifyReader):
 
     def parse(self, values, where, notes):
         example = super().parse(values, where, notes)
-        return mh.Example({**example.inputs, "vector": values["vector"]}, example.target)
+        return mh.Example({**example.inputs, "vector": np.array(values["vector"])}, example.target)
 
 
 def with_middle(value):

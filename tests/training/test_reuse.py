@@ -75,7 +75,7 @@ def test_held_out_rows_stay_out_of_every_phase_and_of_what_ops_make(micro, tmp_p
 
 def test_after_training_with_averages_the_trainer_saves_the_best_weights(micro, tmp_path):
     contrary = [row | {"label": "good" if row["label"] == "bad" else "bad"} for row in reviews(24, 1)]
-    trainer = three_tasks(micro, epochs=10, optimizer={"lr": 3e-3, "ema": 0.5})
+    trainer = three_tasks(micro, epochs=10, optimizer={"lr": 3e-3, "ema": 0.5}, defaults=1)  # with random heads
     result = trainer.train(tmp_path / "run", dev={"mood": contrary})
     trainer.save(tmp_path / "copy" / "model")
     assert result.best_step < result.steps and same(saved_weights(tmp_path / "run"), saved_weights(tmp_path / "copy"))

@@ -146,7 +146,7 @@ def test_named_dev_sets_and_metric_weights_make_the_merit(micro, tmp_path):
 
 def test_a_capped_evaluation_scores_one_fixed_random_sample(micro, tmp_path):
     ordered = sorted(reviews(200, 1), key=lambda row: row["label"])
-    trainer = three_tasks(micro, optimizer={"lr": 0}, evaluation={"max_steps": 2})
+    trainer = three_tasks(micro, optimizer={"lr": 0}, evaluation={"max_steps": 2}, defaults=1)  # with random heads
     trainer.train(tmp_path, dev={"mood": readers.ClassifyReader(ordered)})
     (accuracy,) = {line["dev"]["mood"]["accuracy"] for line in history(tmp_path) if "dev" in line}
     assert 0 < accuracy < 1 and (accuracy * 16).is_integer()
