@@ -1,6 +1,7 @@
 """What each release saved must still open. A fixture is a run that was stopped at step 20 of its plan.
 
-That of format 1 has every kind of task. That of format 2 has private layers, adapters and carried tasks.
+That of format 1 has every kind of task. That of format 2 has private layers, adapters and carried tasks. That of
+format 3 has fitted heads, a stratified split, windows, calibration and an unknown label.
 """
 
 import json
@@ -11,6 +12,9 @@ import pytest
 import multihead as mh
 from multihead.config.file import ConfigFile
 from multihead.core.saved import FORMAT_VERSION
+from multihead.core.jsonable import to_jsonable
+from multihead.core.registry import READERS
+from multihead.runs.fingerprints import unchanged
 from tests.conftest import ROOT
 from tests.distributed.mix import alike
 from tests.micro import fitted_trainer, history
@@ -35,3 +39,11 @@ def test_a_saved_run_resumes_from_its_own_config(saved):
     fitted_trainer(recipe).train(recipe.output, dev=recipe.readers("dev"), resume=True)
     expected = json.loads((saved / "expected.json").read_text())["losses"]
     assert len(expected) > 20 and alike([line["losses"] for line in history(saved / "run")], expected, 1e-3)
+
+
+def test_a_readers_options_from_the_first_release_are_still_the_same_options():
+    """A resume compares the options of each later phase's reader whole, so a new option needs its old value listed."""
+    manifest = json.loads((ROOT / "tests" / "fixtures" / "format-1" / "run" / "model" / "model.json").read_text())
+    for saved in (task["reader"] for task in manifest["tasks"].values()):
+        now = to_jsonable(READERS.get(saved["type"])(**saved["options"]).get_config())
+        assert unchanged(saved["options"] | {"source": None}, now), saved["type"]
