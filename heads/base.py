@@ -31,6 +31,7 @@ class Attachment:
     seed: int | None = None
     options: Mapping[str, Any] | None = None
     is_new: bool = False
+    random_weights: Mapping[str, np.ndarray] | None = None  # those that it had before it was fitted
     branch: paddle.nn.Layer | None = None
 
 
@@ -79,10 +80,11 @@ class Head(Configurable, paddle.nn.Layer):
         """Takes what fits of the pretrained checkpoint's own head. Called after `build`, for a new model only."""
 
     def fit_frozen(self, batches: Iterable[Tensors]) -> bool:
-        """Sets a new head's first weights from the frozen encoder's features, and returns whether it did.
+        """Fits a new head's weights to the frozen encoder's features, and returns whether it did.
 
         `batches` are the inputs of `forward` and `loss` for a sample of the training data. They cost nothing unless
-        they are read. By default the weights stay as they are.
+        they are read. The fit is the run's baseline, and training starts part of the way to it from the weights that
+        `build` made. By default there is no fit.
         """
         return False
 

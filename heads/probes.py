@@ -12,8 +12,7 @@ import numpy as np
 Init = Literal["auto", "fit", "random"]
 Dense = tuple[np.ndarray, np.ndarray]
 
-# The inverse of the L2 penalty on the summed loss, as scikit-learn's `C`. It is low enough to leave the model unsure,
-# so that training still has a gradient to follow.
+# The inverse of the L2 penalty on the summed loss, as scikit-learn's `C`.
 _C = 10.0
 _MAX_ITERATIONS = 100
 _BIAS_SCALE, _LEAST_SPREAD = 0.3, 0.1

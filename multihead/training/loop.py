@@ -27,7 +27,7 @@ from multihead.training.data.feeder import Feeder
 from multihead.training.hooks.base import HookChain, Run
 from multihead.training.progress import Clock, Display, Interrupts, StepRecord, exit_for
 from multihead.training.setup.building import TrainingSetup
-from multihead.training.setup.head_fitting import fit_new_heads
+from multihead.training.setup.head_fitting import HeadFit, fit_new_heads, whole_fits
 from multihead.training.setup.identity import Splits, check_ranks_agree, run_config, run_identity
 from multihead.training.step import Stepper
 from multihead.training.validation import Validation, dev_sets
@@ -49,17 +49,17 @@ class Session:
     def __init__(self, setup: TrainingSetup) -> None:
         network, tasks, settings, world, plan = setup.network, setup.tasks, setup.settings, setup.world, setup.plan
         self.setup = setup
-        self._fitted_on: Mapping[str, int] | None = None
+        self._fits: Mapping[str, HeadFit] | None = None
         self.feeder = Feeder(tasks, plan, network, settings, world)
         self.stepper = Stepper(
             network, tasks, settings, world, total_steps=plan.total_steps, frozen_layers=setup.frozen_layers
         )
 
-    def fit_heads(self) -> Mapping[str, int]:
-        """Fits the new heads, once and before the first step. Gives the examples that each task's was fitted on."""
-        if self._fitted_on is None:
-            self._fitted_on = fit_new_heads(self.setup)
-        return self._fitted_on
+    def fit_heads(self) -> Mapping[str, HeadFit]:
+        """Fits the new heads, once and before the first step. Gives the fits by task."""
+        if self._fits is None:
+            self._fits = fit_new_heads(self.setup)
+        return self._fits
 
     def train(self, output: Path | None, splits: Splits, *, resume: bool, overwrite: bool) -> Result:
         """`splits` has the dev and test data by task. With no `output`, a scratch folder holds the best weights."""
@@ -211,10 +211,12 @@ class _Loop:
         if resumed:
             self._display.say(f"Resuming from step {self._step}.")
         if not self._step:
-            fitted_on = self._fit_heads()
+            fits = self._fit_heads()
+            fitted_on = {name: fit.examples for name, fit in fits.items()}
             for name, count in fitted_on.items():
                 self._display.say(f"The head of {name} starts from a fit on the frozen encoder, on {count:,} examples.")
-            self._validation.score_frozen(self._setup.network, fitted_on, self._world)
+            with whole_fits(fits.values()):
+                self._validation.score_frozen(self._setup.network, fitted_on, self._world)
 
     def _finish(self) -> Result:
         setup, output = self._setup, self._output

@@ -121,7 +121,7 @@ def test_a_fitted_head_knows_its_task_before_any_training(micro, head, reader, r
         task = fitted(micro, head(dropout=0.0, **options), reader(rows(128, 0)))
         return task.train_one_step(task.get_one_batch()).losses["t"]
 
-    assert first_loss() < 0.8 * first_loss(init="random")
+    assert first_loss() < 0.9 * first_loss(init="random")
 
 
 def test_weights_that_were_set_by_hand_are_not_fitted_over(micro):

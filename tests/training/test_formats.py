@@ -11,9 +11,9 @@ import pytest
 
 import multihead as mh
 from multihead.config.file import ConfigFile
-from multihead.core.saved import FORMAT_VERSION
 from multihead.core.jsonable import to_jsonable
 from multihead.core.registry import READERS
+from multihead.core.saved import FORMAT_VERSION
 from multihead.runs.fingerprints import unchanged
 from tests.conftest import ROOT
 from tests.distributed.mix import alike
