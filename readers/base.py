@@ -221,6 +221,7 @@ class Reader(Configurable):
         parts, compactor = split_source(self.source), None if mode == "predict" else Compactor()
         for part in parts:
             records = read_records(part, notes=notes, **options)
+            records = self._join_rows(records, picker, self._id.chosen, notes, labelled=mode != "predict")
             records, steps = apply_static_ops(ops, records, picker, notes, lenient=mode == "predict")
             example = None
             for example in self._examples(records, steps, picker, notes, compactor):
@@ -252,6 +253,12 @@ class Reader(Configurable):
     def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
         """The tasks that this kind of reader finds in a file, for `multihead init`."""
         yield from ()
+
+    def _join_rows(
+        self, records: Iterator[Record], picker: Picker, id: str | int | None, notes: Notes, *, labelled: bool
+    ) -> Iterator[Record]:
+        """A file's records, with those that are parts of one example joined. `id` is the chosen column of ids."""
+        return records
 
     def _columns_to_predict(self) -> list[Column]:
         """The columns of an input to the trained task, which may have settled what was optional."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from multihead.core.batch import Mode, TaskBatch
-from multihead.core.errors import DataError
+from multihead.core.errors import DataError, warn
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import Spec
@@ -16,7 +16,7 @@ from multihead.readers.columns import Column
 from multihead.readers.formats import describe_source
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.kinds import split_cell
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader
 from multihead.text.alignment import Sentence
 
@@ -87,6 +87,8 @@ class DependencyReader(WordReader):
         schema = self._names.schema(relation for _, relation in arcs)
         if not schema.labels:
             raise DataError(f"{describe_source(self.source)} has no trees. Set `heads` and `label` to their columns.")
+        if len(arcs) > len(labelled) and len({relation for _, relation in arcs}) == 1:
+            warn(f"Every word has the relation {arcs[0][1]!r}, so only the heads are learnt. Check `label`.")
         uses = {
             "root_relations": sorted({relation for head, relation in arcs if head == 0}),
             "word_relations": sorted({relation for head, relation in arcs if head}),
@@ -94,7 +96,8 @@ class DependencyReader(WordReader):
         return replace(schema, facts={**schema.facts, **uses})
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
-        self._note_unknown_labels("Relations", ((name, e.where) for e in examples for _, name in e.target or ()), notes)
+        relations = ((name, example.where) for example in examples for _, name in example.target or ())
+        note_unknown_labels("Relations", relations, self._trained_labels(), notes)
 
     def sentence(self, example: Example) -> Sentence:
         sentence = super().sentence(example)

@@ -1,5 +1,6 @@
 """Reads words with a tag each: entities, slots, parts of speech."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -12,11 +13,15 @@ from multihead.core.records import Example, Schema
 from multihead.core.spec import Spec
 from multihead.readers.columns import Column
 from multihead.readers.formats import describe_source
+from multihead.readers.formats.conll import BLANK, FILLERS
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.kinds import split_cell
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label
-from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
+from multihead.readers.values import as_number
+from multihead.readers.words import NO_LABEL, SAMPLE_SENTENCES, WORD_SPECS, WordReader
 from multihead.text.schemes import OUTSIDE, Scheme
+
+_TAG_NAMES = ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner")
 
 
 class SequenceLabelReader(WordReader):
@@ -31,7 +36,7 @@ class SequenceLabelReader(WordReader):
         self, source: Any = None, *, label: str | int | None = None, labels: LabelsOption = None, **options: Any
     ) -> None:
         super().__init__(source, **options)
-        self._tags = Column("tags", ("tags", "ner_tags", "labels", "label"), label, option="label", target=True)
+        self._tags = Column("tags", _TAG_NAMES, label, option="label", target=True)
         self._names = LabelNames(labels)
 
     @classmethod
@@ -70,6 +75,21 @@ class SequenceLabelReader(WordReader):
             )
         return Example(inputs, tuple([self._names.name(tag, where) for tag in tags if tag]) or None)
 
+    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+        """`_` is a tag where it stands beside others, as among features. Otherwise it marks an empty column."""
+        with_blanks = [example.target for example in examples if BLANK in (example.target or ())]
+        if with_blanks and all(set(tags) == {BLANK} for tags in with_blanks):
+            examples = [replace(e, target=None) if BLANK in (e.target or ()) else e for e in examples]
+            if len(with_blanks) == len(examples):
+                remedy = "Set `label` to a column that holds some"
+                notes.add(f"Every tag is {BLANK!r}, which stands for none. {remedy}", examples[0].where)
+                return examples
+        labelled = [example for example in examples if example.target][:SAMPLE_SENTENCES]
+        if labelled and self._tags.chosen is None and not self._names.fixed and (doubt := _why_not_tags(labelled)):
+            shown = listing(map(repr, labelled[0].target[:3]))
+            notes.add(f"The tags {doubt} ({shown:.80}). Set `label` to the column of the tags", labelled[0].where)
+        return super().link(examples, notes)
+
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
         sequences = [example.target for example in labelled]
         schema = self._names.schema(chain.from_iterable(sequences))
@@ -79,12 +99,23 @@ class SequenceLabelReader(WordReader):
         seen = [tag for tag, count in zip(schema.labels, schema.counts, strict=True) if count]
         if strays := [repr(tag) for tag in seen if tag != OUTSIDE and scheme.parts(tag)[0] == OUTSIDE]:
             warn(f"The tags are {scheme.name}, except for {listing(strays)}. Those count as outside every span.")
-        if seen and all(tag.isdecimal() for tag in seen):
+        if len(seen) == 1:
+            warn(f"Every word has the tag {seen[0]!r}, so there is nothing to learn. Check `label`.")
+        elif seen and all(tag.isdecimal() for tag in seen):
             warn("The tags are numbers, so each word is scored alone. To get spans, name the numbers with `labels`.")
         return replace(schema, facts={**schema.facts, **scheme.to_facts()})
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
-        self._note_unknown_labels("Tags", ((tag, e.where) for e in examples for tag in e.target or ()), notes)
+        """Spans are scored by their label and their ends, so only a new label is sure to be missed."""
+        trained, scheme = self._trained_labels(), Scheme.from_facts(self.schema.facts)
+        new = [(tag, example.where) for example in examples for tag in example.target or () if tag not in trained]
+        labels = {"", *(scheme.parts(tag)[1] for tag in trained)}
+        harmless = Counter(tag for tag, _ in new if not scheme.plain and scheme.parts(tag)[1] in labels)
+        note_unknown_labels("Tags", new, harmless, notes)
+        if harmless:
+            what = "Tags that training lacks are scored by the spans that they spell, whose labels are not new"
+            where = next(where for tag, where in new if tag in harmless)
+            notes.add(f"{what}: {listing(map(repr, harmless), 10)}", where, harmless.total())
 
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
         if mode == "predict":
@@ -94,3 +125,18 @@ class SequenceLabelReader(WordReader):
 
     def describe(self, example: Example) -> dict[str, Any]:
         return {"words": list(self.sentence(example).words), "tags": example.target and list(example.target)}
+
+
+def _why_not_tags(examples: Sequence[Example]) -> str | None:
+    """What shows that these examples' targets came from another column than that of the tags."""
+    pairs = [pair for example in examples for pair in zip(example.inputs["words"], example.target, strict=False)]
+    tags, half = Counter(tag for _, tag in pairs), len(pairs) / 2
+    if sum(tags[filler] for filler in FILLERS) > half:
+        return f"are mostly {max(FILLERS, key=tags.__getitem__)!r}"
+    if sum(len(tag) > 1 and word.casefold() == tag.casefold() for word, tag in pairs) > len(pairs) / 3:
+        return "repeat the words"
+    if sum(count for tag, count in tags.items() if as_number(tag) is not None and "." in tag) > half:
+        return "are fractions"
+    if len(pairs) >= 50 and len(tags) > half:
+        return "hardly ever repeat"
+    return None

@@ -1,22 +1,24 @@
 """What the readers of word-level tasks share: words or raw text, and windows."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
 from multihead.core.batch import TaskBatch
-from multihead.core.errors import ConfigError, DataError
+from multihead.core.errors import ConfigError, DataError, listing
 from multihead.core.notes import Notes
 from multihead.core.options import Whole
-from multihead.core.records import Example, Schema
+from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec, Specs
 from multihead.readers.base import Reader
-from multihead.readers.columns import Column, RawColumn
+from multihead.readers.columns import Column, Picker, RawColumn
+from multihead.readers.formats.conll import SPAN_TAG
+from multihead.readers.formats.word_rows import join_word_rows
 from multihead.readers.kinds import RawText, split_cell
-from multihead.readers.labels import note_unknown_labels
 from multihead.text.alignment import Sentence, align, word_pieces
 from multihead.text.tokenizer import Tokenizer
 from multihead.text.truncation import room_for
@@ -28,6 +30,9 @@ WORD_SPECS: Specs = {
     "word_bounds": Spec("int64", ("sentence_bounds",), target=True),
 }
 NO_LABEL = -1
+# How many sentences show whether the default columns make sense.
+SAMPLE_SENTENCES = 1000
+_WORD_NAMES = ("words", "tokens", "text", "text_a", "sentence", "word", "token")
 
 
 class WordReader(Reader):
@@ -46,7 +51,7 @@ class WordReader(Reader):
         self, source: Any = None, *, text: str | int | None = None, overlap: Whole | None = None, **options: Any
     ) -> None:
         super().__init__(source, **options)
-        self._words = RawColumn("words", ("words", "tokens", "text", "text_a", "sentence"), text, "text", kind="words")
+        self._words = RawColumn("words", _WORD_NAMES, text, "text", kind="words")
         self._overlap = overlap
         self._splitter = Splitter()
 
@@ -82,7 +87,20 @@ class WordReader(Reader):
         for example in examples:
             if example.target is None:
                 notes.add("A sentence with no labels adds nothing to this task's loss or score", example.where)
+        labelled = [example for example in examples if example.target and "words" in example.inputs]
+        sentences = [example.inputs["words"] for example in labelled]
+        if len(sentences) > 1 and sum(len(words) == 1 for words in sentences) >= 0.95 * len(sentences):
+            remedy = "If a table has a row for each word, set `id` to the column that names the word's sentence"
+            notes.add(f"The sentences have one word each. {remedy}", labelled[0].where)
+        if self._words.chosen is None and (doubt := _why_not_words(sentences[:SAMPLE_SENTENCES])):
+            shown = listing(map(repr, sentences[0][:3]))
+            notes.add(f"The words {doubt} ({shown:.80}). Set `text` to the column of the words", labelled[0].where)
         return examples
+
+    def _join_rows(
+        self, records: Iterator[Record], picker: Picker, id: str | int | None, notes: Notes, *, labelled: bool
+    ) -> Iterator[Record]:
+        return join_word_rows(records, picker, id, notes, labelled=labelled)
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
         """What the training examples that have a target settle, such as the labels."""
@@ -94,11 +112,9 @@ class WordReader(Reader):
         splitter = Splitter.learn([example.inputs["words"] for example in labelled])
         return replace(schema, facts={**schema.facts, "splitting": splitter.to_json()})
 
-    def _note_unknown_labels(self, what: str, labels: Iterable[tuple[str, str]], notes: Notes) -> None:
-        """Notes those of some (label, where) that training never saw."""
+    def _trained_labels(self) -> set[str]:
         counts = self.schema.counts
-        known = {label for at, label in enumerate(self.schema.labels) if not any(counts) or counts[at]}
-        note_unknown_labels(what, labels, known, notes)
+        return {label for at, label in enumerate(self.schema.labels) if not any(counts) or counts[at]}
 
     def take(self, given: Mapping[str, Any]) -> Mapping[str, Any] | None:
         return {key: given[key] for key in ("words", "text") if key in given} or None
@@ -149,3 +165,17 @@ class WordReader(Reader):
             for start, row in zip(aligned.bounds.tolist(), rows, strict=False):
                 fields[name][start : start + len(row)] = row
         return TaskBatch(examples, aligned.tokens, fields, aligned.owners, aligned, aligned.cut)
+
+
+def _why_not_words(sentences: Sequence[Sequence[str]]) -> str | None:
+    """What shows that these came from another column than that of the words."""
+    words = list(chain.from_iterable(sentences))
+    if len(words) < 3:
+        return None
+    if sum(any(map(str.isdigit, word)) and not any(map(str.isalpha, word)) for word in words) > 0.9 * len(words):
+        return "are numbers"
+    if all(map(SPAN_TAG.fullmatch, words)):
+        return "look like tags"
+    if len(words) > 1.5 * len(sentences) and all(len(set(sentence)) == 1 for sentence in sentences):
+        return "are the same all through each sentence"
+    return None

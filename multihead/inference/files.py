@@ -47,6 +47,9 @@ class RowReader:
         options = self._file_options(file_options)
         live = LiveInput.of_stdin(options) if source == "-" else None
         records = live.records(notes) if live else read_records(source, notes=notes, **options)
+        for name, parser in () if live else self._parsers.items():
+            id = self._chosen.get("id", parser.reader.get_config().get("id"))
+            records = parser.reader._join_rows(records, self._pickers[name], id, notes, labelled=False)
         return in_batches(self._rows(records, notes), size, Row.inputs, live.waiting if live else None)
 
     def _file_options(self, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from multihead.readers.formats.conll import FIELDS, cells_of, is_comment, is_heading
+from multihead.readers.formats.conll import FIELDS, SPAN_TAG, Layout, cells_of, is_comment, is_heading
 from multihead.readers.formats.delimited import DELIMITERS, sample_rows, unquote, usual_width
 from multihead.readers.formats.json_files import is_json
 from multihead.readers.formats.options import ReadOptions
 from multihead.readers.formats.table import TITLE_ROWS
 
 _CONLL = (".conll", ".iob", ".iob2", ".bio", ".bmes")
-_SPAN_TAG = re.compile(r"[OBI]|[BIESLUM][-_][^\s\x02]+")
 _PLAIN_TAG = re.compile(r"[^\sa-z\x02\x80-\U0010ffff]+")
 _JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"(?:[^"\\]|\\.)*"\s*:|\s*\[(\s*\[)*\s*"[^"]*"\s*,\s*["\d]|\[{20}')
 
@@ -90,15 +89,17 @@ def _is_conllu(full: Sequence[str]) -> bool:
 def _is_conll(sample: Sequence[str], options: ReadOptions) -> bool:
     if any(line.startswith("-DOCSTART-") for line in sample):
         return True
-    rows = [cells_of(line) for line in sample if line.strip() and not is_comment(line)]
+    tagging = "tags" in options.names
+    layout = Layout.of(sample)
+    rows = [cells_of(line) for line in sample if line.strip() and not is_comment(line, numbered=layout.numbered)]
     rows = rows[1:] if rows and is_heading(rows[0]) else rows
     width, share = usual_width(rows)
     rows = [row for row in rows if len(row) == width]
     if width < 2 or share < 0.75 or sum(" " in "".join(row) or "\x02" in row[0] for row in rows) > len(rows) / 5:
         return False
-    tags = [row[-1] for row in rows]
-    tagging = "tags" in options.names
-    if all(map(_SPAN_TAG.fullmatch, tags)) and (tagging or any(len(tag) > 1 for tag in tags)):
+    column = layout.tags if tagging and layout.width == width and layout.tags is not None else -1
+    tags = [row[column] for row in rows]
+    if all(map(SPAN_TAG.fullmatch, tags)) and (tagging or any(len(tag) > 1 for tag in tags)):
         return True
     has_breaks = "\n\n" in "".join("x" if line.strip() else "\n\n" for line in sample).strip()
     if not tagging or not has_breaks:

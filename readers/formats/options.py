@@ -40,11 +40,8 @@ class ReadOptions:
         return sum(map(self.is_known, cells))
 
 
-def too_large(where: str) -> DataError:
-    return DataError(
-        f"{where}: the record is over the limit of {MAX_BYTES // 1_000_000} MB. "
-        "Split it, or check that the file has its line breaks."
-    )
+def too_large(where: str, remedy: str = "Split it, or check that the file has its line breaks.") -> DataError:
+    return DataError(f"{where}: the record is over the limit of {MAX_BYTES // 1_000_000} MB. {remedy}")
 
 
 def is_too_large(text: str) -> bool:
