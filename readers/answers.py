@@ -7,7 +7,8 @@ from itertools import zip_longest
 from typing import Any
 
 from multihead.core.errors import DataError
-from multihead.readers.values import as_number, as_text, is_empty, is_list, parse_literal
+from multihead.readers.formats.printed import parse_literal
+from multihead.readers.values import as_number, as_text, is_empty, is_list
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +23,7 @@ def answers_of(value: Any, where: str) -> list[Answer] | None:
     """None for a question that is not labelled, and an empty list for one that has no answer."""
     if is_empty(value):
         return None
-    value = parse_literal(value)
+    value = parse_literal(value, where)
     if isinstance(value, Mapping) and is_list(value.get("text")):
         starts = value.get("answer_start")
         columns = zip_longest(value["text"], starts if is_list(starts) else [starts])  # type: ignore[arg-type]

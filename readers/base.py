@@ -18,7 +18,7 @@ from multihead.core.options import Configurable, Count, Rate
 from multihead.core.records import Example, Record, Schema
 from multihead.core.scheduler import Scheduler, is_schedule
 from multihead.core.spec import TOKEN_SPECS, Specs
-from multihead.readers.columns import Column, Picker, hints_from, value_of
+from multihead.readers.columns import Column, Picker, hints_from, values_of
 from multihead.readers.compact import Compactor
 from multihead.readers.formats import describe_source, read_records, split_source
 from multihead.readers.formats.sample import Sample, Suggestion
@@ -300,7 +300,7 @@ class Reader(Configurable):
         if origin is None:
             raise DataError(f"{example.where or 'An example'} has no record to augment. Use the examples of `read`.")
         record = augment_record(origin.steps, origin.record, seed)
-        values = {name: value_of(record, key) for name, key in origin.keys.items()}
+        values = values_of(record, origin.keys)
         try:
             new = self.parse(convert_cells(self.columns(), values, record.where), record.where, Notes())
         except DataError as error:

@@ -12,6 +12,7 @@ from multihead.core.notes import Notes
 from multihead.core.options import Rate
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
+from multihead.readers.formats.printed import parse_texts
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.sentence import SentenceReader
@@ -71,6 +72,8 @@ class ClassifyReader(SentenceReader):
         return None if label is None else self._names.name(label, where)
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
+        if isinstance(label := values.get("label"), str) and label not in (self._names.fixed or ()):
+            values = values if (listed := parse_texts(label, where)) is label else {**values, "label": listed}
         example = super().parse(values, where, notes)
         if is_list(values.get("label")) and len(values["label"]) > 1 and not _spans_tagged(example.target or ""):
             notes.add(

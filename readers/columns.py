@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 from multihead.core.errors import ConfigError, DataError, listing, unknown
 from multihead.core.records import Record
+from multihead.readers.formats.printed import parse_words
 
 HEAD = 1000
 
@@ -56,6 +57,14 @@ def value_of(record: Record, key: Any) -> Any:
         return record.values[key]
     found = find(record, key) if isinstance(key, str) else None
     return None if found is None else record.values[found]
+
+
+def values_of(record: Record, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """A reader's values, given the record's key for each. A text may come from a column of printed lists of words."""
+    values = {name: value_of(record, key) for name, key in keys.items()}
+    if str(keys.get("text")).lower() in ("words", "tokens"):
+        values["text"] = parse_words(values["text"], record.where)
+    return values
 
 
 def union(head: Sequence[Record]) -> Record:
@@ -119,7 +128,7 @@ class Picker:
                 self._require(record, keys)
                 if not self._targets:  # a label that is not needed must not be able to stop a prediction
                     keys = {name: key for name, key in keys.items() if not self._column(name).target}
-            yield record, {name: value_of(record, key) for name, key in keys.items()}, keys
+            yield record, values_of(record, keys), keys
 
     def _target_keys(self, records: Iterator[Record]) -> tuple[dict[str, Any], Iterator[Record]]:
         """Settled for the whole file, so that a row without its label does not get another column's value."""

@@ -1,7 +1,5 @@
 """The kinds of column, and how a value becomes what its kind promises to `parse`."""
 
-import ast
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,7 +7,8 @@ import numpy as np
 
 from multihead.core.errors import DataError
 from multihead.readers.columns import Column, RawColumn
-from multihead.readers.values import as_number, as_text, is_empty, parse_literal
+from multihead.readers.formats.printed import parse_labels, parse_literal, parse_words
+from multihead.readers.values import as_number, as_text, is_empty
 
 _WANTED = {
     "text": "a string",
@@ -19,8 +18,6 @@ _WANTED = {
 }
 _NESTED = (list, tuple, dict, np.ndarray)
 _PALM_SEPARATOR = "\x02"
-_ITEM = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?\d++""")
-_PRINTED_LIST = re.compile(rf"\[(?:(?:{_ITEM.pattern})(?:,\s*+|\s++|(?=\])))*+\]")
 
 
 class RawText(str):
@@ -36,12 +33,14 @@ def check_input(kind: str, key: str, value: Any, where: str) -> Any:
         return list(value)
     elif kind != "words" and is_empty(value):
         return None
-    elif isinstance(items := value if kind == "words" else parse_literal(value), list | tuple | np.ndarray):
-        if kind == "span":
-            if span := _as_span(items):
-                return span
-        elif all(isinstance(item, str) for item in items):
-            return list(map(str, items))
+    else:
+        items = value if kind == "words" else parse_literal(value, where, maybe_text=False)
+        if isinstance(items, list | tuple | np.ndarray):
+            if kind == "span":
+                if span := _as_span(items):
+                    return span
+            elif all(isinstance(item, str) for item in items):
+                return list(map(str, items))
     raise DataError(f"{where}: `{key}` is {value!r:.60}. Give {_WANTED[kind]}.")
 
 
@@ -62,8 +61,15 @@ def sample_of(kind: str | None, text: str) -> Any:
     return {"words": words, "texts": [text, "no"], "span": [0, len(words[0]) if words else 0]}.get(kind or "text", text)
 
 
-def split_cell(value: Any, where: str, what: str) -> list[Any]:
-    """A value for each word, out of a list, a list as pandas prints it in a CSV file, or a string to split."""
+def split_cell(value: Any, where: str, what: str, *, maybe_text: bool = False) -> list[Any]:
+    """A value for each word, out of a list, a printed list, or a string to split.
+
+    `maybe_text` says that the cell may be a sentence with brackets of its own, as "words" always may.
+    """
+    if isinstance(value, str) and _PALM_SEPARATOR not in value:
+        value = parse_words(value, where) if maybe_text or what == "words" else parse_labels(value, where)
+    if isinstance(value, set | frozenset):
+        raise DataError(f"{where}: the {what} are a set, which has no order. Give a list, with one for each word.")
     if isinstance(value, _NESTED):
         items = [value] if isinstance(value, dict) else list(value)
         if set(map(type, items)) != {str} and (nested := [item for item in items if isinstance(item, _NESTED)]):
@@ -74,11 +80,6 @@ def split_cell(value: Any, where: str, what: str) -> list[Any]:
     text = "" if value is None or value != value else str(value)
     if _PALM_SEPARATOR in text:
         return text.strip("\r\n").removesuffix(_PALM_SEPARATOR).split(_PALM_SEPARATOR)
-    if _PRINTED_LIST.fullmatch(text):
-        try:
-            return [ast.literal_eval(item) for item in _ITEM.findall(text)]
-        except (SyntaxError, ValueError):
-            pass
     return text.split()
 
 
@@ -86,8 +87,8 @@ def _convert_cell(kind: str, key: str, value: Any, where: str) -> Any:
     if kind == "text":
         return as_text(value, where)
     if kind == "words":
-        return [as_text(word, where) for word in split_cell(value, where, key)]
-    if kind == "texts" and isinstance(items := parse_literal(value), list | tuple):
+        return [as_text(word, where) for word in split_cell(value, where, key, maybe_text=True)]
+    if kind == "texts" and isinstance(items := parse_literal(value, where, maybe_text=False), list | tuple):
         value = [str(item) if isinstance(item, int | float) else item for item in items]
     return check_input(kind, key, value, where)
 

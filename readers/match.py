@@ -15,6 +15,7 @@ from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.match import Relevance, query_of
 from multihead.readers.columns import Column
+from multihead.readers.formats.printed import parse_texts
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label
 from multihead.readers.sentence import SentenceReader
@@ -89,7 +90,7 @@ class MatchReader(SentenceReader):
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
         example = super().parse(values, where, notes)
-        given: Any = values.get("text_b_neg")
+        given = parse_texts(values.get("text_b_neg"), where)
         worse = tuple(as_text(text, where) for text in (given if is_list(given) else [given]) if not is_empty(text))
         if not worse:
             return example

@@ -16,10 +16,11 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.readers.base import Reader
+from multihead.readers.formats.printed import parse_labels, parse_literal
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.sentence import SentenceReader
-from multihead.readers.values import is_list, parse_literal
+from multihead.readers.values import is_list
 
 _SEPARATORS = re.compile("[,;|\x02]")
 _NUMBERS = re.compile(r"[0-9\s]+")
@@ -62,7 +63,7 @@ class MultiLabelReader(SentenceReader):
             company = Counter(label for row in set(map(tuple, rows)) for label in row)
             mixing = sum(all(company[label] > 1 for label in row) for row in several) >= len(several) / 2
             decimals = column.numbers and (len(several) > len(rows) / 2 or len({row[1] for row in several}) < 4)
-            listed = column.name == "labels" or is_list(parse_literal(column.filled[0]))
+            listed = column.name == "labels" or any(is_list(reader._listed(value, "")) for value in column.filled[:9])
             if listed or (mixing and not decimals):
                 about = f"{len(labels):,} labels, and up to {max(map(len, rows))} for a text"
                 names = sample.file_of_names(labels), "the names of the numbers"
@@ -75,13 +76,14 @@ class MultiLabelReader(SentenceReader):
         return super(MultiLabelReader, reader).stream(mode, notes, like)
 
     def parse_target(self, value: Any, where: str) -> list[str]:
-        value = parse_literal(value)
+        value = self._listed(value, where)
         parts = self._split(value) if isinstance(value, str) else value if is_list(value) else [value]
         if any(is_list(part) or isinstance(part, Mapping) for part in parts):
             raise DataError(f"{where}: the labels are {value!r:.60}. Give a list of names, or names between commas.")
         labels = [label for label in map(clean_label, parts) if label is not None]
-        if len(labels) > 2 and set(labels) <= {"0", "1"}:
-            return [self._names.name(str(index), where) for index, flag in enumerate(labels) if flag == "1"]
+        truths = len(labels) > 1 and all(isinstance(part, bool | np.bool_) for part in parts)
+        if truths or (len(labels) > 2 and set(labels) <= {"0", "1"}):
+            return [self._names.name(str(index), where) for index, flag in enumerate(labels) if flag in ("1", "True")]
         if labels in (["0", "0"], ["1", "1"]) or (labels == ["1", "0"] and len(self._names.fixed or ()) == 2):
             raise DataError(
                 f"{where}: {value!r:.60} looks like two flags, but two of them cannot be told from two labels' "
@@ -109,6 +111,12 @@ class MultiLabelReader(SentenceReader):
             else:
                 row[[self._label_index[label] for label in example.target if label in self._label_index]] = 1
         return {"label_flags": flags}
+
+    def _listed(self, value: Any, where: str) -> Any:
+        """The list that a cell spells, or else the cell. A label of the user's own may have brackets."""
+        if not isinstance(value, str) or value.strip() in (self._names.fixed or ()):
+            return value
+        return parse_labels(value, where) if self._separator is None else parse_literal(value, where, maybe_text=False)
 
     def _split(self, text: str) -> list[str]:
         if self._separator is not None:

@@ -1,7 +1,5 @@
-"""A cell's value as the text, the list or the number that its author meant."""
+"""A cell's value as the text or the number that its author meant."""
 
-import ast
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -47,14 +45,3 @@ def as_number(value: Any) -> float | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None
-
-
-def parse_literal(value: Any) -> Any:
-    """The list or mapping that a table's cell spells in JSON or as Python prints it. Other values stay as they are."""
-    if isinstance(value, str) and value.strip()[:1] + value.strip()[-1:] in ("[]", "{}"):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                return parse(value.strip())
-            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-                continue
-    return value

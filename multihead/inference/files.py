@@ -10,7 +10,7 @@ from multihead.core.records import Example, Record
 from multihead.inference.inputs import Row
 from multihead.inference.live import LiveInput
 from multihead.inference.runtime import in_batches
-from multihead.readers.columns import Column, Picker, find, hints_from, value_of
+from multihead.readers.columns import Column, Picker, find, hints_from, value_of, values_of
 from multihead.readers.formats import read_records
 from multihead.readers.inputs import InputParser
 from multihead.readers.ops.pipeline import BoundOp, bind_ops
@@ -132,7 +132,7 @@ def _example(parser: InputParser, route: _Route | None, record: Record, notes: N
     if route is None:
         return None
     record = _after(route.steps, record)
-    values = {name: value_of(record, key) for name, key in route.keys.items()}
+    values = values_of(record, route.keys)
     return parser.from_cells(values, record.values, record.where, notes)
 
 

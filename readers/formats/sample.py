@@ -71,7 +71,7 @@ class SampledColumn:
         """Values from all over the column, each as a list with an item for each word; none if they nest deeper."""
         some = self.values[:: 1 + len(self.values) // _MOST_SPLIT]
         try:
-            return [list(map(str, split_cell(value, "", ""))) for value in some]
+            return [list(map(str, _split(value))) for value in some]
         except DataError:
             return []
 
@@ -195,6 +195,15 @@ class Sample:
             return False
         letters = sum(count * sum(map(str.isalpha, word)) for word, count in words.items())
         return letters > sum(count * len(word) for word, count in words.items()) / 2
+
+
+def _split(value: Any) -> list[Any]:
+    try:
+        return split_cell(value, "", "words")
+    except DataError:
+        if not isinstance(value, str):
+            raise
+        return value.split()
 
 
 def _reads_as_text(column: SampledColumn) -> bool:

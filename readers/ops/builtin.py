@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from random import Random
 from typing import Any, Literal
 
 from multihead.core.errors import ConfigError
 from multihead.core.options import Rate, Whole
+from multihead.readers.formats.printed import parse_literal, parse_words
 from multihead.readers.ops.base import Augment, Expand, Filter, Map
 
 _SENTENCE = re.compile(r"""\S.*?(?:[.!?]+["'”’)]*(?=\s+[^\sa-z])|[。！？]+[”’」）]*|$)""", re.MULTILINE)
@@ -78,8 +79,8 @@ class MapLabels(Map):
         return _as_result([self._renamed(value) for value in values])
 
     def _renamed(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return [self._renamed(item) for item in value]
+        if isinstance(items := _labels_in(value, self._mapping), list):
+            return [self._renamed(item) for item in items]
         return None if value is None else self._mapping.get(_label_key(value), value)
 
 
@@ -120,7 +121,8 @@ class DropLabels(Filter):
         self._labels = set(map(_label_key, labels))
 
     def apply(self, *values: Any) -> Any:
-        found = (item for value in values for item in (value if isinstance(value, list) else [value]))
+        cells = (_labels_in(value, self._labels) for value in values)
+        found = (item for cell in cells for item in (cell if isinstance(cell, list) else [cell]))
         return self._labels.isdisjoint(_label_key(item) for item in found if item is not None)
 
 
@@ -164,7 +166,8 @@ class WordDropout(Augment):
         if not words or len(kept) == count:
             return value
         left = [words[place] for place in kept]
-        return left if isinstance(value, list) else ("\x02" if "\x02" in value else " ").join(left)
+        listed = isinstance(parse_words(value, "A cell"), list)
+        return left if listed else ("\x02" if "\x02" in value else " ").join(left)
 
 
 class Typos(Augment):
@@ -201,7 +204,13 @@ def _as_result(values: Sequence[Any]) -> Any:
     return values[0] if len(values) == 1 else tuple(values)
 
 
+def _labels_in(value: Any, known: Container[str]) -> Any:
+    """The list that a cell spells, unless the cell is itself one of the `known` labels."""
+    return parse_literal(value) if isinstance(value, str) and _label_key(value) not in known else value
+
+
 def _words_of(value: Any) -> list[Any]:
+    value = parse_words(value, "A cell")
     return value if isinstance(value, list) else [] if value is None else _WORD.findall(str(value))
 
 
