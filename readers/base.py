@@ -264,6 +264,10 @@ class Reader(Configurable):
         """The columns of an input to the trained task, which may have settled what was optional."""
         return input_columns(self)
 
+    def _conllu_field(self) -> str | None:
+        """The field of CoNLL-U that a bound reader's tags belong in, if its options or its labels tell."""
+        return None
+
     def _texts_that_are_cut(self) -> str:
         """The subject of the warning about a batch's `cut`."""
         return "texts longer than max_len"

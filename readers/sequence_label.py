@@ -1,5 +1,6 @@
 """Reads words with a tag each: entities, slots, parts of speech."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from multihead.readers.words import NO_LABEL, SAMPLE_SENTENCES, WORD_SPECS, Word
 from multihead.text.schemes import OUTSIDE, Scheme
 
 _TAG_NAMES = ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner")
+_UPOS = re.compile("((ADJ|ADP|ADV|AUX|CCONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SCONJ|SYM|VERB|X|_) )+")
 
 
 class SequenceLabelReader(WordReader):
@@ -125,6 +127,11 @@ class SequenceLabelReader(WordReader):
 
     def describe(self, example: Example) -> dict[str, Any]:
         return {"words": list(self.sentence(example).words), "tags": example.target and list(example.target)}
+
+    def _conllu_field(self) -> str | None:
+        if (column := str(self._tags.chosen).lower()) in ("lemma", "upos", "xpos", "feats"):
+            return column
+        return "upos" if _UPOS.fullmatch(" ".join(self.schema.labels) + " ") else None
 
 
 def _why_not_tags(examples: Sequence[Example]) -> str | None:

@@ -12,6 +12,7 @@ from multihead.inference.live import LiveInput
 from multihead.inference.runtime import in_batches
 from multihead.readers.columns import Column, Picker, find, hints_from, value_of, values_of
 from multihead.readers.formats import read_records
+from multihead.readers.formats.conll import ConlluRecord
 from multihead.readers.inputs import InputParser
 from multihead.readers.ops.pipeline import BoundOp, bind_ops
 
@@ -78,7 +79,8 @@ class RowReader:
                 ids = [key for wanted in self._ids if (key := find(record, wanted)) is not None]
                 ids = [key for key in ids if not isinstance(record.values[key], list)]
             found = {name: _example(parser, routes[name], record, notes) for name, parser in self._parsers.items()}
-            yield Row(self._usable(found, record), value_of(record, ids[0]) if ids else None)
+            conllu = record if isinstance(record, ConlluRecord) else None
+            yield Row(self._usable(found, record), value_of(record, ids[0]) if ids else None, conllu)
 
     def _route(self, name: str, record: Record) -> _Route | None:
         picker = self._pickers[name]

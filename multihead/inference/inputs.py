@@ -6,15 +6,17 @@ from typing import Any
 
 from multihead.core.errors import DataError, listing
 from multihead.core.records import Example
+from multihead.readers.formats.conll import ConlluRecord
 from multihead.readers.inputs import InputParser
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One input, as an example for each task that answers it."""
+    """One input, as an example for each task that answers it. `conllu` is its sentence, if it came from CoNLL-U."""
 
     examples: Mapping[str, Example]
     id: Any = None
+    conllu: ConlluRecord | None = None
 
     @property
     def where(self) -> str:

@@ -18,6 +18,7 @@ from multihead.inference.inputs import Row, as_row
 from multihead.inference.outputs import words_by_task
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
+from multihead.readers.formats.conll import FIELDS
 from multihead.readers.inputs import InputParser
 from multihead.text.tokenizer import memoized
 
@@ -39,7 +40,7 @@ class InferenceModel:
 
     @cached_property
     def views(self) -> dict[str, View]:
-        return {name: view_of(task.decoder) for name, task in self.tasks.items()}
+        return {name: self._view(task) for name, task in self.tasks.items()}
 
     def choose(self, names: Sequence[str] | None) -> list[Task]:
         """The tasks of these names, or with None those that answer by default."""
@@ -109,6 +110,13 @@ class InferenceModel:
         if mistakes is not None:
             self.world.run_on_main(lambda: write_mistakes(expand_path(mistakes), results))
         return results
+
+    def _view(self, task: Task) -> View:
+        """Tags fill the field of CoNLL-U that they were learnt from, unless the tasks' names settle it."""
+        view, field = view_of(task.decoder), task.reader._conllu_field()
+        if not field or not view.tags or task.name.lower() in FIELDS or field in map(str.lower, self.tasks):
+            return view
+        return replace(view, conllu={field: view.tags, **view.conllu})
 
     def _answer(self, rows: Sequence[Row], top_k: int | None, notes: Notes) -> Answers:
         """All the rows go through the encoder together, in this process."""

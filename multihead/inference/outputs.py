@@ -11,20 +11,26 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
-from multihead.core.errors import ConfigError, DataError, listing
+from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.files import expand_path, writing
+from multihead.core.notes import Notes
 from multihead.decoding.base import View
 from multihead.inference.inputs import Row
-from multihead.readers.formats.conll import FIELDS
+from multihead.readers.formats.conll import BLANK, FIELDS, is_word
+from multihead.text.alignment import Sentence
 
 Answer = Mapping[str, Any]
 
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _BREAKS = re.compile(r"[\t\n\v\f\r\x1c-\x1e\x85\u2028\u2029]")
+# Some readers of CoNLL-U take two spaces for a tab.
+_WIDE_SPACES = re.compile(rf"\s{{2,}}|{_BREAKS.pattern}")
+_SPACES = re.compile(r"\s+")
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _NOT_WRITTEN = (".xlsx", ".xls", ".parquet", ".zip", ".xz", ".bz2")
 _CONLL = (".conll", ".iob", ".iob2", ".bio")
@@ -116,7 +122,10 @@ class Conll(Writer):
     """
 
     same_words = True
-    id_name = "id"
+
+    def __init__(self, file: IO[str]) -> None:
+        super().__init__(file)
+        self._notes = Notes()
 
     def write(self, rows: Sequence[Row], answers: Sequence[Answer], views: Mapping[str, View]) -> None:
         for row, answer in zip(rows, answers, strict=True):
@@ -128,40 +137,80 @@ class Conll(Writer):
                 )
             words = next(iter(by_word.values()))
             columns = [column for name in by_word for column in _word_columns(name, answer[name], views[name])]
-            notes = {} if row.id is None else {self.id_name: row.id}
-            if self.shows_text(words):
-                notes["text"] = row.inputs().get("text", " ".join(words))
-            notes |= {f"{name}.{k}": v for name in row.examples if name not in by_word for k, v in answer[name].items()}
-            lines = [f"# {key} = {_field(value, empty='')}" for key, value in notes.items()]
-            lines += ["\t".join(map(_field, cells)) for cells in self.word_lines(words, columns)]
-            self.file.write("\n".join(lines) + "\n\n")
+            facts = {f"{name}.{k}": v for name in row.examples if name not in by_word for k, v in answer[name].items()}
+            if lines := self._lines(row, words, columns, facts):
+                self.file.write("\n".join(lines) + "\n\n")
 
-    def shows_text(self, words: Sequence[str]) -> bool:
-        """An input with no words would otherwise leave no trace."""
-        return not words
+    def finish(self) -> None:
+        self._notes.report()
 
-    def word_lines(self, words: Sequence[str], columns: Sequence[_WordColumn]) -> Iterator[Sequence[Any]]:
-        return zip(words, *(column.values for column in columns), strict=True)
+    def _lines(self, row: Row, words: Sequence[str], columns: Sequence[_WordColumn], facts: Answer) -> list[str]:
+        # An input with no words would leave no trace without its text.
+        about = {"id": row.id, "text": None if words else row.inputs().get("text", "")}
+        cells = zip(words, *(column.values for column in columns), strict=True)
+        return [*_comments(about, facts), *("\t".join(self._field(cell, row) for cell in line) for line in cells)]
+
+    def _field(self, value: Any, row: Row, breaks: re.Pattern[str] = _BREAKS, mark: str = " ") -> str:
+        text, count = breaks.subn(mark, str(value))
+        self._notes.add(f"Whitespace that a field of CoNLL cannot hold was written as {mark!r}", row.where, count)
+        return text.strip(" ") or BLANK
 
 
 class ConllU(Conll):
-    """A field is filled by the column whose view names it, or by a task of the same name. The rest goes in MISC."""
+    """A field is filled by the column whose view names it, or by a task of the same name. The rest goes in MISC.
 
-    id_name = "sent_id"
+    A sentence that was read from CoNLL-U keeps all that no task predicts.
+    """
 
-    def shows_text(self, words: Sequence[str]) -> bool:
-        return True
+    def __init__(self, file: IO[str]) -> None:
+        super().__init__(file)
+        self._copied: set[str] = set()
 
-    def word_lines(self, words: Sequence[str], columns: Sequence[_WordColumn]) -> Iterator[Sequence[Any]]:
-        fields: dict[str, Sequence[Any]] = {"id": range(1, len(words) + 1), "form": words}
-        others = []
+    def finish(self) -> None:
+        super().finish()
+        if self._copied:
+            copied = listing(field.upper() for field in FIELDS if field in self._copied)
+            warn(f"No task predicts {copied}, so the output has the input's own values there. Do not score them.")
+
+    def _lines(self, row: Row, words: Sequence[str], columns: Sequence[_WordColumn], facts: Answer) -> list[str]:
+        if not words:
+            self._notes.add("Inputs with no words were left out, as CoNLL-U has no empty sentence", row.where)
+            return []
+        given = row.conllu if "words" in row.inputs() else None
+        if given and len(given.values["form"]) == len(words):
+            stale = tuple(f"# {_one_line(key)} = " for key in facts)
+            comments, nodes = [line for line in given.comments if not line.startswith(stale)], given.nodes
+        else:
+            comments, nodes = self._sentence(row, words)
+        cells = [list(node) for node in nodes]
+        self._fill([node for node in cells if is_word(node)], columns, row)
+        return [*comments, *_comments({}, facts), *map("\t".join, cells)]
+
+    def _sentence(self, row: Row, words: Sequence[str]) -> tuple[list[str], Sequence[Sequence[str]]]:
+        """The comments and the lines of a sentence whose forms and SpaceAfter spell its text."""
+        sentence = Sentence.of(words, row.inputs().get("text"))
+        gaps = [*(sentence.text[end:start] for (_, end), (start, _) in pairwise(sentence.places)), " "]
+        forms = [self._field(word, row, _WIDE_SPACES) for word in words]
+        text = "".join(form + (" " if gap.strip() else gap) for form, gap in zip(forms, gaps, strict=True))
+        nodes = [
+            [str(number), form, *[BLANK] * 7, BLANK if gap else "SpaceAfter=No"]
+            for number, (form, gap) in enumerate(zip(forms, gaps, strict=True), 1)
+        ]
+        return _comments({"sent_id": row.id, "text": text}, {}), nodes
+
+    def _fill(self, nodes: Sequence[list[str]], columns: Sequence[_WordColumn], row: Row) -> None:
+        unfilled = {field: at for at, field in enumerate(FIELDS) if field not in ("id", "form", "misc")}
         for column in columns:
-            if column.field in FIELDS[:-1] and column.field not in fields:
-                fields[column.field] = column.values
-            else:
-                others.append(column)
-        fields["misc"] = ["|".join(f"{other.name}={other.values[at]}" for other in others) for at in range(len(words))]
-        return zip(*(fields.get(field, [""] * len(words)) for field in FIELDS), strict=True)
+            if at := unfilled.pop(column.field, None):
+                spaces = (_WIDE_SPACES, " ") if column.field == "lemma" else (_SPACES, "_")
+                for node, value in zip(nodes, column.values, strict=True):
+                    node[at] = self._field(value, row, *spaces)
+                continue
+            key = re.sub(r"[\s|=]", "_", column.name)
+            for node, value in zip(nodes, column.values, strict=True):
+                others = [part for part in node[-1].split("|") if part != BLANK and not part.startswith(f"{key}=")]
+                node[-1] = "|".join([*others, f"{key}=" + self._field(value, row, _WIDE_SPACES).replace("|", r"\p")])
+        self._copied.update(field for field, at in unfilled.items() if any(node[at] != BLANK for node in nodes))
 
 
 def words_by_task(row: Row, answer: Answer, views: Mapping[str, View]) -> dict[str, list[str]]:
@@ -181,8 +230,14 @@ def _word_columns(task: str, prediction: Mapping[str, Any], view: View) -> list[
     ]
 
 
-def _field(value: Any, empty: str = "_") -> str:
-    return _BREAKS.sub(" ", as_json(value) if isinstance(value, list | dict) else str(value)).strip(" ") or empty
+def _comments(about: Answer, facts: Answer) -> list[str]:
+    """What is known of the input, and then the answers about it."""
+    known = {key: value for key, value in about.items() if value is not None}
+    return [f"# {_one_line(key)} = {_one_line(value)}" for key, value in {**known, **facts}.items()]
+
+
+def _one_line(value: Any) -> str:
+    return _BREAKS.sub(" ", as_json(value) if isinstance(value, list | dict) else str(value)).strip(" ")
 
 
 @contextmanager
