@@ -26,7 +26,7 @@ def useful_flops(backbone: Any, lengths: np.ndarray, first_only: bool) -> float:
 
 def turns(row: Row, backbone: str, steps: int) -> Iterator[dict[str, float]]:
     data_folder()
-    settings = {"backbone": backbone, "batch_size": row.batch_size, "devices": "cpu"}
+    settings = {"backbone": backbone, "batch_size": row.batch_size, "devices": "cpu", "defaults": 1}
     session = start_config(ConfigFile(ROOT / "demo" / f"{row.data}.yaml", settings))
     with session.feeder.prefetching(range(session.setup.plan.total_steps)) as batches:
         for count in itertools.chain([WARM_STEPS], itertools.repeat(steps)):
