@@ -5,7 +5,7 @@ from multihead.core.lazy import lazy_exports
 
 __version__ = "0.1.0"
 
-__getattr__, __all__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_exports(
     __name__,
     {
         **{name: f"multihead.{name}" for name in ("backbones", "heads", "hooks", "readers")},

@@ -3,4 +3,4 @@
 from multihead.core.lazy import lazy_exports
 from multihead.training.hooks import __all__ as _names
 
-__getattr__, __all__ = lazy_exports(__name__, dict.fromkeys(_names, "multihead.training.hooks"))
+__getattr__, __dir__, __all__ = lazy_exports(__name__, dict.fromkeys(_names, "multihead.training.hooks"))

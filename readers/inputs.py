@@ -10,7 +10,7 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.readers.base import Reader, input_columns
 from multihead.readers.columns import Column, RawColumn
-from multihead.readers.kinds import RawText, check_input, convert_cells, sample_of
+from multihead.readers.kinds import RawText, check_input, convert_cells, sample_of, split_cell
 from multihead.readers.values import is_empty
 
 # Every task takes one text in either of these forms, each under the name of its kind.
@@ -45,9 +45,11 @@ class InputParser:
         # Every key that the reader takes, with its kind if that is known.
         self.kinds: dict[str, str | None] = dict.fromkeys(column.key for column in columns)
         self.kinds |= {form: form for form in TEXT_FORMS} | {c.key: c.kind for c in columns if c.kind}
-        self._names = {column.key: self._names_of(column) for column in self.columns}
+        self._names = {column.key: self._usual_names(column) for column in self.columns}
         self._reserved = {*TEXT_FORMS, *self._names}
         self._reads_words = any(column.kind == "words" for column in columns)
+        named = (name for c in columns if c.kind == "words" for name in (c.chosen, "words", "tokens"))
+        self._word_lists = [name for name in named if isinstance(name, str) and name != "text"]
         self._has_undeclared = any(column.kind is None for column in columns)
         self._collatable: dict[tuple[str, ...], bool] = {}
 
@@ -57,8 +59,22 @@ class InputParser:
         kinds = {column.key: self.kinds[column.key] for column in self.columns if column.required}
         return dict(("text", "text") if pair == ("words", "words") else pair for pair in kinds.items())
 
+    def names_of(self, column: Column) -> list[str]:
+        """Every name under which an input may hold a column's value."""
+        return [*([column.chosen] if isinstance(column.chosen, str) else ()), *self._names[column.key]]
+
     def from_input(self, given: Mapping[str, Any], where: str) -> Example | None:
         """The example for an input to `predict`, or None if the reader cannot use it."""
+        return self._from_keys(given, where) or self._from_keys_in_any_case(given, where)
+
+    def _from_keys_in_any_case(self, given: Mapping[str, Any], where: str) -> Example | None:
+        """Training finds a column `Text` as well as `text`."""
+        names = {name.lower(): name for column in self.columns for name in self.names_of(column)}
+        renamed = {names.get(str(key).strip().lower(), key): value for key, value in given.items()}
+        return None if renamed.keys() <= given.keys() else self._from_keys(renamed | dict(given), where)
+
+    def _from_keys(self, given: Mapping[str, Any], where: str) -> Example | None:
+        given = self._with_lists_read(given, where)
         given = self.reader.prepare(self._checked(self._with_trained_columns(given), where))
         if self._custom_take:
             return _example(self.reader.take(given), where)
@@ -86,12 +102,20 @@ class InputParser:
             return example
         return parsed and Example(_with_text(parsed.inputs, given) if self._reads_words else parsed.inputs, where=where)
 
-    def _names_of(self, column: Column) -> list[str]:
+    def _usual_names(self, column: Column) -> list[str]:
         """Where to look for a column's value, in order. No column takes what is under another's key."""
         # Only a reader that declares the kind of its `words` is known to want a text split for it.
         forms = TEXT_FORMS if column.key in TEXT_FORMS and column.key == (column.kind or "text") else ()
         others = {other.key for other in self.columns} - {column.key}
         return [name for name in dict.fromkeys((column.key, *forms, *column.names)) if name not in others]
+
+    def _with_lists_read(self, given: Mapping[str, Any], where: str) -> Mapping[str, Any]:
+        """A table that has been through a CSV file holds its lists of words in print."""
+        for name in self._word_lists:
+            cell = given.get(name)
+            if isinstance(cell, str) and cell[:1] == "[" and (words := split_cell(cell, where, name)) != cell.split():
+                given = {**given, name: list(map(str, words))}
+        return given
 
     def _with_trained_columns(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """The input, with the keys that it lacks filled from the columns that were chosen for training."""

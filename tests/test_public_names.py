@@ -94,5 +94,10 @@ def test_the_public_names_and_their_arguments_are_the_listed_ones():
     assert sorted(now - pinned) == [], f"These would be promised for ever. Hide them, or list them in {PINNED.name}."
 
 
+def test_dir_lists_the_names_that_are_imported_on_demand():
+    for package in (mh, mh.backbones, mh.heads, mh.hooks, mh.readers):
+        assert {*package.__all__, "__name__"} <= set(dir(package))
+
+
 if __name__ == "__main__":
     print("\n".join(surface()))

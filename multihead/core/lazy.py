@@ -1,12 +1,15 @@
 """Lets a package name its public parts without importing them, and so without importing Paddle."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
 
-def lazy_exports(package: str, modules: dict[str, str]) -> tuple[Callable[[str], Any], list[str]]:
-    """A package's `__getattr__` and `__all__`, given the module that each of its names lives in."""
+def lazy_exports(
+    package: str, modules: dict[str, str]
+) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
+    """A package's `__getattr__`, `__dir__` and `__all__`, given the module that each of its names lives in."""
 
     def find(name: str) -> Any:
         if name not in modules:
@@ -14,4 +17,4 @@ def lazy_exports(package: str, modules: dict[str, str]) -> tuple[Callable[[str],
         module = importlib.import_module(modules[name])
         return module if modules[name] == f"{package}.{name}" and not hasattr(module, name) else getattr(module, name)
 
-    return find, list(modules)
+    return find, lambda: sorted({*vars(sys.modules[package]), *modules}), list(modules)

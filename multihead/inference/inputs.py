@@ -1,13 +1,20 @@
 """What a caller may pass as one input to `predict`, and the examples that the tasks make of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from multihead.core.errors import DataError, listing
+from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.readers.formats.conll import ConlluRecord
-from multihead.readers.inputs import InputParser
+from multihead.readers.formats.memory import is_missing, table_rows
+from multihead.readers.inputs import TEXT_FORMS, InputParser
+from multihead.readers.kinds import check_input
+
+_MISSING = "Missing values were taken for empty texts"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +35,46 @@ class Row:
         for example in self.examples.values():
             merged = {**merged, **example.inputs, **merged}
         return merged
+
+
+def is_one_input(inputs: Any) -> bool:
+    """A set of splits is a dict too, and is refused."""
+    return isinstance(inputs, str | Mapping) and table_rows(inputs) is None
+
+
+def each_input(inputs: Any, parsers: Iterable[InputParser], notes: Notes) -> Iterator[Any]:
+    """The items of a Python caller's list, table or column, each in a form that `as_input` takes.
+
+    A list is one text's words. An item that is missing, or a row whose only input is, counts as an empty text.
+    """
+    rows = table_rows(inputs)
+    if rows is None and not isinstance(inputs, Iterable):
+        raise DataError(f"Give a list of inputs, not {inputs!r:.60}.")
+    names = {name for parser in parsers for column in parser.columns for name in parser.names_of(column)}
+    for number, item in enumerate(inputs if rows is None else rows):
+        if rows is not None and isinstance(item, Mapping):
+            item = {key: None if type(cell).__name__ == "NAType" else cell for key, cell in item.items()}
+            if (cells := [item[name] for name in names if name in item]) and all(map(is_missing, cells)):
+                notes.add(_MISSING, f"input {number}")
+                item = {key: cell for key, cell in item.items() if key not in names} | {"text": ""}
+        elif is_missing(item):
+            notes.add(_MISSING, f"input {number}")
+            item = ""
+        yield {"words": item} if isinstance(item, list | np.ndarray) else item
+
+
+def text_to_embed(parsers: Iterable[InputParser], value: Any, where: str) -> str:
+    """An input's text, from the first column that some task would read its text from."""
+    given = as_input(value, where)
+    columns = [(parser, parser.columns[0]) for parser in parsers if parser.columns]
+    names = [name for parser, column in columns if column.kind in TEXT_FORMS for name in parser.names_of(column)]
+    keys = {str(key).strip().lower(): key for key in given}
+    key = next((keys[name.lower()] for name in (*TEXT_FORMS, *names) if name.lower() in keys), None)
+    if key is None:
+        raise DataError(f"{where} has only: {listing(given)}. Give the column of texts itself, or name it `text`.")
+    if isinstance(given[key], str) or key == "text":
+        return check_input("text", key, given[key], where)
+    return " ".join(check_input("words", key, given[key], where))
 
 
 def as_row(parsers: Mapping[str, InputParser], value: Any, where: str, *, all_needed: bool) -> Row:

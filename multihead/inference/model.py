@@ -14,7 +14,7 @@ from multihead.core.records import Example
 from multihead.decoding.base import Prediction, View, view_of
 from multihead.distributed.world import SINGLE_PROCESS, World
 from multihead.inference.evaluation import EvalResult, LabelledSet, check_mistakes_file, evaluate, write_mistakes
-from multihead.inference.inputs import Row, as_row
+from multihead.inference.inputs import Row, as_row, each_input
 from multihead.inference.outputs import words_by_task
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
@@ -59,7 +59,8 @@ class InferenceModel:
     ) -> Iterator[dict[str, Any]]:
         """Each input's answers, in order. Tasks that are named must be able to use every input."""
         parsers, notes = {task.name: self.parsers[task.name] for task in self.choose(names)}, Notes()
-        rows = (as_row(parsers, given, f"input {i}", all_needed=names is not None) for i, given in enumerate(inputs))
+        items = enumerate(each_input(inputs, parsers.values(), notes))
+        rows = (as_row(parsers, given, f"input {i}", all_needed=names is not None) for i, given in items)
         for _, answers in self.predict_rows(in_batches(rows, batch_size, Row.inputs), notes, top_k=top_k):
             yield from answers
         notes.report()

@@ -14,11 +14,10 @@ from multihead.core.notes import Notes
 from multihead.core.options import Count, checked
 from multihead.decoding.base import Prediction
 from multihead.inference.evaluation import read_sets
-from multihead.inference.inputs import as_input
+from multihead.inference.inputs import each_input, is_one_input, text_to_embed
 from multihead.inference.model import InferenceModel, collate
 from multihead.inference.runtime import BATCH_SIZE, PREDICT_BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
-from multihead.readers.kinds import check_input
 from multihead.text.truncation import fit
 
 
@@ -72,11 +71,12 @@ class Predictor:
     ) -> Any:
         """A dict `{task: prediction}` for each input, in order; for one input on its own, one dict.
 
-        An input is a string, or a dict with the keys that the tasks read, such as `text`, and any `id` to carry
-        through. By default every task that can use an input answers, except the auxiliary ones.
+        An input is a string, a list of words, or a dict with the keys that the tasks read, such as `text`, and any `id`
+        to carry through. `inputs` may be a list, a DataFrame, a Dataset or a column of one. By default every task that
+        can use an input answers, except the auxiliary ones.
         """
-        single = isinstance(inputs, str | Mapping)
-        answers = list(self.stream([inputs] if single else inputs, tasks=tasks, top_k=top_k, batch_size=batch_size))
+        single = is_one_input(inputs)
+        answers = list(self.stream(inputs, tasks=tasks, top_k=top_k, batch_size=batch_size))
         return answers[0] if single else answers
 
     def stream(
@@ -89,11 +89,9 @@ class Predictor:
     ) -> Iterator[dict[str, Any]]:
         """Like `predict`, but holds only one batch at a time."""
         top_k, batch_size = checked("top_k", top_k, Count | None), checked("batch_size", batch_size, Count)
-        if hasattr(inputs, "columns") and hasattr(inputs, "to_dict"):
-            inputs = inputs.to_dict("records")  # iterating over a DataFrame would give its column names
-        if not isinstance(inputs, Iterable):
-            raise DataError(f"Give a list of inputs, not {inputs!r:.60}.")
-        yield from self._model.predict(inputs, tasks, top_k=top_k, batch_size=batch_size)
+        yield from self._model.predict(
+            [inputs] if is_one_input(inputs) else inputs, tasks, top_k=top_k, batch_size=batch_size
+        )
 
     def evaluate(
         self,
@@ -112,21 +110,19 @@ class Predictor:
         results = self._model.evaluate(sets, mistakes=mistakes, batch_size=batch_size)
         return {name: result.scores(per_label=per_label) for name, result in results.items()}
 
-    def embed(
-        self, texts: Sequence[str] | str, *, layer: int = -1, pooling: Literal["mean", "first"] | None = None
-    ) -> Any:
+    def embed(self, texts: Any, *, layer: int = -1, pooling: Literal["mean", "first"] | None = None) -> Any:
         """The encoder's own vectors after a layer, where 0 is the embeddings.
 
-        Each text gets an array [tokens, width], special tokens included. With `pooling`, the result is
-        one array [texts, width].
+        `texts` may come in any form that `predict` takes. Each gets an array [tokens, width], special tokens included.
+        With `pooling`, the result is one array [texts, width].
         """
         pooling = checked("pooling", pooling, Literal["mean", "first"] | None)
         layer, notes = checked("layer", layer, int), Notes()
         vectors: list[np.ndarray] = []
         reader = max((task.reader for task in self._tasks.values()), key=lambda reader: reader.max_len)
-        listed: Iterable[Any] = [texts] if isinstance(texts, str) else texts
-        listed = (as_input({"text": text}, "A text").get("text", "") for text in listed)
-        given = [check_input("text", "text", text, f"Text {i}") for i, text in enumerate(listed)]
+        single, parsers = is_one_input(texts), self._model.parsers.values()
+        items = each_input([texts] if single else texts, parsers, notes)
+        given = [text_to_embed(parsers, item, f"Text {i}") for i, item in enumerate(items)]
         for batch in in_batches(given, BATCH_SIZE, lambda text: {"text": text}):
             sequences, cut = fit(reader.tokenizer, batch, None, reader.max_len)
             if cut:
@@ -140,7 +136,7 @@ class Predictor:
                 f"No task reads the shared layers above {unread.start - 1}, so these vectors come through layers that "
                 f"were not trained with the tasks. For trained ones, call embed(layer={unread.start - 1}) on the run."
             )
-        if isinstance(texts, str):
+        if single:
             return vectors[0]
         return vectors if pooling is None else np.array(vectors, np.float32)
 

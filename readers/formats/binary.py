@@ -1,14 +1,15 @@
-"""Parquet files and xlsx workbooks, which both need the `tables` extra."""
+"""Parquet and Arrow files and xlsx workbooks, which all need the `tables` extra."""
 
 import datetime
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import islice
+from pathlib import Path
 from typing import IO, Any
 
-from multihead.core.errors import DataError, MultiheadError, missing_extra
+from multihead.core.errors import DataError, MultiheadError, listing, missing_extra
 from multihead.core.records import Record
 from multihead.readers.formats.delimited import Row
 from multihead.readers.formats.memory import read_objects, with_class_names
@@ -25,11 +26,42 @@ def read_parquet(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[R
         raise missing_extra("Reading Parquet", "pyarrow", "tables") from None
     try:
         table = pyarrow.parquet.ParquetFile(file)
-        about = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-        rows = (row for batch in table.iter_batches(4096, use_threads=False) for row in batch.to_pylist())
-        yield from with_class_names(read_objects(rows, name, options), about.get("info", {}).get("features") or {})
+        yield from _read_batches(table.iter_batches(4096, use_threads=False), table.schema_arrow, name, options)
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise DataError(f"{name} cannot be read as Parquet ({error}). Save it again, or set `format`.") from None
+
+
+def read_arrow(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[Record]:
+    """An Arrow stream, which is how Hugging Face's `datasets` keeps rows on disk."""
+    try:
+        import pyarrow.ipc
+    except ImportError:
+        raise missing_extra("Reading Arrow", "pyarrow", "tables") from None
+    try:
+        file.seek(0)
+        stream = pyarrow.ipc.open_stream(file)
+        yield from _read_batches(stream, stream.schema, name, options)
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise DataError(f"{name} cannot be read as an Arrow stream ({error}). Save it again.") from None
+
+
+def _read_batches(batches: Iterable[Any], schema: Any, name: str, options: ReadOptions) -> Iterator[Record]:
+    about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    rows = (row for batch in batches for row in batch.to_pylist())
+    return with_class_names(read_objects(rows, name, options), about.get("info", {}).get("features") or {})
+
+
+def saved_dataset_files(folder: Path) -> list[Path] | None:
+    """The Arrow files of a folder that `Dataset.save_to_disk` wrote, in order. None for any other folder."""
+    if (folder / "dataset_dict.json").is_file():
+        splits = sorted(str(state.parent) for state in folder.glob("*/state.json"))
+        raise DataError(f"{folder} holds a DatasetDict. Give the folder of one split: {listing(splits)}.")
+    if not all((folder / name).is_file() for name in ("dataset_info.json", "state.json")):
+        return None
+    try:
+        return [folder / file["filename"] for file in json.loads((folder / "state.json").read_bytes())["_data_files"]]
+    except (ValueError, KeyError, TypeError) as error:
+        raise DataError(f"{folder / 'state.json'} is damaged ({error!r}). Save the Dataset again.") from None
 
 
 def read_workbook(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[Record]:

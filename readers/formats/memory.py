@@ -1,6 +1,7 @@
 """Python objects become records: those that a user holds in memory, and those parsed from JSON and Parquet."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
 from multihead.core.errors import DataError, listing
@@ -8,6 +9,12 @@ from multihead.core.records import Record
 from multihead.readers.formats.options import ReadOptions, is_too_large, too_large
 
 _SCALARS = {int, bool, type(None)}
+_MISSING = ("NAType", "NaTType")
+
+
+def is_missing(value: Any) -> bool:
+    """Whether the value is None, NaN or one of pandas' marks of an empty cell."""
+    return value is None or (isinstance(value, float) and value != value) or type(value).__name__ in _MISSING
 
 
 def _to_builtin(value: Any, where: str) -> Any:
@@ -20,8 +27,6 @@ def _to_builtin(value: Any, where: str) -> Any:
         return value
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, float):
-        return None if value != value else value
     if isinstance(value, list | tuple):
         return [_to_builtin(item, where) for item in value]
     if isinstance(value, Mapping):
@@ -31,7 +36,7 @@ def _to_builtin(value: Any, where: str) -> Any:
             return value.decode()
         except UnicodeDecodeError:
             return value
-    return None if type(value).__name__ in ("NAType", "NaTType") else value
+    return None if is_missing(value) else value
 
 
 def to_record(row: Any, where: str) -> Record:
@@ -113,17 +118,37 @@ def with_class_names(records: Iterator[Record], features: Mapping[str, Any]) -> 
         yield Record({**record.values, **changed}, record.columns, record.where) if changed else record
 
 
-def read_memory(source: Any, name: str, options: ReadOptions) -> Iterator[Record]:
-    """Tables are known by their methods, so that none of their libraries is imported."""
+def table_rows(source: Any) -> Iterable[Any] | None:
+    """The rows of a data frame, an Arrow table or a Hugging Face Dataset, and None for anything else.
+
+    Tables are known by their methods, so that none of their libraries is imported.
+    """
+    if isinstance(source, Mapping):
+        if splits := [key for key, value in source.items() if hasattr(value, "with_format")]:
+            raise DataError(f"The data has the splits {listing(splits)}. Give one of them, as in data[{splits[0]!r}].")
+        return None
     if hasattr(source, "itertuples"):
-        rows: Iterable[Any] = (dict(zip(source.columns, row, strict=True)) for row in source.itertuples(False, None))
-    elif hasattr(source, "iter_rows"):
-        rows = source.iter_rows(named=True)
-    elif hasattr(source, "to_pylist"):
-        rows = source.to_pylist()
+        return (dict(zip(source.columns, row, strict=True)) for row in source.itertuples(False, None))
+    if hasattr(source, "iter_rows"):
+        return source.iter_rows(named=True)
+    if hasattr(source, "to_pylist"):
+        return source.to_pylist()
+    return _dataset_rows(source) if hasattr(source, "with_format") else None
+
+
+def _dataset_rows(dataset: Any) -> Iterable[Any]:
+    """In the format of pandas, Arrow or Polars, a Dataset gives each row as a table, so that format is taken off."""
+    rows = iter(dataset)
+    first = list(islice(rows, 1))
+    if not first or (cells := table_rows(first[0])) is None:
+        return chain(first, rows)
+    return dataset.with_format(None).select_columns(list(next(iter(cells))))
+
+
+def read_memory(source: Any, name: str, options: ReadOptions) -> Iterator[Record]:
+    if (table := table_rows(source)) is not None:
+        rows: Iterable[Any] = table
     elif isinstance(source, Mapping):
-        if splits := [key for key, value in source.items() if hasattr(value, "features")]:
-            raise DataError(f"The source holds several splits ({listing(splits)}). Give one of them.")
         rows = rows_of_columns(source, name)
     elif not isinstance(source, bytes) and (isinstance(source, Iterable) or hasattr(source, "__getitem__")):
         rows = source

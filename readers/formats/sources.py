@@ -16,7 +16,7 @@ from typing import IO, Any
 from multihead.core.errors import ConfigError, DataError, listing, unknown
 from multihead.core.files import expand_path
 from multihead.core.records import Record
-from multihead.readers.formats.binary import read_parquet, read_workbook
+from multihead.readers.formats.binary import read_arrow, read_parquet, read_workbook, saved_dataset_files
 from multihead.readers.formats.conll import read_conll, read_conllu
 from multihead.readers.formats.delimited import read_rows
 from multihead.readers.formats.detect import detect_delimiter, detect_format, json_layout
@@ -26,8 +26,12 @@ from multihead.readers.formats.memory import read_memory
 from multihead.readers.formats.options import EMPTY_ROWS, ReadOptions, adapt_to_file
 from multihead.readers.formats.table import read_table
 
-FORMATS = ("tsv", "csv", "jsonl", "json", "parquet", "xlsx", "lines", "conll", "conllu", "squad")
-_BINARY = {"parquet": (b"PAR1\x15", read_parquet), "xlsx": (b"PK\x03\x04", read_workbook)}
+FORMATS = ("tsv", "csv", "jsonl", "json", "parquet", "arrow", "xlsx", "lines", "conll", "conllu", "squad")
+_BINARY = {
+    "parquet": (b"PAR1\x15", read_parquet),
+    "arrow": (b"\xff\xff\xff\xff", read_arrow),
+    "xlsx": (b"PK\x03\x04", read_workbook),
+}
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an xls or a locked workbook",
     b"\xfd7zXZ": "an xz archive",
@@ -80,7 +84,10 @@ def _read_path(source: Any, options: ReadOptions) -> Iterator[Record]:
         return
     path = expand_path(source)
     try:
-        if path.is_dir():
+        if (shards := saved_dataset_files(path)) is not None:
+            for shard in shards:
+                yield from _read_path(shard, options)
+        elif path.is_dir():
             yield from _read_folder(path, options)
         else:
             with path.open("rb") as file:

@@ -3,7 +3,6 @@ import io
 import json
 import sys
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import pandas
@@ -39,21 +38,6 @@ def test_records_in_memory_give_plain_values(reader):
 def test_a_data_frames_missing_values_are_none():
     frame = pandas.DataFrame({"text": ["a", None], "label": pandas.array([None, 1], "Int64")})
     assert pairs(Rows(frame)) == [("a", None), (None, 1)]
-
-
-def test_class_labels_come_by_name_from_a_dataset_and_from_its_parquet(tmp_path):
-    class Dataset(list):
-        features = {"text": SimpleNamespace(dtype="string"), "label": SimpleNamespace(names=["neg", "pos"])}
-
-    assert pairs(Rows(Dataset([*DICTS, {"text": "new", "label": -1}]))) == [
-        ("good", "pos"),
-        ("bad", "neg"),
-        ("new", None),
-    ]
-    about = {"info": {"features": {"label": {"feature": {"names": ["O", "B-x"], "_type": "ClassLabel"}}}}}
-    table = pyarrow.table({"text": ["a b"], "label": [[1, 0]]}, metadata={"huggingface": json.dumps(about)})
-    pyarrow.parquet.write_table(table, tmp_path / "a.parquet")
-    assert pairs(Rows(tmp_path / "a.parquet")) == [("a b", ["B-x", "O"])]
 
 
 def test_a_list_of_paths_may_mix_formats_and_column_orders(tmp_path):

@@ -2,7 +2,7 @@
 
 from multihead.core.lazy import lazy_exports
 
-__getattr__, __all__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_exports(
     __name__,
     {
         **dict.fromkeys(("Hook", "Run"), "multihead.training.hooks.base"),
