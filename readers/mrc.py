@@ -13,12 +13,14 @@ from multihead.core.options import Count, Whole
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.mrc import Passage
-from multihead.readers.answers import Answer, answers_of, locate
+from multihead.readers.answers import START_NAMES, Answer, answers_of, locate
 from multihead.readers.base import Reader
 from multihead.readers.columns import Column, RawColumn
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.values import as_text
 from multihead.text.truncation import room_for, windows
+
+_ANSWER_NAMES = ("answers", "answer", "answer_text", "answers.text", "detected_answers")
 
 
 class MRCReader(Reader):
@@ -43,6 +45,7 @@ class MRCReader(Reader):
         question: str | int | None = None,
         context: str | int | None = None,
         answers: str | int | None = None,
+        answer_start: str | int | None = None,
         overlap: Whole = 128,
         max_question_len: Count = 64,
         **options: Any,
@@ -51,24 +54,32 @@ class MRCReader(Reader):
         self._columns = [
             RawColumn("question", ("question",), question, kind="text"),
             RawColumn("context", ("context",), context, kind="text"),
-            Column("answers", ("answers", "answer"), answers, target=True),
+            Column("answers", _ANSWER_NAMES, answers, target=True),
+            Column("answer_start", START_NAMES, answer_start, required=False, target=True),
         ]
+        if answers in (None, "answers"):  # In MRQA, `answers` has the spellings that count, and this their places.
+            self._columns.append(Column("detected_answers", ("detected_answers",), required=False, target=True))
         self._overlap = overlap
         self._max_question_len = max_question_len
 
     @classmethod
     def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
         found = sample.find(cls().columns())
-        if len(found) == 3 and found["answers"].filled:
-            texts, about = [found["question"], found["context"]], "questions whose answers are spans of a context"
-            yield Suggestion("", about, Fit.NAMED_COLUMNS, texts, [found["answers"]])
+        if {"question", "context", "answers"} <= found.keys() and found["answers"].filled:
+            texts = [found.pop("question"), found.pop("context")]
+            about = "questions whose answers are spans of a context"
+            yield Suggestion("", about, Fit.NAMED_COLUMNS, texts, list(found.values()))
 
     def columns(self) -> Sequence[Column]:
         return self._columns
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
         inputs = {key: as_text(values[key], where) for key in ("question", "context")}
-        return Example(inputs, answers_of(values.get("answers"), where))
+        answers = answers_of(values.get("answers"), values.get("answer_start"), inputs["context"], where, notes)
+        if detected := answers_of(values.get("detected_answers"), None, inputs["context"], where, notes):
+            placed = {answer.text.lower() for answer in detected}
+            answers = detected + [other for other in answers or () if other.text.lower() not in placed]
+        return Example(inputs, answers)
 
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
         """Mends the offsets. This waits for a labelled set, so that no input to predict is ever skipped."""
@@ -137,13 +148,19 @@ class MRCReader(Reader):
 
 
 def _mended(example: Example, notes: Notes) -> list[Answer]:
+    """After an answer with an offset, those with none are other spellings to accept, which the context may lack."""
     found = [(given, locate(given, example.inputs["context"])) for given in example.target]
-    answers = [answer for _, answer in found if answer is not None]
+    answers = [places[0] for _, places in found if places]
     if not answers:
         notes.add("A question was skipped, as its answer is not in the context", example.where)
         return []
-    moved = sum(answer not in (None, given) and given.start is not None for given, answer in found)
+    if next(given.start is None and len(places) > 1 for given, places in found if places):
+        what = "An answer with no offset is in its context more than once, and the first place was taken"
+        notes.add(f"{what}. If a column holds the offsets, name it with `answer_start`", example.where)
+    moved = sum(places[0] != given for given, places in found if places and given.start is not None)
     notes.add("An answer's offset missed its text, and was moved to the nearest match", example.where, moved)
+    if example.target[0].start is not None:
+        answers += [given for given, places in found if not places and given.start is None]
     notes.add("An answer that is not in the context was skipped", example.where, len(found) - len(answers))
     return answers
 

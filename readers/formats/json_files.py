@@ -1,4 +1,4 @@
-"""JSON with a record on each line, JSON that is one document, and SQuAD's layout of it."""
+"""JSON with a record on each line, JSON that is one document, and the layouts of SQuAD and MRQA."""
 
 import json
 import re
@@ -25,8 +25,8 @@ def read_jsonl(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
             options.notes.add(EMPTY_ROWS, lines.where)
         for value in parse_values(line, lines.name, lines.number, options.notes):
             if _is_squad(value):
-                yield from _read_questions(value, lines.where)
-            else:
+                yield from _read_questions(value, lines.where, options)
+            elif not _is_header(value, options):
                 yield to_record(value, lines.where)
 
 
@@ -34,9 +34,10 @@ def read_json(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
     """An array of records, an object that wraps one, an object of columns, or SQuAD."""
     values = list(parse_values(lines.rest(), lines.name, 1, options.notes))
     items = _items(values[0], lines.name, options) if len(values) == 1 else values
+    items = [item for item in items if not _is_header(item, options)]
     if options.format == "squad" or any(map(_is_squad, items)):
         for number, item in enumerate(items, 1):
-            yield from _read_questions(item, f"{lines.name}, article {number}")
+            yield from _read_questions(item, f"{lines.name}, article {number}", options)
     else:
         yield from read_objects(items, lines.name, options)
 
@@ -76,6 +77,12 @@ def _is_sentence(document: dict[str, list[Any]]) -> bool:
     return bool(words) and all(isinstance(word, str) and len(word.split()) <= 1 for word in words or ())
 
 
+def _is_header(item: Any, options: ReadOptions) -> bool:
+    """Whether this is the line that opens a file of MRQA, with the names of its data set and split."""
+    is_alone = isinstance(item, dict) and item.keys() == {"header"}
+    return is_alone and isinstance(item["header"], dict) and not options.is_known("header")
+
+
 def _is_squad(item: Any) -> bool:
     """Whether this is an article or a paragraph of SQuAD."""
     if not isinstance(item, dict):
@@ -87,16 +94,16 @@ def _is_paragraph(item: Any) -> bool:
     return isinstance(item, dict) and ("qas" in item or "context" in item)
 
 
-def _read_questions(item: Any, where: str) -> Iterator[Record]:
+def _read_questions(item: Any, where: str, options: ReadOptions) -> Iterator[Record]:
     """`answers` is empty for a question that has no answer, and absent for one that is not labelled."""
     if isinstance(item, dict) and "qas" in item:
-        yield from _read_paragraph(item, where)
+        yield from _read_paragraph(item, where, options)
     else:
         for number, paragraph in enumerate(_field(item, "paragraphs", list, where), 1):
-            yield from _read_paragraph(paragraph, f"{where}, paragraph {number}")
+            yield from _read_paragraph(paragraph, f"{where}, paragraph {number}", options)
 
 
-def _read_paragraph(paragraph: Any, where: str) -> Iterator[Record]:
+def _read_paragraph(paragraph: Any, where: str, options: ReadOptions) -> Iterator[Record]:
     context = _field(paragraph, "context", str, where)
     for number, entry in enumerate(_field(paragraph, "qas", list, where), 1):
         place = f"{where}, question {number}"
@@ -104,8 +111,9 @@ def _read_paragraph(paragraph: Any, where: str) -> Iterator[Record]:
         values = {"id": entry.get("id", entry.get("qid")), "question": question, "context": context}
         if entry.get("is_impossible") is True:
             values["answers"] = []
-        elif "answers" in entry:
-            values["answers"] = entry["answers"]
+        else:
+            wanted = ("answers", *filter(options.is_known, entry))
+            values |= {key: entry[key] for key in wanted if key in entry and key not in values}
         yield to_record(values, place)
 
 
