@@ -211,11 +211,13 @@ class Reader(Configurable):
         )
         ops = [op for op in self.ops or (like.ops if like and mode != "train" else ()) if mode in op.modes]
         chosen = [*picker.choices(), *(key for op in ops for key in op.inputs)]
+        made = [key for op in ops for key in op.outputs if key not in op.inputs]
         options: dict[str, Any] = self._file_options | {
             "names": {name for c in columns for name in c.names} | {key for key in chosen if isinstance(key, str)},
             "by_index": any(isinstance(key, int) for key in chosen),
             "keep_blank": mode == "predict",
             "borrowed": borrowed,
+            "wants_labels": any(c.target and not any(picker.column_called(key) is c for key in made) for c in columns),
         }
         # Inputs to predict may have no end, so nothing of them is kept.
         parts, compactor = split_source(self.source), None if mode == "predict" else Compactor()

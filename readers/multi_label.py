@@ -63,7 +63,7 @@ class MultiLabelReader(SentenceReader):
             company = Counter(label for row in set(map(tuple, rows)) for label in row)
             mixing = sum(all(company[label] > 1 for label in row) for row in several) >= len(several) / 2
             decimals = column.numbers and (len(several) > len(rows) / 2 or len({row[1] for row in several}) < 4)
-            listed = column.name == "labels" or any(is_list(reader._listed(value, "")) for value in column.filled[:9])
+            listed = column.name == "labels" or any(is_list(reader._listed(value, "")) for value in column.filled)
             if listed or (mixing and not decimals):
                 about = f"{len(labels):,} labels, and up to {max(map(len, rows))} for a text"
                 names = sample.file_of_names(labels), "the names of the numbers"

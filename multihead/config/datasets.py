@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from multihead.core.errors import DataError
+from multihead.readers.formats.folders import texts_by_class
 
 _SPLIT = re.compile(
     r"(?:(?P<train>train(?:ing)?)|(?<![a-z])(?:(?P<dev>dev|val|valid|validation)|(?P<test>test)))(?![a-z])"
@@ -56,10 +57,10 @@ def _adopt_strays(sets: list[DataSet]) -> None:
 
 def _data_in(path: Path, depth: int = 2) -> Iterator[Path]:
     """The path itself, or the data in the folder and in those just below it."""
-    if not path.is_dir() or (path / "seq.in").is_file():
-        yield path
-        return
     try:
+        if not path.is_dir() or (path / "seq.in").is_file() or _holds_classes(path):
+            yield path
+            return
         entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith((".", "_")))
     except OSError as error:
         raise DataError(f"{path} cannot be read ({error.strerror}). Check its permissions.") from None
@@ -71,6 +72,14 @@ def _data_in(path: Path, depth: int = 2) -> Iterator[Path]:
             _SPLIT.search(entry.name.lower()) and suffix not in ("md", "py", "sh", "log", "yaml", "yml")
         ):
             yield entry
+
+
+def _holds_classes(folder: Path) -> bool:
+    """Folders with one file each are more likely data sets, and a table beside them is more likely the data."""
+    if any(path.suffix[1:].lower() in _SUFFIXES and path.suffix.lower() != ".txt" for path in folder.iterdir()):
+        return False
+    classes = texts_by_class(folder)
+    return 1 < len(classes) < sum(map(len, classes.values()))
 
 
 def _parts(path: Path) -> tuple[str | None, Path, str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from multihead.readers.formats.conll import FIELDS, SPAN_TAG, Layout, cells_of, is_comment, is_heading
 from multihead.readers.formats.delimited import DELIMITERS, sample_rows, unquote, usual_width
+from multihead.readers.formats.fasttext import is_labelled
 from multihead.readers.formats.json_files import is_json
 from multihead.readers.formats.options import ReadOptions
 from multihead.readers.formats.table import TITLE_ROWS
@@ -16,6 +17,15 @@ _JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"(?:[^"\\]|\\.)*"\s*:|\s*\[(\s*\[)*\s
 
 def detect_format(sample: Sequence[str], suffix: str, options: ReadOptions) -> str:
     full = [line for line in sample if line.strip()]
+    kind = _format_by_layout(sample, full, suffix, options)
+    # A table with a header, or one whose columns the user counts, may have labels in fastText's style too.
+    unnamed = kind in ("tsv", "csv") and not options.by_index and any(map(is_labelled, full[:1]))
+    if options.wants_labels and (kind == "lines" or unnamed) and sum(map(is_labelled, full)) >= len(full) / 2 > 0:
+        return "fasttext"
+    return kind
+
+
+def _format_by_layout(sample: Sequence[str], full: Sequence[str], suffix: str, options: ReadOptions) -> str:
     if suffix == ".csv" or options.delimiter:
         return "csv"
     if suffix in (".json", ".jsonl", ".ndjson") or (suffix != ".tsv" and _JSON_START.match("".join(full[:5]))):

@@ -1,11 +1,15 @@
 """Bytes become numbered lines, with a way to look ahead that works on pipes too."""
 
 import codecs
+import gzip
 import io
 import re
+import zlib
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from multihead.core.errors import ConfigError, DataError
 from multihead.readers.formats.options import MAX_BYTES, is_too_large, too_large
@@ -19,6 +23,8 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _UNDECODED = re.compile("[\udc80-\udcff]")
+# Files that were joined end to end have a byte-order mark at each start. One that fills a cell is a word.
+_INNER_MARK = re.compile(r"\A\ufeff++(?![ \t])")
 
 
 class PeekableStream(io.RawIOBase):
@@ -26,6 +32,7 @@ class PeekableStream(io.RawIOBase):
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
+        self.packed = isinstance(stream, gzip.GzipFile)
         self.head: bytes = stream.read(1 << 16)
         self._unread = io.BytesIO(self.head)
 
@@ -34,6 +41,16 @@ class PeekableStream(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         return self._unread.readinto(buffer) or self._stream.readinto(buffer)
+
+
+@contextmanager
+def unpacked(file: IO[bytes], name: str) -> Iterator[PeekableStream]:
+    """A file's content, whether or not it is gzipped."""
+    try:
+        stream = PeekableStream(file)
+        yield PeekableStream(gzip.GzipFile(fileobj=stream)) if stream.head.startswith(b"\x1f\x8b") else stream
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{name} is a damaged gzip file ({error}). Fetch or pack it again.") from None
 
 
 class LineReader:
@@ -92,9 +109,11 @@ class LineReader:
             line = self._text.readline(MAX_BYTES + 1)
         except UnicodeError:
             raise self._undecodable(self.number + len(self._ahead) + 1, " or later") from None
-        if not line.isascii() and _UNDECODED.search(line):
+        if line.isascii():
+            return line
+        if _UNDECODED.search(line):
             raise self._undecodable(self.number + len(self._ahead) + 1)
-        return line
+        return _INNER_MARK.sub("", line)
 
     def _undecodable(self, number: int, doubt: str = "") -> DataError:
         return DataError(

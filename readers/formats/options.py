@@ -19,6 +19,7 @@ class ReadOptions:
     `names` are the column names that the caller would recognise, in lower case; they tell a header from data. With
     `by_index`, a first row is data unless it plainly is a header. With `keep_blank`, a blank input is a record like any
     other. `borrowed` says that the options were chosen for another file, and yield where this one plainly differs.
+    Without `wants_labels`, no labels are picked out of a line of text.
     """
 
     notes: Notes
@@ -31,6 +32,7 @@ class ReadOptions:
     quoting: bool | None = None
     keep_blank: bool = False
     borrowed: bool = False
+    wants_labels: bool = True
 
     def is_known(self, cell: str) -> bool:
         """Whether the cell spells the name of a column that the caller looks for."""

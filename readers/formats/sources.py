@@ -1,15 +1,11 @@
 """Opens a source (files, folders, standard input, records in memory) and hands it to the code for its format."""
 
 import difflib
-import gzip
 import io
 import os
 import re
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from itertools import zip_longest
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -20,13 +16,15 @@ from multihead.readers.formats.binary import read_arrow, read_parquet, read_work
 from multihead.readers.formats.conll import read_conll, read_conllu
 from multihead.readers.formats.delimited import read_rows
 from multihead.readers.formats.detect import detect_delimiter, detect_format, json_layout
+from multihead.readers.formats.fasttext import read_fasttext
+from multihead.readers.formats.folders import read_folder
 from multihead.readers.formats.json_files import read_json, read_jsonl
-from multihead.readers.formats.lines import LineReader, PeekableStream
+from multihead.readers.formats.lines import LineReader, unpacked
 from multihead.readers.formats.memory import read_memory
 from multihead.readers.formats.options import EMPTY_ROWS, ReadOptions, adapt_to_file
 from multihead.readers.formats.table import read_table
 
-FORMATS = ("tsv", "csv", "jsonl", "json", "parquet", "arrow", "xlsx", "lines", "conll", "conllu", "squad")
+FORMATS = ("tsv", "csv", "jsonl", "json", "parquet", "arrow", "xlsx", "lines", "fasttext", "conll", "conllu", "squad")
 _BINARY = {
     "parquet": (b"PAR1\x15", read_parquet),
     "arrow": (b"\xff\xff\xff\xff", read_arrow),
@@ -88,7 +86,7 @@ def _read_path(source: Any, options: ReadOptions) -> Iterator[Record]:
             for shard in shards:
                 yield from _read_path(shard, options)
         elif path.is_dir():
-            yield from _read_folder(path, options)
+            yield from read_folder(path, options)
         else:
             with path.open("rb") as file:
                 yield from _read_file(file, name, options)
@@ -109,23 +107,18 @@ def _advice(name: str, path: Path) -> str:
 
 def _read_file(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[Record]:
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
-    try:
-        stream = PeekableStream(file)
-        packed = stream.head.startswith(b"\x1f\x8b")
-        if packed:
-            stream = PeekableStream(gzip.GzipFile(fileobj=stream))
+    with unpacked(file, name) as stream:
         if options.borrowed:
             options = adapt_to_file(options, suffix, stream.head)
         for kind, (magic, read) in _BINARY.items():
             if options.format == kind or (not options.format and (stream.head.startswith(magic) or suffix[1:] == kind)):
-                yield from read(file if file.seekable() and not packed else io.BytesIO(stream.readall()), name, options)
+                seekable = file.seekable() and not stream.packed
+                yield from read(file if seekable else io.BytesIO(stream.readall()), name, options)
                 return
         for magic, kind in _UNSUPPORTED.items():
             if stream.head.startswith(magic):
                 raise DataError(f"{name} is {kind}, which cannot be read. Save its data as xlsx, CSV or JSONL.")
         yield from _read_text(LineReader(stream, name, options.encoding), suffix, options)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"{name} is a damaged gzip file ({error}). Fetch or pack it again.") from None
 
 
 def _read_text(lines: LineReader, suffix: str, options: ReadOptions) -> Iterator[Record]:
@@ -134,7 +127,8 @@ def _read_text(lines: LineReader, suffix: str, options: ReadOptions) -> Iterator
     if options.format == "json":
         kind = json_layout([line for line in sample if line.strip()], "")
     if kind not in ("tsv", "csv"):
-        readers = {"jsonl": read_jsonl, "lines": _read_lines, "conll": read_conll, "conllu": read_conllu}
+        readers = {"jsonl": read_jsonl, "lines": _read_lines, "fasttext": read_fasttext}
+        readers |= {"conll": read_conll, "conllu": read_conllu}
         return readers.get(kind, read_json)(lines, options)
     delimiter = options.delimiter or ("\t" if options.format == "tsv" else None)
     if sample and (declared := re.match(r'"?sep=(.)"?[\s,;]*$', sample[0])):
@@ -155,34 +149,3 @@ def _read_lines(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
             yield Record({"text": line.rstrip("\r\n")}, columns, lines.where)
         else:
             options.notes.add(EMPTY_ROWS, lines.where)
-
-
-def _read_folder(folder: Path, options: ReadOptions) -> Iterator[Record]:
-    """Parallel files: `seq.in` has the texts, `seq.out` their tags and `label` their classes."""
-    if not (folder / "seq.in").is_file():
-        raise DataError(
-            f"{folder} is a folder with no seq.in. Name a file, a list of files, or a folder that has one. "
-            f"It holds: {listing(sorted(path.name for path in folder.iterdir()))}."
-        )
-    names = [name for name in ("seq.in", "seq.out", "label") if (folder / name).is_file()]
-    paths = [folder / name for name in names]
-    with ExitStack() as stack:
-        streams = [PeekableStream(stack.enter_context(path.open("rb"))) for path in paths]
-        files = [LineReader(stream, str(path), options.encoding) for stream, path in zip(streams, paths, strict=True)]
-        for number, row in enumerate(zip_longest(*files), 1):
-            where = f"{files[0].name}, line {number}"
-            if not any(line and line.strip() for line in row) and not (options.keep_blank and row[0]):
-                options.notes.add(EMPTY_ROWS, where)
-                continue
-            if None in row:
-                longer = next((path for path, line in zip(paths, row, strict=True) if line is not None), None)
-                raise DataError(
-                    f"{paths[row.index(None)]} has no line {number}, but {longer} does. Give each a line per example."
-                )
-            given = {name: line.rstrip("\r\n") for name, line in zip(names, row, strict=True)}
-            values: dict[str, Any] = {"text": given["seq.in"], "words": given["seq.in"].split()}
-            if "seq.out" in given:
-                values["tags"] = given["seq.out"].split()
-            if "label" in given:
-                values["label"] = given["label"]
-            yield Record(values, tuple(values), where)

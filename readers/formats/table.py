@@ -35,7 +35,8 @@ def read_table(rows: Iterator[Row], name: str, options: ReadOptions, delimiter: 
         full = [cells for _, cells in head if count_filled(cells)] or [[""]]
         least = usual_width(full)[0] if delimiter else max(map(len, full))
         keys = tuple(range(least)) if least > 1 else ("text",)
-    width = len(keys)
+    width, order = len(keys), keys
+    names = list(map(_plain_name, header or ())) if width > 1 else []
     lone = keys[0] if width == 1 and keys[0] != "text" else None
 
     for number, cells in chain(head, rows):
@@ -44,8 +45,9 @@ def read_table(rows: Iterator[Row], name: str, options: ReadOptions, delimiter: 
             if not (options.keep_blank and len(cells) >= least):
                 options.notes.add(EMPTY_ROWS, where)
                 continue
-        elif cells == header and width > 1:
+        elif _plain_name(cells[0]) in names and (repeated := _repeat_of(names, cells, options, same=cells == header)):
             options.notes.add("Repeats of the header were skipped", where)
+            order = (*(keys[place] for place in repeated), *keys[len(repeated) :])
             continue
         if len(cells) != width:
             if delimiter and width == 1 and count_filled(cells[1:]) and delimiter != "\t":
@@ -54,10 +56,23 @@ def read_table(rows: Iterator[Row], name: str, options: ReadOptions, delimiter: 
             elif count_filled(cells[width:]) or (delimiter and len(cells) < least):
                 raise _ragged(where, len(cells), keys, header is not None, delimiter)
             cells = cells + [""] * (width - len(cells))
-        values = dict(zip(keys, cells, strict=False))
+        values = dict(zip(order, cells, strict=False))
         if lone is not None and not options.is_known(str(lone)):
             values["text"] = values[lone]
         yield Record(values, keys, where)
+
+
+def _plain_name(cell: str) -> str:
+    return cell.lstrip("\ufeff").strip().lower()
+
+
+def _repeat_of(names: list[str], cells: Sequence[str], options: ReadOptions, *, same: bool) -> list[int]:
+    """If the row is the header of another file that was joined on, the place of each of its columns in the first."""
+    found = list(map(_plain_name, cells))
+    if not (same or options.count_known(found)) or sorted(found) != sorted(names):
+        return []
+    places = {name: iter([place for place, other in enumerate(names) if other == name]) for name in names}
+    return [next(places[name]) for name in found]
 
 
 def _keys(header: Sequence[str], where: str, options: ReadOptions) -> tuple[str | int, ...]:
