@@ -1,26 +1,40 @@
 """One label for a text, or for a pair of texts."""
 
+import copy
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from multihead.core.batch import Mode
 from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.notes import Notes
 from multihead.core.options import Rate
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
+from multihead.readers.base import Reader
+from multihead.readers.columns import FlagsColumn
 from multihead.readers.formats.printed import parse_texts
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
-from multihead.readers.sentence import SentenceReader
+from multihead.readers.labels import (
+    NO_LABEL_MARKS,
+    LabelNames,
+    LabelsOption,
+    clean_label,
+    note_placeholders,
+    note_unknown_labels,
+    placeholders_among,
+)
+from multihead.readers.sentence import LabelColumns, SentenceReader
 from multihead.readers.values import as_text, is_list
 from multihead.text.tokenizer import Tokenizer
 
 _TAG = re.compile(r"O|[BIESLUM](-.+)?")
 _OUT_OF_SCOPE = re.compile(r"oos|ood|out.?of.?(scope|domain)|none.of.the.above|(nlu.)?fallback", re.IGNORECASE)
+_NLI_LABELS = {"entailment", "neutral", "contradiction", "not_entailment", "non-entailment"}
 
 
 class ClassifyReader(SentenceReader):
@@ -31,22 +45,25 @@ class ClassifyReader(SentenceReader):
     """
 
     outputs_attr = {**TOKEN_SPECS, "label_ids": Spec("int64", ("sequences",), target=True)}
+    _label_column = FlagsColumn
+    _trained: tuple[str, ...] = ()
 
     def __init__(
         self,
         source: Any = None,
         *,
+        label: LabelColumns = None,
         labels: LabelsOption = None,
         unknown: str | int | None = None,
         unknown_share: Rate | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(source, **options)
+        super().__init__(source, label=label, **options)  # type: ignore[arg-type]
         self._names = LabelNames(labels)
-        label = clean_label(unknown)
-        if unknown is not None and label is None:
+        outside = clean_label(unknown)
+        if unknown is not None and outside is None:
             raise ConfigError("`unknown` is empty. Give the label for texts that fit no class, such as out_of_scope.")
-        facts = {"unknown": label and self._names.name(label, "`unknown`"), "unknown_share": unknown_share}
+        facts = {"unknown": outside and self._names.name(outside, "`unknown`"), "unknown_share": unknown_share}
         self._scope_facts = {key: value for key, value in facts.items() if value is not None}
 
     def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
@@ -56,10 +73,15 @@ class ClassifyReader(SentenceReader):
     @classmethod
     def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
         texts = cls._texts_in(sample)
+        if texts and sample.count_flags().keys() == {1}:
+            yield cls._flags_suggestion(sample, f"{len(sample.flags):,} labels, and one for each text")
         for column in sample.text_targets if texts else ():
-            labels = column.labels
+            marks = _marks_of_no_label(column.labels, pairs=len(texts) > 1)
+            labels = Counter({label: count for label, count in column.labels.items() if label not in marks})
             if column.is_label_set(labels) and not any(label.startswith(("[", "{")) for label in labels):
                 about = f"{len(labels):,} labels: {listing((f'{label:.30}' for label, _ in labels.most_common()), 4)}"
+                about += "".join(f"; {mark} marks a row with no label" for mark in marks)
+                about += "".join(f"; is {mark} a class, or no label?" for mark in placeholders_among(labels))
                 names = sample.file_of_names(labels), "the names of the numbers"
                 outside = next(filter(_OUT_OF_SCOPE.fullmatch, labels), None) if len(labels) > 2 else None
                 unknown = outside, "the label for texts that fit no class"
@@ -83,6 +105,11 @@ class ClassifyReader(SentenceReader):
             )
         return example
 
+    def read(self, mode: Mode = "train", like: Reader | None = None) -> list[Example]:
+        reader = copy.copy(self)
+        reader._trained = like.schema.labels if like is not None and hasattr(like, "schema") else ()
+        return super(ClassifyReader, reader).read(mode, like)
+
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
         several = [example for example in examples if len((example.target or "").split()) > 1]
         tagged = [example for example in several if _spans_tagged(example.target)]
@@ -93,7 +120,22 @@ class ClassifyReader(SentenceReader):
         if tagged:
             what = "A label looks like a sequence of tags. For a tag per word, use the task type sequence_label"
             notes.add(what, tagged[0].where, len(tagged))
-        return super().link(examples, notes)
+        return self._without_marks(super().link(examples, notes), notes)
+
+    def _without_marks(self, examples: list[Example], notes: Notes) -> list[Example]:
+        """The examples with no target where the label says that there is none."""
+        labels = [(example.target, example.where) for example in examples if isinstance(example.target, str)]
+        found, classes = dict.fromkeys(label for label, _ in labels), self._trained or self._names.fixed or ()
+        meant = {*classes, self._scope_facts.get("unknown", "")}
+        pairs = any("text_b" in example.inputs for example in examples)
+        marks = NO_LABEL_MARKS if classes else _marks_of_no_label(found, pairs=pairs)
+        marks = [mark for mark in marks if mark in found and mark not in meant]
+        for label, where in labels if marks else ():
+            if label in marks:
+                notes.add(f"The label {label!r} is read as no label. If it is a class, list it in `labels`", where)
+        if not classes:
+            note_placeholders(labels, {*meant, *marks}, notes)
+        return [replace(e, target=None) if e.target in marks else e for e in examples] if marks else examples
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
         schema = self._names.schema(example.target for example in labelled)
@@ -109,6 +151,13 @@ class ClassifyReader(SentenceReader):
 
     def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
         return {"label_ids": np.array([self._label_index.get(example.target, -1) for example in examples], np.int64)}
+
+
+def _marks_of_no_label(labels: Collection[str], *, pairs: bool) -> Sequence[str]:
+    """Those of the labels that plainly stand for none: in data on entailment, or where no row has another."""
+    others = set(labels) - set(NO_LABEL_MARKS)
+    plain = others <= _NLI_LABELS or (pairs and others == {"0", "1", "2"})
+    return [mark for mark in NO_LABEL_MARKS if plain and mark in labels]
 
 
 def _spans_tagged(label: str) -> bool:

@@ -8,10 +8,13 @@ from typing import Any, Literal, get_args
 from multihead.core.errors import ConfigError, DataError, listing, unknown
 from multihead.core.records import Record
 from multihead.readers.formats.printed import parse_words
+from multihead.readers.values import as_flag, as_number, is_empty
 
 HEAD = 1000
 
 Kind = Literal["text", "words", "texts", "span"]
+# A column's name or index, or those of several columns that each say whether one label applies.
+Choice = str | int | tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Column:
 
     key: str
     names: tuple[str, ...]
-    chosen: str | int | None = None
+    chosen: Choice | None = None
     option: str = ""
     required: bool = True
     target: bool = False
@@ -42,8 +45,17 @@ class RawColumn(Column):
     """A built-in reader's column. Its `parse` converts the cells itself, so a subclass sees them as they were."""
 
 
-def find(record: Record, wanted: str | int) -> Any:
-    """The record's key for a column's index or name, in any letter case, or None."""
+class FlagsColumn(Column):
+    """Labels that may also come as several columns of flags. `parse` then gets the names of those that are set."""
+
+
+def find(record: Record, wanted: Choice) -> Any:
+    """The record's key for a column's index or name, in any letter case, or None. Several columns give a tuple."""
+    if isinstance(wanted, tuple):
+        keys = [find(record, one) for one in wanted]
+        # A name becomes a label, and so it keeps the user's spelling in every file.
+        named = tuple(one if isinstance(one, str) else key for one, key in zip(wanted, keys, strict=True))
+        return None if None in keys else named
     if isinstance(wanted, int):
         return record.columns[wanted] if -len(record.columns) <= wanted < len(record.columns) else None
     if wanted in record.values:
@@ -55,8 +67,27 @@ def value_of(record: Record, key: Any) -> Any:
     """The value under a key that the file has, or None if this record lacks it."""
     if key in record.values:
         return record.values[key]
+    if isinstance(key, tuple):
+        return _flagged(record, key)
     found = find(record, key) if isinstance(key, str) else None
     return None if found is None else record.values[found]
+
+
+def _flagged(record: Record, keys: tuple[Any, ...]) -> list[str] | None:
+    """The names of the columns that are set, or their places if they have none. None if the row is not labelled."""
+    cells = [value_of(record, key) for key in keys]
+    if all(map(is_empty, cells)) or all(as_number(cell) == -1 for cell in cells):
+        return None
+    names = []
+    for place, (key, cell) in enumerate(zip(keys, cells, strict=True)):
+        if flag := as_flag(cell):
+            names.append(key if isinstance(key, str) else str(place))
+        elif flag is None and not is_empty(cell):
+            raise DataError(
+                f"{record.where}: column {key!r} has {cell!r:.60}, but `label` lists it as the column of one label.\n"
+                "Write 1 where that label applies and 0 where it does not, or take the column off the list."
+            )
+    return names
 
 
 def values_of(record: Record, keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,13 +114,18 @@ class Picker:
     none for this one, and yield to the usual names if they do not fit it.
     """
 
-    def __init__(self, columns: Sequence[Column], hints: Mapping[str, str | int], *, targets: bool) -> None:
+    def __init__(self, columns: Sequence[Column], hints: Mapping[str, Choice], *, targets: bool) -> None:
         self.columns = columns
         self._hints = hints
         self._targets = targets
 
     def choices(self) -> list[str | int]:
-        return [*(column.chosen for column in self.columns if column.chosen is not None), *self._hints.values()]
+        chosen = [*(column.chosen for column in self.columns if column.chosen is not None), *self._hints.values()]
+        return [key for choice in chosen for key in _each(choice)]
+
+    def is_by_default(self, key: str) -> bool:
+        """Whether the column is sought under its usual names alone."""
+        return key not in self._hints and any(c.key == key and c.chosen is None for c in self.columns)
 
     def column_called(self, name: str | int) -> Column | None:
         """The column that has this as its key, as the user's choice, or as a usual name where there is no choice."""
@@ -146,14 +182,14 @@ class Picker:
     def _column(self, key: str) -> Column:
         return next(column for column in self.columns if column.key == key)
 
-    def _tries(self, column: Column) -> list[str | int]:
+    def _tries(self, column: Column) -> list[Choice]:
         hint = self._hints.get(column.key)
         if column.chosen is not None and column.chosen != hint:
             return [column.chosen]
-        return [hint, *column.names] if isinstance(hint, str) else list(column.names)
+        return [hint, *column.names] if isinstance(hint, str | tuple) else list(column.names)
 
     @staticmethod
-    def _first(record: Record, tries: Iterable[str | int]) -> Any:
+    def _first(record: Record, tries: Iterable[Choice]) -> Any:
         return next((key for name in tries if (key := find(record, name)) is not None), None)
 
     def _needed(self, column: Column, record: Record) -> bool:
@@ -169,15 +205,22 @@ class Picker:
             if column.key not in keys and self._needed(column, record):
                 hint = self._hints.get(column.key)
                 tries = dict.fromkeys([*self._tries(column), *([hint] if isinstance(hint, int) else [])])
+                lacking = [next((key for key in _each(one) if find(record, key) is None), one) for one in tries]
+                flags = sum(as_flag(cell) is not None for cell in record.values.values()) > 1
+                listed = " If each label has a column, list them." * (flags and isinstance(column, FlagsColumn))
                 raise DataError(
-                    f"{record.where}: no column {' or '.join(map(repr, tries))}. "
+                    f"{record.where}: no column {' or '.join(map(repr, lacking))}. "
                     f"The columns are: {listing(f'{key!s:.60}' for key in record.columns)}.\n"
                     f"Set `{column.option or column.key}` to the right one's name, or to its index "
-                    "(from 0) if the file has no header."
+                    f"(from 0) if the file has no header.{listed}"
                 )
 
 
-def hints_from(like: Sequence[Column], columns: Sequence[Column]) -> dict[str, str | int]:
+def _each(choice: Choice) -> tuple[str | int, ...]:
+    return choice if isinstance(choice, tuple) else (choice,)
+
+
+def hints_from(like: Sequence[Column], columns: Sequence[Column]) -> dict[str, Choice]:
     """The choices made for `like`, for the columns that have no other of their own."""
     theirs = {column.key: column.chosen for column in like if column.chosen is not None}
     return {c.key: theirs[c.key] for c in columns if c.key in theirs and c.chosen in (None, theirs[c.key])}

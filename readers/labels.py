@@ -5,7 +5,7 @@ import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,9 @@ from multihead.core.records import Schema
 LabelsOption = str | Path | list[Any] | dict[Any, Any] | None
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0)?")
+# SNLI and MultiNLI write the first for a row that has no label, and Hugging Face's data sets the second.
+NO_LABEL_MARKS = ("-", "-1")
+_PLACEHOLDER = re.compile(r"-+|[?_\u2013\u2014]|-(1|100|9{2,})|None|\\N|NA|(?i:#?n/a|<na>|nan|null|unlabell?ed)")
 
 
 def clean_label(value: Any) -> str | None:
@@ -74,9 +77,10 @@ class LabelNames:
         counts = Counter(labels_seen)
         labels = self.fixed or _by_number(counts) or tuple(sorted(counts))
         if unknown := [label for label in counts if self.fixed and label not in self.fixed]:
+            drop = f" If it marks rows with no label, {_to_drop(unknown[0])}." * bool(placeholders_among(unknown[:1]))
             raise DataError(
                 f"{self._first_seen.get(unknown[0], 'The training data')}: the label {unknown[0]!r} is not in "
-                f"`labels` ({listing(labels)}).\nAdd {listing(map(repr, unknown))} to `labels`, or mend the data."
+                f"`labels` ({listing(labels)}).\nAdd {listing(map(repr, unknown))} to `labels`, or mend the data.{drop}"
             )
         spellings = defaultdict(list)
         for label in labels:
@@ -84,6 +88,27 @@ class LabelNames:
         if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
             warn(f"Some labels differ only in case, and are kept apart: {listing(alike)}.")
         return Schema(labels, tuple(counts[label] for label in labels))
+
+
+def placeholders_among(labels: Collection[str]) -> list[str]:
+    """The labels that look like a mark for "no label". `-` beside `+`, or -1 on a scale from -1 to 1, does not."""
+    scale = "-2" in labels or ("1" in labels and "2" not in labels)
+    meant = ["-1"] * scale + ["-", "--"] * ("+" in labels)
+    return [label for label in labels if _PLACEHOLDER.fullmatch(label) and label not in meant]
+
+
+def note_placeholders(labels: Sequence[tuple[str, str]], meant: Container[str], notes: Notes) -> None:
+    """`labels` holds pairs of a label and where it was found. Those that the user has `meant` are classes."""
+    counts = Counter(label for label, _ in labels)
+    for mark in placeholders_among(counts):
+        if mark not in meant:
+            what = f"The label {mark!r} is read as a class. If it marks rows with no label, {_to_drop(mark)}"
+            where = next(where for label, where in labels if label == mark)
+            notes.add(f"{what}; if it is a class, list it in `labels`", where, counts[mark])
+
+
+def _to_drop(mark: str) -> str:
+    return f"skip them with `ops: [{{type: drop_labels, labels: [{json.dumps(mark, ensure_ascii=False)}]}}]`"
 
 
 def note_unknown_labels(what: str, labels: Iterable[tuple[str, str]], known: Container[str], notes: Notes) -> None:

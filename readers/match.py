@@ -11,10 +11,10 @@ from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.notes import Notes
 from multihead.core.options import Count
-from multihead.core.records import Example, Schema
+from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.match import Relevance, query_of
-from multihead.readers.columns import Column
+from multihead.readers.columns import Column, Picker, value_of
 from multihead.readers.formats.printed import parse_texts
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.labels import LabelNames, LabelsOption, clean_label
@@ -170,6 +170,14 @@ class MatchReader(SentenceReader):
         }
         return self._batch_of_documents(examples, seconds, fields, owners)
 
+    def _join_rows(
+        self, records: Iterator[Record], picker: Picker, id: str | int | None, notes: Notes, *, labelled: bool
+    ) -> Iterator[Record]:
+        return _noting_minus_one(records, picker, notes) if labelled and not self.ops else records
+
+    def _label_key(self, target: Any) -> str:
+        return repr(target.label)
+
     def _rivals(self, target: Relevance | None, mode: Mode, seed: int) -> Sequence[str]:
         """To score, a row needs all its own negatives, and no other row's candidate: that row is scored itself."""
         if target is None:
@@ -180,3 +188,17 @@ class MatchReader(SentenceReader):
         if len(pool) <= self._negatives:
             return pool
         return [pool[index] for index in np.random.default_rng(seed).choice(len(pool), self._negatives, replace=False)]
+
+
+def _noting_minus_one(records: Iterator[Record], picker: Picker, notes: Notes) -> Iterator[Record]:
+    """Beside 1 alone, -1 is the usual name for no match. Beside 0, or in every row, it more likely marks no label."""
+    key, seen, doubts = None, set(), Notes()
+    for record in records:
+        key = picker.locate(record).get("label") if key is None else key
+        seen.add(label := clean_label(value_of(record, key)))
+        if label == "-1":
+            what = "The label -1 is read as no match. If it marks rows with no label, skip them with the op drop_labels"
+            doubts.add(what, record.where)
+        yield record
+    if "0" in seen or "1" not in seen:
+        notes.merge(doubts)

@@ -16,10 +16,11 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.readers.base import Reader
+from multihead.readers.columns import FlagsColumn
 from multihead.readers.formats.printed import parse_labels, parse_literal
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
-from multihead.readers.sentence import SentenceReader
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_placeholders, note_unknown_labels
+from multihead.readers.sentence import LabelColumns, SentenceReader
 from multihead.readers.values import is_list
 
 _SEPARATORS = re.compile("[,;|\x02]")
@@ -34,22 +35,26 @@ class MultiLabelReader(SentenceReader):
 
     outputs_attr = {**TOKEN_SPECS, "label_flags": Spec("float32", ("sequences", "labels"), target=True)}
     label_names = ("labels", "label")
+    _label_column = FlagsColumn
 
     def __init__(
         self,
         source: Any = None,
         *,
+        label: LabelColumns = None,
         labels: LabelsOption = None,
         separator: Annotated[str, Field(min_length=1)] | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(source, **options)
+        super().__init__(source, label=label, **options)  # type: ignore[arg-type]
         self._names = LabelNames(labels)
         self._separator = separator
 
     @classmethod
     def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
         texts, reader = cls._texts_in(sample), cls()
+        if texts and (counts := sample.count_flags()) and counts.keys() != {1}:
+            yield cls._flags_suggestion(sample, f"{len(sample.flags):,} labels, and up to {max(counts)} for a text")
         for column in sample.text_targets if texts else ():
             try:
                 rows = [reader.parse_target(value, "") for value in column.filled]
@@ -92,6 +97,11 @@ class MultiLabelReader(SentenceReader):
         names = dict.fromkeys(self._names.name(label, where) for label in labels)
         return sorted(names) if isinstance(parts, set | frozenset) else list(names)
 
+    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+        if self._names.fixed is None:
+            note_placeholders([(e.target[0], e.where) for e in examples if e.target], (), notes)
+        return super().link(examples, notes)
+
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
         schema = self._names.schema(label for example in labelled for label in example.target)
         if labelled and not schema.labels:
@@ -111,6 +121,9 @@ class MultiLabelReader(SentenceReader):
             else:
                 row[[self._label_index[label] for label in example.target if label in self._label_index]] = 1
         return {"label_flags": flags}
+
+    def _label_key(self, target: Any) -> str:
+        return repr(sorted(target))
 
     def _listed(self, value: Any, where: str) -> Any:
         """The list that a cell spells, or else the cell. A label of the user's own may have brackets."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from multihead.core.errors import DataError, warn
+from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.regression import Scale
@@ -14,6 +15,7 @@ from multihead.readers.sentence import SentenceReader
 from multihead.readers.values import as_number
 
 _MEASURES = ("score", "value", "rating", "stars", "similarity")
+_PLACEHOLDERS = {-1, -99, -100, -999, -9999}
 
 
 class RegressionReader(SentenceReader):
@@ -44,6 +46,16 @@ class RegressionReader(SentenceReader):
                 "For labels that are names, use the task type classify."
             )
         return number
+
+    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+        scored = [example for example in examples if isinstance(example.target, float)]
+        negative = [example for example in scored if example.target < 0]
+        if len(values := {example.target for example in negative}) == 1 and values <= _PLACEHOLDERS:
+            mark, greatest = negative[0].target, max(example.target for example in scored)
+            if not (mark == -1 and -1 < greatest <= 1):
+                what = f"{mark:g} is the only score below 0. If it marks rows with no score, leave their cells empty"
+                notes.add(what, negative[0].where, len(negative))
+        return super().link(examples, notes)
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
         if not labelled:

@@ -1,8 +1,9 @@
 """What the readers share that give one answer for a whole text, or for a pair of texts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -12,16 +13,21 @@ from multihead.core.batch import Mode, TaskBatch, Tokens, offsets_of
 from multihead.core.errors import DataError
 from multihead.core.notes import Notes
 from multihead.core.options import Count
-from multihead.core.records import Example, Schema
+from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import WINDOW_OFFSETS, by_document
 from multihead.readers.base import Reader
-from multihead.readers.columns import Column, RawColumn
+from multihead.readers.columns import Column, Picker, RawColumn, union
+from multihead.readers.compact import Compactor
+from multihead.readers.doubts import note_equal_texts, note_ids_as_texts, note_totals, note_unread_texts
+from multihead.readers.formats.lines import SAMPLE_LINES
 from multihead.readers.formats.sample import Fit, Sample, SampledColumn, Suggestion
+from multihead.readers.ops.pipeline import BoundOp
 from multihead.readers.values import as_text, is_empty
 from multihead.text.truncation import fit, fit_in_windows
 
 TEXT_NAMES = ("text", "text_a", "sentence", "sentence1", "words", "tokens")
 TextColumns = str | int | Annotated[list[str | int], Field(min_length=1, max_length=2)] | None
+LabelColumns = str | int | Annotated[list[str | int], Field(min_length=1)] | None
 # What `windows: true` allows.
 USUAL_WINDOWS = 16
 # To choose `max_len` with no tokenizer at hand: a typical ratio, and the most that the usual encoders take.
@@ -43,6 +49,7 @@ class SentenceReader(Reader):
     label_names: ClassVar[tuple[str, ...]] = ("label",)
     own_facts = ("pairs",)
     _window_limit = 0
+    _label_column: ClassVar[type[Column]] = Column
 
     def __init__(
         self,
@@ -55,7 +62,7 @@ class SentenceReader(Reader):
     ) -> None:
         super().__init__(source, **options)
         self._texts: list[str | int | None] = [*text] if isinstance(text, list) else [text]
-        self._label = label
+        self._label = tuple(label) if isinstance(label, list) else label
         if windows:
             self._window_limit = USUAL_WINDOWS if windows is True else windows
             self.outputs_attr = by_document(self.outputs_attr)
@@ -77,7 +84,7 @@ class SentenceReader(Reader):
         columns = [RawColumn("text", TEXT_NAMES, first, kind="text")]
         if first is None or second is not None:
             columns.append(RawColumn("text_b", ("text_b", "sentence2"), second, "text", required=False, kind="text"))
-        return [*columns, Column("label", self.label_names, self._label, target=True)]
+        return [*columns, self._label_column("label", self.label_names, self._label, target=True)]
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
         inputs = {key: as_text(values[key], where) for key in ("text", "text_b") if key in values}
@@ -90,6 +97,10 @@ class SentenceReader(Reader):
         for example in examples:
             if example.target is None:
                 notes.add("A row with an empty label adds nothing to this task's loss or score", example.where)
+        for key, chosen in zip(("text", "text_b"), [*self._texts, None], strict=False):
+            if not isinstance(chosen, str):
+                note_ids_as_texts(examples, key, notes)
+        note_equal_texts(examples, self.text_of, self._label_key, notes)
         if any(example.inputs.get("text_b", "").strip() for example in examples):
             return examples
         return [replace(e, inputs={"text": e.inputs["text"]}) if "text_b" in e.inputs else e for e in examples]
@@ -127,6 +138,31 @@ class SentenceReader(Reader):
         targets = {} if mode == "predict" else self.targets(examples)
         return self._batch_of_documents(examples, list(map(self._second_text, examples)), targets)
 
+    def _examples(
+        self,
+        records: Iterator[Record],
+        steps: Sequence[BoundOp],
+        picker: Picker,
+        notes: Notes,
+        compactor: Compactor | None,
+    ) -> Iterator[Example]:
+        if compactor is None:  # inputs to predict
+            yield from super()._examples(records, steps, picker, notes, compactor)
+            return
+        head = list(islice(records, SAMPLE_LINES))
+        examples = list(super()._examples(chain(head, records), steps, picker, notes, compactor))
+        # Ops may have merged or split the columns, and whoever wrote them knows what the file holds.
+        if examples and not self.ops and picker.is_by_default("text"):
+            keys = picker.locate(union(head))
+            if "text" in keys and "text_b" not in keys:
+                note_unread_texts(head, keys["text"], list(keys.values()), notes)
+        note_totals(examples, notes)
+        yield from examples
+
+    def _label_key(self, target: Any) -> str:
+        """Equal for two targets that say the same."""
+        return repr(target)
+
     def _batch_of_documents(
         self,
         examples: Sequence[Example],
@@ -162,13 +198,13 @@ class SentenceReader(Reader):
 
     @classmethod
     def _suggestion(
-        cls, texts: Sequence[SampledColumn], label: SampledColumn, about: str, closeness: Fit, **more: tuple[Any, str]
+        cls, texts: Sequence[SampledColumn], target: SampledColumn, about: str, closeness: Fit, **more: tuple[Any, str]
     ) -> Suggestion:
         """A task on these columns. `more` has further options, each with its reason."""
         keys = [column.key for column in texts]
         chosen = {
             "text": (keys, "a pair of texts") if len(keys) > 1 else (keys[0], ""),
-            "label": (label.key, ""),
+            "label": (target.key, ""),
             **more,
         }
         lengths = np.sum([column.lengths for column in texts], axis=0)
@@ -180,7 +216,14 @@ class SentenceReader(Reader):
             chosen["max_len"] = (math.ceil(tokens / 64) * 64, reason)
         options = {key: value for key, (value, _) in chosen.items() if value is not None}
         reasons = {key: why for key, (_, why) in chosen.items()}
-        return Suggestion(label.name, about, closeness, texts, [label], options, reasons)
+        return Suggestion(target.name, about, closeness, texts, [target], options, reasons)
+
+    @classmethod
+    def _flags_suggestion(cls, sample: Sample, about: str) -> Suggestion:
+        """A task whose labels have a column each."""
+        label = [column.key for column in sample.flags], "a column for each label"
+        task = cls._suggestion(cls._texts_in(sample), sample.flags[0], about, Fit.SPECIAL_VALUES, label=label)
+        return replace(task, name="", targets=sample.flags)
 
     def _columns_to_predict(self) -> list[Column]:
         columns = super()._columns_to_predict()

@@ -11,6 +11,10 @@ import numpy as np
 from multihead.core.errors import DataError
 
 _DECIMAL = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+_FLAGS = {
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n"), False),
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True),
+}
 
 
 def is_empty(value: Any) -> bool:
@@ -33,6 +37,11 @@ def as_text(value: Any, where: str) -> str:
     if is_list(value):
         return " ".join(as_text(word, where) for word in value)
     return "" if is_empty(value) else str(value)
+
+
+def as_flag(value: Any) -> bool | None:
+    """Whether the cell says yes, as 1, `true` or `x` do; None if it says neither yes nor no."""
+    return _FLAGS.get(str(value).strip().lower())
 
 
 def as_number(value: Any) -> float | None:

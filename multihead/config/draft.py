@@ -71,7 +71,7 @@ def _look_at(sets: Sequence[DataSet], left_out: list[Path], given: Sequence[Path
             data.files["train"] = data.files.pop(split)
             remarks.append(f"No training file was found, so the {split} file takes its place.")
         try:
-            sample = Sample(data.files["train"])
+            sample = Sample.of_files(data.files["train"])
         except DataError as error:
             if data.named:
                 raise
@@ -108,7 +108,7 @@ def _join_another(lone: _Found, found: Sequence[_Found]) -> bool:
     [host] = alike
     for split in lone.data.files.keys() & host.data.files.keys():
         host.data.files[split] += lone.data.files[split]
-    host.sample = Sample(host.data.files["train"])
+    host.sample = Sample.of_files(host.data.files["train"])
     host.tasks = _tasks_in(host.sample)
     host.remarks.append(f"The files of {lone.data.name} have only one label, so they are read with the others.")
     return True

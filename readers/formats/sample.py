@@ -11,7 +11,7 @@ from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
 from multihead.core.errors import DataError
 from multihead.core.notes import Notes
@@ -20,7 +20,7 @@ from multihead.readers.columns import HEAD, Column, Picker, union
 from multihead.readers.formats.sources import read_records
 from multihead.readers.kinds import split_cell
 from multihead.readers.labels import clean_label, read_labels
-from multihead.readers.values import as_number, is_empty, is_list
+from multihead.readers.values import as_flag, as_number, is_empty, is_list
 
 _TEXT_NAMES = (
     *("text", "text_a", "sentence", "sentence1", "words", "tokens", "text_b", "sentence2", "text_b_neg"),
@@ -125,9 +125,8 @@ class Suggestion:
 class Sample:
     """The records of some files of one layout, by column. `size` is their number."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        records = [record for path in paths for record in _read(path)]
-        self.folder, self.size = paths[0].parent, len(records)
+    def __init__(self, records: Sequence[Record], folder: Path = Path()) -> None:
+        self.folder, self.size = folder, len(records)
         self._whole = union(records[:HEAD]) if records else Record({}, (), "")
         self._by_key = {
             key: SampledColumn(key, [record.values.get(key) for record in records]) for key in self._whole.values
@@ -138,6 +137,10 @@ class Sample:
             if column.filled and not any(column.values == other.values for other in distinct):
                 distinct.append(column)
         self.fields = [column for column in self._by_key.values() if column in distinct]
+
+    @classmethod
+    def of_files(cls, paths: Sequence[Path]) -> Self:
+        return cls([record for path in paths for record in _read(path)], paths[0].parent)
 
     @property
     def columns(self) -> tuple[Any, ...]:
@@ -153,12 +156,15 @@ class Sample:
         return next(names, column.key)
 
     @cached_property
+    def running_texts(self) -> list[SampledColumn]:
+        return [column for column in self.fields if self._could_be_text(column) and _reads_as_text(column)]
+
+    @cached_property
     def texts(self) -> list[SampledColumn]:
         """The columns of running text. A list of words counts only if no column has the text as a string."""
-        columns = [column for column in self.fields if self._could_be_text(column)]
-        found = [column for column in columns if _reads_as_text(column)]
+        found = self.running_texts
         if not found and len(self.fields) > 1:  # such as names, or search terms
-            found = sorted(columns, key=lambda column: -len(column.vocabulary))[:1]
+            found = sorted(filter(self._could_be_text, self.fields), key=lambda column: -len(column.vocabulary))[:1]
         return [column for column in found if isinstance(column.filled[0], str)] or found[:1]
 
     @cached_property
@@ -177,6 +183,17 @@ class Sample:
         words = [column for column in self.fields if column in self.texts or column.name in ("words", "tokens")]
         untagged = [column for column in self.targets if not (column.has_span_tags and "O" in column.vocabulary)]
         return [column for column in untagged if not any(map(column.lines_up_with, words))]
+
+    @cached_property
+    def flags(self) -> list[SampledColumn]:
+        """The columns that each say whether one label applies, if there are three or more and no column of labels."""
+        columns = [self._by_key[key] for key in self.columns]
+        found = [c for c in columns if c.labels and all(as_flag(label) is not None for label in c.labels)]
+        return found if len(found) > 2 and not any(c.name in MAIN_LABEL_NAMES for c in self.targets) else []
+
+    def count_flags(self) -> Counter[int]:
+        """How many rows have no flag set, how many have one, and so on."""
+        return Counter(sum(map(bool, map(as_flag, row))) for row in zip(*(c.values for c in self.flags), strict=True))
 
     def file_of_names(self, labels: Iterable[str]) -> Path | None:
         """A list of names that lies beside the data, if the labels are numbers that it has a line for."""

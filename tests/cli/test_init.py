@@ -225,3 +225,40 @@ def test_drafting_needs_no_paddle():
 )
 def test_a_public_sets_folder_gives_its_usual_tasks(data, name, types):
     assert [task["type"] for task in drafted(data / name)["tasks"].values()] == types
+
+
+def test_a_mark_for_no_label_is_not_counted_as_a_class(folder):
+    names = ["entailment", "neutral", "contradiction"]
+    columns = TEXTS, TEXTS[::-1], cycle(0, 1, 2, 0, 1, 2, -1)
+    (folder / "labels.txt").write_text("\n".join(names))
+    train = table(folder / "train.tsv", *columns, header=["premise", "hypothesis", "label"])
+    test = table(folder / "test.tsv", *columns[:2], cycle(-1), header=["premise", "hypothesis", "label"])
+    draft = run("init", train, test)
+    assert "# 3 labels: 0, 1, 2; -1 marks a row with no label" in draft
+    [task] = parse_yaml(draft, "the draft")["tasks"].values()
+    assert (task["labels"], "test" in task) == ("labels.txt", False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags"),
+    [("multi_label", [(1, 0), (1, 0), (0, 0, 1)]), ("classify", [(1, 0, 0), (0, 1, 0), (0, 0, 1)])],
+)
+def test_a_column_for_each_label_makes_one_task(folder, kind, flags):
+    path = table(folder / "a.tsv", TEXTS, *(cycle(*some) for some in flags), header=["body", "food", "time", "staff"])
+    [task] = drafted(path)["tasks"].values()
+    assert settings(task) == {"type": kind, "text": "body", "label": ["food", "time", "staff"]}
+
+
+def test_fasttext_files_and_folders_of_classes_are_drafted(folder):
+    for split in ("train", "test"):
+        for row, (text, intent) in enumerate(zip(TEXTS, INTENTS, strict=True)):
+            table(folder / "mail" / split / intent / f"{row}.txt", [text])
+    lines = [f"__label__{intent} {text}" for text, intent in zip(TEXTS, INTENTS, strict=True)]
+    table(folder / "one.train", lines)
+    table(folder / "several.train", [*lines, f"__label__urgent {lines[0]}"])
+    tasks = drafted("mail", "one.train", "several.train")["tasks"]
+    assert [(task["type"], task["train"], task.get("test")) for task in tasks.values()] == [
+        ("classify", "mail/train", "mail/test"),
+        ("classify", "one.train", None),
+        ("multi_label", "several.train", None),
+    ]
