@@ -9,6 +9,7 @@ __getattr__, __dir__, __all__ = lazy_exports(
         "SentenceReader": "multihead.readers.sentence",
         "WordReader": "multihead.readers.words",
         "Column": "multihead.readers.columns",
+        "DataFile": "multihead.readers.formats.data_file",
         "ops": "multihead.readers.ops",
         "ClassifyReader": "multihead.readers.classify",
         "MultiLabelReader": "multihead.readers.multi_label",

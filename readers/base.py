@@ -2,16 +2,14 @@
 
 import copy
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import tee
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from multihead.core.batch import Mode, TaskBatch
-from multihead.core.errors import DataError, listing
+from multihead.core.errors import ConfigError, DataError, listing
 from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.options import Configurable, Count, Rate
@@ -21,11 +19,13 @@ from multihead.core.spec import TOKEN_SPECS, Specs
 from multihead.readers.columns import Column, Picker, hints_from, values_of
 from multihead.readers.compact import Compactor
 from multihead.readers.formats import describe_source, read_records, split_source
+from multihead.readers.formats.data_file import DataFile, check_file_options, moved_to
 from multihead.readers.formats.sample import Sample, Suggestion
 from multihead.readers.kinds import convert_cells
 from multihead.readers.labels import with_labels_read
 from multihead.readers.ops.base import Op, as_ops
 from multihead.readers.ops.pipeline import BoundOp, apply_static_ops, apply_to_input, augment_record, check_order
+from multihead.readers.values import are_equal, as_hashable
 from multihead.text.tokenizer import Tokenizer
 
 
@@ -37,6 +37,7 @@ class _Origin:
     steps: Sequence[BoundOp]
     keys: Mapping[str, Any]
     parsed: Example
+    reader: "Reader | None"  # if its file has options of its own
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +61,9 @@ class Reader(Configurable):
     max_len: int
     _label_index: Mapping[str, int]
     _settable = ("dev_fraction",)
+    # Besides columns and file options, what a file of a list may set: the options that bear on its records alone.
+    _record_options: ClassVar[tuple[str, ...]] = ("id", "ops", "labels")
+    _reads_one_of_a_list = False
 
     def __init__(
         self,
@@ -102,7 +106,7 @@ class Reader(Configurable):
     @property
     def paths(self) -> list[Path]:
         """The files or folders of the source; none if it is in memory."""
-        sources = self.source if isinstance(self.source, list | tuple) else [self.source]
+        sources = split_source(self.source)
         return list(map(expand_path, sources)) if all(isinstance(part, str | os.PathLike) for part in sources) else []
 
     def columns(self) -> Sequence[Column]:
@@ -170,7 +174,7 @@ class Reader(Configurable):
 
     def text_of(self, example: Example) -> Hashable:
         """Equal for two examples that have the same inputs, with a text as a string or as a list of words."""
-        return tuple(map(_hashable, example.inputs.values()))
+        return tuple(map(as_hashable, example.inputs.values()))
 
     def family_of(self, example: Example) -> Hashable:
         """Equal for examples that belong on one side of a split, such as one query's candidates."""
@@ -187,7 +191,7 @@ class Reader(Configurable):
         bound._label_index = {label: index for index, label in enumerate(schema.labels)}
         # What is written down later must not depend on the working folder, or on a file of labels staying put.
         vars(bound)["_arguments"] = with_labels_read(self.get_config())
-        paths = [path.absolute() for path in self.paths]
+        paths = list(map(moved_to, split_source(self.source), (path.absolute() for path in self.paths)))
         if paths and self.source != "-":
             bound.source = paths if isinstance(self.source, list | tuple) else paths[0]
         return bound
@@ -222,11 +226,15 @@ class Reader(Configurable):
         # Inputs to predict may have no end, so nothing of them is kept.
         parts, compactor = split_source(self.source), None if mode == "predict" else Compactor()
         for part in parts:
-            records = read_records(part, notes=notes, **options)
-            records = self._join_rows(records, picker, self._id.chosen, notes, labelled=mode != "predict")
-            records, steps = apply_static_ops(ops, records, picker, notes, lenient=mode == "predict")
+            if isinstance(part, DataFile):
+                examples = Reader.stream(self._for_file(part, ops), mode, notes, like)
+            else:
+                records = read_records(part, notes=notes, **options)
+                records = self._join_rows(records, picker, self._id.chosen, notes, labelled=mode != "predict")
+                records, steps = apply_static_ops(ops, records, picker, notes, lenient=mode == "predict")
+                examples = self._examples(records, steps, picker, notes, compactor)
             example = None
-            for example in self._examples(records, steps, picker, notes, compactor):
+            for example in examples:
                 yield example
             if example is None and len(parts) > 1:
                 notes.add("Files with no examples were skipped", describe_source(part))
@@ -255,6 +263,21 @@ class Reader(Configurable):
     def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
         """The tasks that this kind of reader finds in a file, for `multihead init`."""
         yield from ()
+
+    def _for_file(self, file: DataFile, ops: Sequence[Op] = ()) -> Self:
+        """A reader of this one file, with the file's own options, and with `ops` after the file's own."""
+        config = self.get_config()
+        reader = type(self)(**config | file.options | {"source": os.fspath(file)})
+        allowed = (*(column.option or column.key for column in self.columns()), *self._record_options)
+        check_file_options(file, [key for key in config if key in allowed or key in self._file_options])
+        own = reader.ops if "ops" in file.options else []
+        if "ops" in file.options and (reader._schedules or any(op.every_pass for op in own)):
+            raise ConfigError(
+                f"{os.fspath(file)}: a file's own ops cannot vary by pass or epoch. Set them on the task."
+            )
+        reader.ops, reader._reads_one_of_a_list = [*own, *ops], True
+        reader._borrowed = self._borrowed and self._file_options.keys().isdisjoint(file.options)
+        return reader
 
     def _join_rows(
         self, records: Iterator[Record], picker: Picker, id: str | int | None, notes: Notes, *, labelled: bool
@@ -295,7 +318,8 @@ class Reader(Configurable):
             # CoNLL-U's `id` column numbers the words of a sentence.
             id = None if isinstance(values.get("id"), list) else values.get("id")
             if origin is not None:
-                yield _Varying(example.inputs, example.target, record.where, id, _Origin(origin, steps, keys, example))
+                whence = _Origin(origin, steps, keys, example, self if self._reads_one_of_a_list else None)
+                yield _Varying(example.inputs, example.target, record.where, id, whence)
             elif compactor:
                 yield Example(compactor.inputs(example.inputs), compactor.target(example.target), record.where, id)
             else:
@@ -306,9 +330,9 @@ class Reader(Configurable):
         if origin is None:
             raise DataError(f"{example.where or 'An example'} has no record to augment. Use the examples of `read`.")
         record = augment_record(origin.steps, origin.record, seed)
-        values = values_of(record, origin.keys)
+        reader, values = origin.reader or self, values_of(record, origin.keys)
         try:
-            new = self.parse(convert_cells(self.columns(), values, record.where), record.where, Notes())
+            new = reader.parse(convert_cells(reader.columns(), values, record.where), record.where, Notes())
         except DataError as error:
             names = listing(step.op.name for step in origin.steps if step.op.every_pass)
             raise DataError(
@@ -317,8 +341,10 @@ class Reader(Configurable):
         if new is None or (new.target is None and origin.parsed.target is not None):
             return example
         # Whatever `link` made of the example stays, unless the ops changed that very part.
-        changed = {key: value for key, value in new.inputs.items() if not _equal(value, origin.parsed.inputs.get(key))}
-        target = example.target if _equal(new.target, origin.parsed.target) else new.target
+        changed = {
+            key: value for key, value in new.inputs.items() if not are_equal(value, origin.parsed.inputs.get(key))
+        }
+        target = example.target if are_equal(new.target, origin.parsed.target) else new.target
         return replace(example, inputs={**example.inputs, **changed}, target=target)
 
 
@@ -327,26 +353,11 @@ def suggestions_of(kind: type[Reader], sample: Sample) -> list[Suggestion]:
     return list(kind._suggest_tasks(sample))
 
 
+def file_readers(reader: Reader) -> list[Reader]:
+    """A reader for each file of a list that has options of its own. Making them checks those options."""
+    return [reader._for_file(part) for part in split_source(reader.source) if isinstance(part, DataFile)]
+
+
 def input_columns(reader: Reader) -> list[Column]:
     """The columns that a reader predicts from: all but its targets."""
     return [column for column in reader.columns() if not column.target]
-
-
-def _hashable(value: Any) -> Hashable:
-    """Text with its spacing evened out, and anything else as nested tuples. Saved runs hold digests of these."""
-    if isinstance(value, str):
-        return " ".join(value.split())
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if not isinstance(value, Iterable):
-        return value if isinstance(value, Hashable) else repr(value)
-    try:
-        return " ".join(" ".join(value).split())
-    except TypeError:
-        return tuple(map(_hashable, value.items() if isinstance(value, Mapping) else value))
-
-
-def _equal(first: Any, second: Any) -> bool:
-    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
-        return np.array_equal(first, second)
-    return bool(first == second)

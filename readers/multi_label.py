@@ -36,6 +36,7 @@ class MultiLabelReader(SentenceReader):
     outputs_attr = {**TOKEN_SPECS, "label_flags": Spec("float32", ("sequences", "labels"), target=True)}
     label_names = ("labels", "label")
     _label_column = FlagsColumn
+    _record_options = (*SentenceReader._record_options, "separator")
 
     def __init__(
         self,

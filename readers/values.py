@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -54,3 +54,23 @@ def as_number(value: Any) -> float | None:
     except (TypeError, ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None
+
+
+def as_hashable(value: Any) -> Hashable:
+    """Text with its spacing evened out, and anything else as nested tuples. Saved runs hold digests of these."""
+    if isinstance(value, str):
+        return " ".join(value.split())
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if not isinstance(value, Iterable):
+        return value if isinstance(value, Hashable) else repr(value)
+    try:
+        return " ".join(" ".join(value).split())
+    except TypeError:
+        return tuple(map(as_hashable, value.items() if isinstance(value, Mapping) else value))
+
+
+def are_equal(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return np.array_equal(first, second)
+    return bool(first == second)

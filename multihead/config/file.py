@@ -17,7 +17,8 @@ from multihead.core.saved import model_in, read_trained
 from multihead.core.scheduler import Scheduler, as_schedule, is_schedule
 from multihead.model.manifest import rebuilding
 from multihead.model.task import check_name
-from multihead.readers.base import Reader
+from multihead.readers.base import Reader, file_readers
+from multihead.readers.formats.data_file import DataFile
 from multihead.runs.folder import is_run_config
 from multihead.runs.layout import check_apart, find_start_model
 
@@ -179,7 +180,7 @@ class ConfigFile:
         return problems
 
     def _reader(self, task: str, key: str, given: Any, ops: Any) -> Reader:
-        """`given` is a path, a list of paths, or a mapping with a `path` and reader options for that set alone."""
+        """`given` is a path, a mapping with a `path` and reader options for that alone, or a list of either."""
         cls = READERS.get(self.tasks[task]["type"])
         entry = {str(k): v for k, v in given.items()} if isinstance(given, Mapping) else {"path": given}
         paths, paths_key = entry.pop("path", None), f"{key}.path" if isinstance(given, Mapping) else key
@@ -191,8 +192,18 @@ class ConfigFile:
                 f"{key}.labels" if "labels" in entry else f"tasks.{task}.labels", options["labels"]
             )
         if isinstance(paths, list):
-            return cls([self._resolve(f"{paths_key}.{index}", path) for index, path in enumerate(paths)], **options)
+            reader = cls([self._file(f"{paths_key}.{index}", file) for index, file in enumerate(paths)], **options)
+            file_readers(reader)
+            return reader
         return cls(self._resolve(paths_key, paths), **options)
+
+    def _file(self, key: str, given: Any) -> str | DataFile:
+        if not isinstance(given, Mapping):
+            return self._resolve(key, given)
+        options = {str(name): value for name, value in given.items() if name != "path"}
+        if isinstance(options.get("labels"), str):
+            options["labels"] = self._resolve(f"{key}.labels", options["labels"])
+        return DataFile(self._resolve(f"{key}.path", given.get("path")), **options)
 
     def _head(self, name: str, saved: Mapping[str, Any] | None) -> Any:
         """`saved` is the head of the task that this one goes on from, whose options are the defaults."""

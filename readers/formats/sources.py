@@ -5,7 +5,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -14,6 +14,7 @@ from multihead.core.files import expand_path
 from multihead.core.records import Record
 from multihead.readers.formats.binary import read_arrow, read_parquet, read_workbook, saved_dataset_files
 from multihead.readers.formats.conll import read_conll, read_conllu
+from multihead.readers.formats.data_file import DataFile
 from multihead.readers.formats.delimited import read_rows
 from multihead.readers.formats.detect import detect_delimiter, detect_format, json_layout
 from multihead.readers.formats.fasttext import read_fasttext
@@ -58,8 +59,15 @@ def read_records(
 
 
 def split_source(source: Any) -> list[Any]:
-    """The files of a list of paths, one by one; any other source is its own only part."""
-    return list(source) if isinstance(source, list | tuple) and source and all(map(_is_path, source)) else [source]
+    """The files of a list of paths, one by one; any other source is its own only part.
+
+    Beside a path, a mapping with a `path` is a file too, as it is in a config. Mappings alone are records.
+    """
+    if not isinstance(source, list | tuple) or not any(map(_is_path, source)):
+        return [source]
+    if not all(_is_path(part) or (isinstance(part, Mapping) and "path" in part) for part in source):
+        return [source]
+    return [part if _is_path(part) else DataFile(**part) for part in source]
 
 
 def describe_source(source: Any) -> str:

@@ -12,7 +12,9 @@ from multihead.core.options import parameters
 from multihead.core.plugins import in_script, plugins_of
 from multihead.core.registry import HEADS, READERS
 from multihead.inference.evaluation import LabelledSet
-from multihead.readers.base import Reader
+from multihead.readers.base import Reader, file_readers
+from multihead.readers.formats import split_source
+from multihead.readers.formats.data_file import DataFile
 from multihead.readers.labels import with_labels_read
 from multihead.runs.fingerprints import data_fingerprint
 from multihead.training.data.tasks import PreparedTask
@@ -84,7 +86,7 @@ def _parts(setup: TrainingSetup) -> list[type]:
     """The classes that the run is made of, and those of the model that it starts from."""
     saved = setup.warm_start.tasks.values()
     readers = [data.reader for task in setup.tasks.values() for data in task.data.values.values()]
-    readers += [task.reader for task in saved]
+    readers += [*(one for reader in readers for one in file_readers(reader)), *(task.reader for task in saved)]
     ops = [op for reader in readers for op in reader.get_config().get("ops") or ()]
     decoders = [task.decoder for task in (*setup.tasks.values(), *saved)]
     parts = [*setup.network.parts().values(), *readers, *ops, *setup.settings.hooks, *decoders]
@@ -107,7 +109,8 @@ def _task_config(setup: TrainingSetup, task: PreparedTask, splits: Splits, lost:
         if not reader.paths:
             lost.append(f"tasks.{task.name}.{split} (records in memory)")
             return None
-        paths = reader.paths if isinstance(reader.source, list | tuple) else reader.paths[0]
+        files = list(map(_file_entry, split_source(reader.source), reader.paths))
+        paths = files if isinstance(reader.source, list | tuple | DataFile) else files[0]
         # A dev or test set takes these from its task, whatever its reader says.
         ignored = () if split == "train" else ("max_len", "dev_fraction")
         differing = {
@@ -130,6 +133,10 @@ def _task_config(setup: TrainingSetup, task: PreparedTask, splits: Splits, lost:
         config["max_len"] = task.reader.max_len
     config["reuse_head_with"] = None if task.head_of == task.name else task.head_of
     return config | {"head": {"type": HEADS.name_of(type(task.head)), **task.head.get_config()}}
+
+
+def _file_entry(file: Any, path: Path) -> Any:
+    return {"path": path, **with_labels_read(file.options)} if isinstance(file, DataFile) else path
 
 
 def _reader_options(reader: Reader) -> dict[str, Any]:
