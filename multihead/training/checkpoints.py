@@ -139,7 +139,11 @@ class Checkpoints:
             lines = "".join(
                 f"\n  {key}: {json.dumps(saved[key])} in the checkpoint, {json.dumps(now[key])} now" for key in changed
             )
+            reread = (
+                " If the files are as they were, the release that began the run read them differently: see the "
+                "warnings about the data, or finish the run with that release."
+            ) * any(key.endswith((".train", ".dev")) for key in changed)
             raise ConfigError(
                 f"Cannot resume {self._run}: the data or the settings have changed.{lines}\n"
-                "Put them back, or train into another folder."
+                f"Put them back, or train into another folder.{reread}"
             )
