@@ -10,6 +10,7 @@ import typer
 
 from multihead.cli.arguments import AsJson, Checkpoint, Nproc, Plugins, Run, Tasks, print_json, ranks, task_names
 from multihead.core.errors import ConfigError, unknown
+from multihead.core.files import expand_path
 
 if TYPE_CHECKING:
     from multihead.inference.evaluation import EvalResult
@@ -36,6 +37,7 @@ def evaluate(
     """Score a model on its run's data, or on other files."""
     from multihead.inference.evaluation import read_sets
     from multihead.inference.loading import load_model
+    from multihead.runs.layout import model_path
     from multihead.training.data.splits import run_sets
 
     if files and split:
@@ -46,7 +48,8 @@ def evaluate(
         if files:
             sets = read_sets(model.tasks, _by_task(model, files, names))
         else:
-            chosen, sets = run_sets(Path(run), {t.name: t for t in model.choose(names or list(model.tasks))}, split)
+            scored = {task.name: task for task in model.choose(names or list(model.tasks))}
+            chosen, sets = run_sets(model_path(expand_path(run), checkpoint), scored, split)
             if split is None:
                 print(f"Scoring the {chosen} split.", file=sys.stderr)
         results = model.evaluate(sets, mistakes=mistakes)

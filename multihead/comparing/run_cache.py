@@ -15,13 +15,14 @@ from filelock import FileLock, Timeout
 from multihead.config.sections import AdamW, Evaluating
 from multihead.config.settings import RunSettings, TaskSettings
 from multihead.core.errors import ConfigError
-from multihead.core.files import atomic_remove, atomic_write, writing
+from multihead.core.files import atomic_write, writing
 from multihead.core.jsonable import to_jsonable
 from multihead.core.options import parameters
 from multihead.core.saved import MANIFEST, MODEL, DamagedError, read_versioned
 from multihead.inference.evaluation import LabelledSet
 from multihead.runs.fingerprints import filled_in
-from multihead.runs.layout import CHECKPOINTS, CONFIG, REPORT, SCORES, CheckpointState, checkpoints_in
+from multihead.runs.folder import remove_checkpoints
+from multihead.runs.layout import CONFIG, REPORT, SCORES, CheckpointState, checkpoints_in
 from multihead.training.setup.building import TrainingSetup
 from multihead.training.setup.identity import run_identity
 
@@ -187,9 +188,8 @@ class CachedRun:
 
     def tidy(self) -> None:
         """A finished run needs no checkpoints, each of which is three times the size of its model."""
-        if (self.path / CHECKPOINTS).exists():
-            with writing(self.path):
-                atomic_remove(self.path / CHECKPOINTS)
+        with writing(self.path):
+            remove_checkpoints(self.path)
 
     def _seconds(self) -> float:
         """An attempt that was killed counts as far as its last checkpoint, which is as much of it as was kept."""

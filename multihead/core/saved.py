@@ -10,6 +10,8 @@ from multihead.core.errors import CheckpointError
 # The version that this release writes. It reads every earlier one too.
 FORMAT_VERSION = 3
 MODEL, MANIFEST, WEIGHTS = "model", "model.json", "model.safetensors"
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+MODEL_FILES = (MANIFEST, WEIGHTS, *TOKENIZER_FILES)
 
 
 class DamagedError(CheckpointError):

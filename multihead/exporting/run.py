@@ -22,6 +22,7 @@ from multihead.inference.onnx_graph import GRAPH
 from multihead.inference.runtime import Runtime
 from multihead.model.network import Network
 from multihead.model.task import Task
+from multihead.runs.layout import model_path
 from multihead.training.data.splits import run_sets
 
 Format = Literal["onnx", "transformers"]
@@ -78,7 +79,7 @@ def export(
 
     from multihead.exporting.onnx_folder import write_onnx
 
-    place = files.expand_path(run)
+    place = model_path(files.expand_path(run), checkpoint)
     with atomic_dir(target) as folder:
         runtime, difference = write_onnx(folder, network, chosen, lambda task: _examples(place, task), int8=int8)
         dev = _changes(place, chosen, network, runtime) if int8 else {}

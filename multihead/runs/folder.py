@@ -1,21 +1,34 @@
-"""A run's folder: who may write to it, what may be replaced in it, and its log of metrics."""
+"""A run's folder: who may write to it, and what may be replaced in it."""
 
 import json
-import os
-import shutil
-from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import accumulate
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
-from multihead.core.errors import ConfigError, warn
-from multihead.core.files import atomic_remove, atomic_write, writing
-from multihead.core.saved import MODEL, DamagedError
-from multihead.runs.layout import CHECKPOINTS, CONFIG, DEV_ROWS, LOCK, METRICS, RUN_FILES, checkpoints_in
+from multihead.core.errors import ConfigError
+from multihead.core.files import atomic_remove, atomic_write, move_files, remove_files, remove_leftovers, writing
+from multihead.core.saved import MODEL, MODEL_FILES, DamagedError
+from multihead.runs.layout import (
+    CHECKPOINT_FILES,
+    CHECKPOINTS,
+    CONFIG,
+    DEV_ROWS,
+    EVENT_FILES,
+    LOCK,
+    METRICS,
+    PREVIOUS,
+    PROFILE,
+    REPORT,
+    RUN_FILES,
+    SCORES,
+    TENSORBOARD,
+    TRACE,
+    checkpoint_folders,
+    checkpoints_in,
+)
+from multihead.runs.metrics_log import MetricsLog
 
 CONFIG_HEADING = "# Written by multihead: this run's settings, with every default filled in.\n"
 
@@ -25,30 +38,17 @@ def is_run_config(path: Path) -> bool:
     return path.is_file() and path.read_bytes().startswith(CONFIG_HEADING.strip().encode())
 
 
-class _Log(Sequence[dict[str, Any]]):
-    """The lines of a file of JSON, read as they are asked for, since a long run's would fill the memory."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with path.open("rb") as file:
-            self._starts = array("q", accumulate(map(len, file), initial=0))[:-1]
-
-    def __len__(self) -> int:
-        return len(self._starts)
-
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        with self._path.open("rb") as file:
-            yield from map(json.loads, file)
-
-    def __getitem__(self, index: Any) -> Any:
-        with self._path.open("rb") as file:
-            file.seek(self._starts[index])
-            return json.loads(file.readline())
-
-
 class RunFolder:
+    """A run removes only files of the names that it writes, so a user may keep others anywhere in the folder."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.log = MetricsLog(path / METRICS)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether there is a model, and it is not that of an earlier run which is being replaced."""
+        return not (self.path / PREVIOUS).exists() and any((self.path / MODEL / name).exists() for name in MODEL_FILES)
 
     def check_early(self, *, resume: bool, overwrite: bool) -> None:
         """Spares the wait for the data and the backbone where the folder would be refused anyway."""
@@ -70,7 +70,7 @@ class RunFolder:
                 f"{self.path} holds an earlier run. Continue it with --resume (resume=True), replace it with "
                 "--overwrite (overwrite=True), or choose another output folder."
             )
-        if resume and MODEL in found and not checkpoints_in(self.path):
+        if resume and self.is_finished and not checkpoints_in(self.path):
             raise ConfigError(
                 f"{self.path} has a finished model and no checkpoint to resume. Replace it with --overwrite."
             )
@@ -94,29 +94,36 @@ class RunFolder:
         finally:
             lock.release()
 
-    def clear(self) -> None:
-        """Removes an earlier run, and nothing else that the folder holds."""
+    def set_aside(self) -> None:
+        """Makes way for a new run. The earlier one's model stays in place, and its other files wait in `PREVIOUS`."""
         with writing(self.path):
-            for path in (self.path / name for name in RUN_FILES):
-                if path.is_dir():
-                    atomic_remove(path)
-                else:
-                    path.unlink(missing_ok=True)
+            if (self.path / PREVIOUS).exists():
+                _remove_run(self.path)  # an attempt at replacing it, which was never finished
+            else:
+                _move_run(self.path, self.path / PREVIOUS)
+
+    def put_back(self) -> None:
+        """Undoes `set_aside`, unless the new run has a checkpoint to resume from."""
+        if (self.path / PREVIOUS).exists() and not checkpoints_in(self.path):
+            with writing(self.path):
+                _remove_run(self.path)
+                _move_run(self.path / PREVIOUS, self.path)
+
+    def drop_previous(self) -> None:
+        """Ends the replacement, once the new model is in place."""
+        if (self.path / PREVIOUS).exists():
+            with writing(self.path):
+                atomic_remove(self.path / PREVIOUS)
 
     def begin(self, config: str, dev_rows: Mapping[str, Sequence[int]], step: int) -> None:
         """Writes the config and the held-out records, and removes what an unfinished attempt left after `step`."""
+        for name in RUN_FILES:
+            remove_leftovers(self.path, name)
+        remove_leftovers(self.path / CHECKPOINTS, "*step-*")
         atomic_write(self.path / CONFIG, CONFIG_HEADING + config)
         if dev_rows:
             atomic_write(self.path / DEV_ROWS, json.dumps(dev_rows) + "\n")
-        for folder, pattern in ((self.path, f".{MODEL}.*"), (self.path / CHECKPOINTS, ".step-*")):
-            for leftover in folder.glob(pattern):
-                shutil.rmtree(leftover, ignore_errors=True)
-        with writing(self.path / METRICS), (self.path / METRICS).open("a+b") as file:
-            file.seek(0)
-            sizes = [len(line) for _, line in zip(range(step), file, strict=False) if line.endswith(b"\n")]
-            file.truncate(sum(sizes))
-        if len(sizes) < step:
-            warn(f"{self.path / METRICS} has lost the steps {len(sizes) + 1} to {step}, which stay missing.")
+        self.log.rewind(step)
 
     def dev_rows(self) -> dict[str, list[int]]:
         """By task, the records that `dev_fraction` held out. A run of the first release did not write them down."""
@@ -127,20 +134,37 @@ class RunFolder:
         except (OSError, ValueError, TypeError) as error:
             raise DamagedError(f"{self.path / DEV_ROWS} is damaged ({error}). Restore it from a copy.") from None
 
-    def log(self, record: Mapping[str, Any]) -> None:
-        with writing(self.path / METRICS), (self.path / METRICS).open("a", encoding="utf-8") as file:
-            file.write(json.dumps(record) + "\n")
-
-    def flush(self) -> None:
-        """A checkpoint must not reach the disk ahead of the log that leads up to it."""
-        with writing(self.path / METRICS), (self.path / METRICS).open("ab") as file:
-            os.fsync(file.fileno())
-
-    def history(self) -> Sequence[dict[str, Any]]:
-        return _Log(self.path / METRICS)
-
     def _is_run(self) -> bool:
-        config = self.path / CONFIG
-        if config.is_file():
-            return is_run_config(config)
-        return (self.path / METRICS).is_file() and (self.path / LOCK).exists()
+        if (self.path / CONFIG).is_file():
+            return is_run_config(self.path / CONFIG)
+        return is_run_config(self.path / PREVIOUS / CONFIG) or self.log.has_steps()
+
+
+def remove_checkpoints(run: Path) -> None:
+    for folder in checkpoint_folders(run):
+        remove_files(folder, CHECKPOINT_FILES)
+    with suppress(OSError):
+        (run / CHECKPOINTS).rmdir()
+
+
+def _other_files(run: Path) -> dict[Path, Sequence[str]]:
+    """By folder, the names of what a run writes besides its model and its checkpoints."""
+    return {
+        run / PROFILE: [TRACE],
+        run / TENSORBOARD: [path.name for path in (run / TENSORBOARD).glob(EVENT_FILES)],
+        run: [METRICS, SCORES, REPORT, DEV_ROWS, CONFIG],
+    }
+
+
+def _remove_run(run: Path) -> None:
+    remove_checkpoints(run)
+    for folder, names in _other_files(run).items():
+        for name in names:
+            (folder / name).unlink(missing_ok=True)
+
+
+def _move_run(run: Path, target: Path) -> None:
+    """The config goes last, so that a folder which a kill left half moved is still known for a run."""
+    checkpoints = dict.fromkeys(checkpoint_folders(run), CHECKPOINT_FILES)
+    for folder, names in (checkpoints | {run / CHECKPOINTS: ()} | _other_files(run)).items():
+        move_files(folder, names, target / folder.relative_to(run))

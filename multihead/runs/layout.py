@@ -5,37 +5,58 @@ The names of a model's own files are in `core.saved`.
 
 import json
 import re
+import zlib
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from multihead.core.errors import CheckpointError, ConfigError, listing
-from multihead.core.saved import MANIFEST, MODEL, DamagedError, checksum, model_in, read_versioned
+from multihead.core.errors import CheckpointError, ConfigError, listing, warn
+from multihead.core.saved import MANIFEST, MODEL, MODEL_FILES, DamagedError, checksum, model_in, read_versioned
 from multihead.runs.fingerprints import filled_in
 
 CONFIG, METRICS, SCORES, REPORT = "config.yaml", "metrics.jsonl", "scores.json", "report.html"
 DEV_ROWS = "dev_rows.json"
 CHECKPOINTS, PROFILE, TENSORBOARD, LOCK = "checkpoints", "profile", "tensorboard", ".lock"
-# What a checkpoint has besides the files of a model.
+TRACE, EVENT_FILES = "trace.json", "events.out.tfevents.*.multihead"
+# While a run is being replaced, all its files but its model wait in this folder.
+PREVIOUS = ".previous"
 STATE, OPTIMIZER = "state.json", "optimizer.safetensors"
-RUN_FILES = (MODEL, CHECKPOINTS, METRICS, REPORT, SCORES, PROFILE, TENSORBOARD, DEV_ROWS, CONFIG)
+CHECKPOINT_FILES = (STATE, OPTIMIZER, *MODEL_FILES)
+RUN_FILES = (MODEL, CHECKPOINTS, METRICS, REPORT, SCORES, PROFILE, TENSORBOARD, DEV_ROWS, CONFIG, PREVIOUS)
 
 
 def checkpoint_at(run: Path, step: int) -> Path:
     return run / CHECKPOINTS / f"step-{step}"
 
 
+def checkpoint_folders(run: Path) -> list[Path]:
+    """Those of damaged checkpoints too, but none that is left with only a user's files."""
+    return [
+        path
+        for path in (run / CHECKPOINTS).glob("*step-*")
+        if re.fullmatch(r"(damaged-)?step-\d+", path.name) and any((path / name).exists() for name in CHECKPOINT_FILES)
+    ]
+
+
 def checkpoints_in(run: Path) -> dict[int, Path]:
     """The run's checkpoints by step, the oldest first."""
-    found = {
-        int(match[1]): path
-        for path in (run / CHECKPOINTS).glob("step-*")
-        if (match := re.fullmatch(r"step-(\d+)", path.name))
-    }
-    return dict(sorted(found.items()))
+    folders = (path for path in checkpoint_folders(run) if path.name.startswith("step-"))
+    return dict(sorted((int(path.name.removeprefix("step-")), path) for path in folders))
+
+
+class _Evaluation(BaseModel):
+    step: int
+    merit: float | None
+
+
+class _Ranking(BaseModel):
+    """The part `validation` of a checkpoint's state, which is read outside training too."""
+
+    best: _Evaluation | None
+    stale: int
 
 
 @dataclass(frozen=True)
@@ -45,6 +66,8 @@ class CheckpointState:
     `identity` is what a run must share with this one to resume it, by dotted key.
     """
 
+    __pydantic_config__ = ConfigDict(extra="forbid")
+
     format_version: int
     step: int
     files: dict[str, str]
@@ -53,11 +76,19 @@ class CheckpointState:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Formats 1 and 2 have no checksum of the state itself, so their keys are all that can be checked."""
+        content = read_versioned(folder / STATE)
+        if "checksum" in content and content.pop("checksum") != _checksum_of(content):
+            raise DamagedError(f"{folder / STATE} has changed since it was written. Restore it from a copy.")
         try:
-            return TypeAdapter(cls).validate_python(read_versioned(folder / STATE))
+            state = TypeAdapter(cls).validate_python(content)
+            _Ranking.model_validate(state.parts.get("validation", {}))
         except ValidationError as error:
-            keys = dict.fromkeys(fault["loc"][0] for fault in error.errors())
-            raise DamagedError(f"{folder / STATE} lacks these keys, or has them damaged: {listing(keys)}.") from None
+            keys = listing(dict.fromkeys(fault["loc"][0] for fault in error.errors()))
+            raise DamagedError(
+                f"{folder / STATE} has keys that are missing, unknown or damaged: {keys}. Restore it from a copy."
+            ) from None
+        return state
 
     @classmethod
     def latest(cls, run: Path) -> Self | None:
@@ -69,6 +100,8 @@ class CheckpointState:
     def read_verified(cls, folder: Path) -> Self:
         """Raises a DamagedError unless every file of the checkpoint is as it was written."""
         state = cls.read(folder)
+        if folder.name != f"step-{state.step}":
+            raise DamagedError(f"{folder / STATE} says that it is of step {state.step}.")
         for name, expected in state.files.items():
             try:
                 intact = checksum(folder / name) == expected
@@ -83,7 +116,9 @@ class CheckpointState:
         return state
 
     def write(self, folder: Path) -> None:
-        (folder / STATE).write_text(json.dumps(asdict(self), indent=1) + "\n", encoding="utf-8")
+        content = asdict(self)
+        content["checksum"] = _checksum_of(content)
+        (folder / STATE).write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
 
     @property
     def best_step(self) -> int | None:
@@ -95,15 +130,29 @@ class CheckpointState:
         return int(self.parts["validation"]["stale"])
 
 
+def _checksum_of(content: dict[str, Any]) -> str:
+    """Of the values as they are read back, so that another indentation or order of keys changes nothing."""
+    return f"{zlib.crc32(json.dumps(json.loads(json.dumps(content)), sort_keys=True).encode()):08x}"
+
+
 def find_model(path: Path, checkpoint: str | int | None = None) -> Path | None:
     """The folder with the `model.json` that is meant, or None if the path is nothing of ours."""
-    saved = checkpoints_in(path)
+    if checkpoint is not None:
+        return model_path(path, checkpoint)
+    saved, folder = checkpoints_in(path), model_in(path)
+    if folder is None and (saved or (path / CONFIG).exists() or (path / MODEL).is_dir()):
+        remedy = "Finish it with --resume" + (", or ask for the checkpoint `latest`" if saved else "")
+        raise CheckpointError(f"The run in {path} has no finished model ({MODEL}/{MANIFEST}). {remedy}.")
+    if folder is not None and folder.name == MODEL and (folder.parent / PREVIOUS).exists():
+        warn(f"{folder} is still the earlier model: the run that overwrites it has not finished.")
+    return folder
+
+
+def model_path(path: Path, checkpoint: str | int | None) -> Path:
+    """The folder of the run's checkpoint, if one is asked for, and otherwise the path as it is."""
     if checkpoint is None:
-        folder = model_in(path)
-        if folder is None and (saved or (path / CONFIG).exists() or (path / MODEL).is_dir()):
-            remedy = "Finish it with --resume" + (", or ask for the checkpoint `latest`" if saved else "")
-            raise CheckpointError(f"The run in {path} has no finished model ({MODEL}/{MANIFEST}). {remedy}.")
-        return folder
+        return path
+    saved = checkpoints_in(path)
     if not saved:
         raise CheckpointError(f"{path} has no checkpoints. Give a run's folder, or leave the checkpoint out.")
     step = str(checkpoint).removeprefix("step-")
@@ -144,10 +193,14 @@ def check_apart(output: Path, origin: Path | None) -> None:
 
 
 def find_config(path: Path) -> Path | None:
-    """The `config.yaml` of the run that the path is, or whose model or checkpoint it is."""
+    """The `config.yaml` of the run that made the model there. The path is a run, its model, or a checkpoint."""
     path = path.absolute()
-    run = path.parent if path.name == MODEL else path.parents[1] if path.parent.name == CHECKPOINTS else path
-    return next((folder / CONFIG for folder in (path, run) if (folder / CONFIG).is_file()), None)
+    if path.parent.name == CHECKPOINTS:
+        folders = [path, path.parents[1]]
+    else:
+        run = path.parent if path.name == MODEL else path
+        folders = [run / PREVIOUS, path, run]
+    return next((folder / CONFIG for folder in folders if (folder / CONFIG).is_file()), None)
 
 
 def defaults_of(run: Path) -> Any:

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from multihead.core.errors import CheckpointError, ConfigError, warn
-from multihead.core.files import atomic_dir, atomic_remove, writing
-from multihead.core.saved import FORMAT_VERSION, MANIFEST, MODEL, WEIGHTS, DamagedError, checksum, read_versioned
+from multihead.core.files import atomic_dir, move_files, remove_files, writing
+from multihead.core.saved import FORMAT_VERSION, MANIFEST, WEIGHTS, DamagedError, checksum, read_versioned
 from multihead.distributed.world import World
 from multihead.model.network import Network
 from multihead.model.store import read_tensors, write_model, write_tensors
 from multihead.model.task import Task
 from multihead.runs.fingerprints import Identity, filled_in, unchanged
-from multihead.runs.layout import OPTIMIZER, CheckpointState, checkpoint_at, checkpoints_in
+from multihead.runs.folder import RunFolder
+from multihead.runs.layout import CHECKPOINT_FILES, OPTIMIZER, STATE, CheckpointState, checkpoint_at, checkpoints_in
 from multihead.training.optim.optimizer import Optimizer
 
 
@@ -51,7 +52,7 @@ class Checkpoints:
 
     def save(self, step: int) -> Path:
         target = checkpoint_at(self._run, step)
-        with atomic_dir(target) as folder, self._optimizer.averaged():
+        with atomic_dir(target, seal=STATE) as folder, self._optimizer.averaged():
             write_model(folder, self._network, self._tasks, merged=False)
             write_tensors(folder / OPTIMIZER, self._optimizer.tensors())
             CheckpointState(
@@ -68,7 +69,7 @@ class Checkpoints:
         for step, old in list(checkpoints_in(self._run).items())[:-keep]:
             if step != best:
                 with writing(old):
-                    atomic_remove(old)
+                    remove_files(old, CHECKPOINT_FILES)
 
     def find_resumable(self) -> tuple[Path, CheckpointState] | None:
         """The newest whole checkpoint, if there is one. Newer ones that are damaged are set aside."""
@@ -82,7 +83,7 @@ class Checkpoints:
             else:
                 self._check_identity(found[1].identity)
                 break
-        if damaged and found is None and (self._run / MODEL).exists():
+        if damaged and found is None and RunFolder(self._run).is_finished:
             raise CheckpointError(
                 f"{self._run} has a finished model, and no whole checkpoint to resume. {next(iter(damaged.values()))}\n"
                 "To train it anew, use --overwrite or another folder."
@@ -90,17 +91,22 @@ class Checkpoints:
         for folder, fault in damaged.items():
             aside = folder.with_name(f"damaged-{folder.name}")
             with writing(aside):
-                if aside.exists():
-                    atomic_remove(aside)
-                folder.rename(aside)
+                remove_files(aside, CHECKPOINT_FILES)
+                move_files(folder, CHECKPOINT_FILES, aside)
             start = f"step {found[1].step}" if found else "the top"
             warn(f"The checkpoint {folder.name} is not whole, so training resumes from {start}. {fault}")
         return found
 
     def restore(self, folder: Path, state: CheckpointState) -> None:
         """Every process must call this. It sets the model, the optimizer and every other part."""
-        for name, part in self._parts.items():
-            part.load_state_dict(state.parts.get(name, {}))
+        for name in state.parts | self._parts:
+            try:
+                self._parts[name].load_state_dict(state.parts.get(name, {}))
+            except (KeyError, TypeError, ValueError) as error:
+                raise DamagedError(
+                    f"{folder / STATE}: the state of {name!r} cannot be restored ({error!r}). "
+                    "Put back a copy of the file, or remove the checkpoint to resume from the one before."
+                ) from error
         self._restore_model(folder)
         self._world.run_on_main(lambda: read_tensors(folder / OPTIMIZER, self._optimizer.tensors()))
         self._world.broadcast_from_main(self._optimizer.tensors().values())

@@ -14,7 +14,7 @@ from typing import Any
 from multihead.config.yaml_text import dump_yaml
 from multihead.core.errors import ConfigError, listing, warn
 from multihead.core.files import atomic_dir, atomic_write
-from multihead.core.saved import MODEL
+from multihead.core.saved import MANIFEST, MODEL
 from multihead.inference.evaluation import EvalResult, evaluate, read_sets
 from multihead.model.store import write_model
 from multihead.report.run_report import write_report
@@ -148,7 +148,7 @@ class _Loop:
                 self._hooks.send("on_step_end", run, record)
                 scores = self._validate(run, record) if self._validation.due(record.step) else {}
                 if self._world.is_main:
-                    self._folder.log(record.to_dict() | scores)
+                    self._folder.log.append(record.to_dict() | scores)
                 if self._validation.best_step == record.step or (every and record.step % every == 0):
                     self._save(run)
         if self._output and self._saved_step != self._step:
@@ -175,7 +175,7 @@ class _Loop:
     def _save(self, run: Run) -> None:
         self._saved_step = self._step
         if self._world.is_main:
-            self._folder.flush()
+            self._folder.log.flush()
             folder = self._checkpoints.save(self._step)
             self._prune()
             self._hooks.send("on_checkpoint", run, self._step, folder)
@@ -192,8 +192,9 @@ class _Loop:
             return self._checkpoints.find_resumable() if resume else None
 
         def start_files() -> None:
+            held.callback(self._folder.put_back)
             if overwrite:
-                self._folder.clear()
+                self._folder.set_aside()
             self._folder.begin(dump_yaml(self._config), self._setup.dev_rows, self._step)
             self._prune()
 
@@ -224,15 +225,16 @@ class _Loop:
             self._display.say(f"Stopped early: no gain in {setup.settings.evaluation.patience} evaluations.")
         best_step, results = self._keep_best_weights()
         if output and self._world.is_main:
-            with atomic_dir(output / MODEL) as folder:
+            with atomic_dir(output / MODEL, seal=MANIFEST) as folder:
                 write_model(folder, setup.network, setup.model_tasks)
+            self._folder.drop_previous()
         if self._world.is_main and (output or setup.settings.progress):
             self._report(best_step, results)
         return Result(output, self._step, best_step, {name: found.metrics for name, found in results.items()})
 
     def _report(self, best_step: int, results: Mapping[str, EvalResult]) -> None:
         """Gives the verdict, and writes the scores and the report if the run has a folder."""
-        setup, history = self._setup, self._folder.history()
+        setup, history = self._setup, self._folder.log.history()
         training = {name: task.data.at(0).examples for name, task in setup.tasks.items()}
         found = verdicts(results, training, self._validation.frozen, history, best_step)
         if output := self._output:

@@ -73,5 +73,6 @@ def test_a_checkpoint_whose_fingerprint_left_the_arrays_out_still_resumes(micro,
     state = json.loads(file.read_text())
     by_repr = digest((row["text"], with_middle(1.0), row["label"]) for row in requests(16))
     state["identity"]["tasks.intent.train"] = f"16 examples, digest {by_repr}"
+    del state["checksum"]
     file.write_text(json.dumps(state))
     assert train(micro, tmp_path, 1.0, resume=True).steps == 4

@@ -100,8 +100,8 @@ def dev_rows_of(config: ConfigFile, task: str) -> list[int]:
 def _check_unchanged(run: Path, task: str, data: TrainingSet) -> None:
     """Other rows would be split another way, and some that were trained on would pass for dev."""
     if data.held_out and (state := CheckpointState.latest(run)):
-        saved = state.identity[f"tasks.{task}.train"]
-        if not unchanged(saved if isinstance(saved, str) else saved["0"], data_fingerprint(data.examples)):
+        saved = state.identity.get(f"tasks.{task}.train")
+        if not unchanged(saved.get("0") if isinstance(saved, dict) else saved, data_fingerprint(data.examples)):
             raise DataError(
                 f"The training data of task {task!r} no longer reads as it did in the run, so its dev_fraction cannot "
                 "be found again. Restore it, or name other files, as TASK=FILE."

@@ -16,8 +16,8 @@ from tensorboardX.proto import event_pb2, summary_pb2
 from tensorboardX.record_writer import masked_crc32c
 
 from multihead.core.files import writing
+from multihead.runs.layout import EVENT_FILES
 
-_PREFIX = "events.out.tfevents."
 _HEAD, _TAIL = struct.Struct("<QI"), struct.Struct("<I")  # a length and its checksum; the checksum of the data
 
 
@@ -26,9 +26,9 @@ class EventLog:
         """Starts a file for the steps after `done`, and removes those steps from the folder's older files."""
         with writing(folder):
             folder.mkdir(exist_ok=True)
-            for path in folder.glob(f"{_PREFIX}*.multihead"):
+            for path in folder.glob(EVENT_FILES):
                 _cut_after(path, done)
-        self._path = folder / f"{_PREFIX}{time.time_ns()}.multihead"
+        self._path = folder / EVENT_FILES.replace("*", str(time.time_ns()))
         self._write(file_version="brain.Event:2")
         # A TensorBoard that has already read the removed steps forgets them at this mark.
         self._write(step=done + 1, session_log={"status": "START"})

@@ -9,9 +9,9 @@ from time import perf_counter
 from typing import Any, Protocol
 
 from multihead.core.errors import ConfigError
-from multihead.core.files import atomic_write, writing
+from multihead.core.files import atomic_write
 from multihead.core.options import Count, Positive, Whole
-from multihead.runs.layout import PROFILE
+from multihead.runs.layout import PROFILE, TRACE
 from multihead.training.hooks.base import Hook, Run
 from multihead.training.progress import Span, StepRecord
 
@@ -205,7 +205,5 @@ class ProfilerHook(Hook):
             events.append(
                 {"name": span.name, "ph": "X", "ts": start, "dur": end - start, "pid": 0, "tid": 0, "args": about}
             )
-        folder = run.folder / PROFILE
-        with writing(folder):
-            folder.mkdir(exist_ok=True)
-        atomic_write(folder / "trace.json", json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}) + "\n")
+        trace = {"traceEvents": events, "displayTimeUnit": "ms"}
+        atomic_write(run.folder / PROFILE / TRACE, json.dumps(trace) + "\n")

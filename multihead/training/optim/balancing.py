@@ -52,6 +52,7 @@ class Uncertainty(Balancer):
     # Each `s` has an Adam of its own. At the network's rate it would hardly move in a run of a few epochs.
     _RATE, _BETAS, _EPS = 0.025, (0.9, 0.999), 1e-8
     _LIMIT = math.log(100)
+    _START: Mapping[str, float] = {"log_variance": 0.0, "mean": 0.0, "square": 0.0, "updates": 0}
 
     def __init__(self) -> None:
         self._tasks: dict[str, dict[str, float]] = {}
@@ -62,7 +63,7 @@ class Uncertainty(Balancer):
     def learn(self, losses: Mapping[str, float]) -> None:
         for task, loss in losses.items():
             weight = self.weight(task)
-            state = self._tasks.setdefault(task, {"log_variance": 0.0, "mean": 0.0, "square": 0.0, "updates": 0})
+            state = self._tasks.setdefault(task, dict(self._START))
             slope = 1 / (1 + weight) - loss * weight
             state["updates"] += 1
             state["mean"] += (1 - self._BETAS[0]) * (slope - state["mean"])
@@ -78,7 +79,7 @@ class Uncertainty(Balancer):
         return {task: dict(state) for task, state in self._tasks.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._tasks = {task: dict(state) for task, state in state.items()}
+        self._tasks = {task: {key: saved[key] for key in self._START} for task, saved in state.items()}
 
 
 class PCGrad(Balancer):

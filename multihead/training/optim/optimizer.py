@@ -125,6 +125,8 @@ class Optimizer:
 
     def load_state_dict(self, updates: Mapping[str, int]) -> None:
         """Also makes room for the saved moments, which are then read into `tensors()`."""
+        if strays := updates.keys() - {slot.name for slot in self._slots}:
+            raise KeyError(min(strays))
         for slot in self._slots:
             slot.updates, slot.state = updates.get(slot.name, 0), {}
             if slot.updates:
