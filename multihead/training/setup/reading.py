@@ -7,6 +7,7 @@ from functools import partial
 from multihead.backbones.base import Backbone
 from multihead.config.settings import RunSettings
 from multihead.core.errors import ConfigError, unknown
+from multihead.core.options import Configurable
 from multihead.core.records import Example, Schema
 from multihead.core.scheduler import Scheduler
 from multihead.core.spec import check_io
@@ -91,7 +92,9 @@ def _reused_head(name: str, definitions: Definitions) -> Head:
             raise ConfigError(f"reuse_head_with goes in a circle: {', '.join(chain)}. Leave it out on one task.")
         chain.append(other)
     given, head = definitions[name].head, definitions[chain[-1]].head
-    if given is not None and (type(given), given.get_config()) != (type(head), head.get_config()):
+    # An earlier plan may have decided the options that were given as "auto".
+    configs = head.get_config(), Configurable.get_config(head)
+    if given is not None and (type(given) is not type(head) or given.get_config() not in configs):
         raise ConfigError(f"Task {name!r} reuses the head of {chain[-1]!r}, but has another. Leave its own out.")
     return head
 
