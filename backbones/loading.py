@@ -55,8 +55,12 @@ def open_backbone(
     dropout: float | None = None,
     type: str | None = None,
     weights: bool,
+    tokenizer: Tokenizer | None = None,
 ) -> Backbone:
-    """Without `weights`, only the config and the tokenizer are read. Such a backbone serves to plan, and cannot run."""
+    """Without `weights`, only the config and the tokenizer are read. Such a backbone serves to plan, and cannot run.
+
+    A `tokenizer` takes the place of a pretrained checkpoint's own.
+    """
     given = Path(name) if isinstance(name, os.PathLike) else checked("The backbone's name", name, Word)
     revision = checked("The backbone's revision", revision, Word | None)
     dropout = checked("The backbone's dropout", dropout, Rate | None)
@@ -64,17 +68,22 @@ def open_backbone(
 
     source = locate(given, revision)
     folder = None if isinstance(source, Hub) or source.has("config.json") else model_in(Path(source.name))
-    backbone = _trained(folder, chosen, dropout, weights) if folder else _pretrained(source, chosen, dropout, weights)
+    if folder:
+        backbone = _trained(folder, chosen, dropout, weights)
+    else:
+        backbone = _pretrained(source, chosen, dropout, weights, tokenizer)
     backbone.origin = {"name": source.name, "revision": revision, "dropout": dropout, "type": type}
     return backbone
 
 
-def _pretrained(source: Source, chosen: Any, dropout: float | None, weights: bool) -> Backbone:
+def _pretrained(
+    source: Source, chosen: Any, dropout: float | None, weights: bool, tokenizer: Tokenizer | None
+) -> Backbone:
     config = read_config(source)
     cls = chosen or _class_for(config, source)
     if weights:
         weights_file(source)  # a source with none should say so before anything else is fetched
-    tokenizer = _tokenizer(source)
+    tokenizer = tokenizer or _tokenizer(source)
     if not chosen and _is_bert_called_roberta(source, config, tokenizer):
         cls, config["model_type"] = BACKBONES.get("bert"), "bert"
     checkpoint = Checkpoint.open(source) if weights else None

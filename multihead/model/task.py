@@ -17,6 +17,31 @@ from multihead.text.cache import TokenCache
 from multihead.text.tokenizer import Tokenizer
 
 _SURVEY_ROWS = 512
+_MANY_UNKNOWN = 0.05
+
+
+class _UnknownPieces:
+    """Counts the pieces of a data set's texts, and those of them that the vocabulary lacks."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._unk_id, self._frame_ids = tokenizer.unk_id, list(tokenizer.special_ids - {tokenizer.unk_id})
+        self._unknown, self._total, self._first = 0, 0, ""
+
+    def count(self, batch: TaskBatch) -> None:
+        ids = batch.tokens.token_ids
+        places = np.flatnonzero(ids == self._unk_id)
+        if len(places) and not self._unknown:
+            self._first = batch.examples[np.searchsorted(np.cumsum(batch.sizes), places[0], side="right")].where
+        self._unknown += len(places)
+        self._total += int(np.isin(ids, self._frame_ids, invert=True).sum())
+
+    def note(self, task: str, notes: Notes) -> None:
+        if self._unknown > _MANY_UNKNOWN * self._total:
+            notes.add(
+                f"Task {task!r}: {self._unknown / self._total:.0%} of the pieces are unknown to the backbone's "
+                "tokenizer, so the model cannot read them. Choose a backbone that fits the texts' language and case",
+                f"the first: {self._first}",
+            )
 
 
 @dataclass(frozen=True)
@@ -51,15 +76,18 @@ class Task:
         Gives a task that has their pieces at hand, and the tokens of each. `texts` is their digest, if it is known.
         """
         sizes, texts = [], texts or digest(map(self.reader.text_of, examples))
+        unknown = _UnknownPieces(self.reader.tokenizer)
         with memory.recording(self.reader.tokenizer, texts, len(examples)) as tokenizer:
             task = self.using(tokenizer)
             for start in range(0, len(examples), _SURVEY_ROWS):
                 some = examples[start : start + _SURVEY_ROWS]
                 batch = task.collate(some, mode, range(len(some)))
                 sizes.append(batch.sizes)
+                unknown.count(batch)
                 if len(batch.cut):
                     what = f"{self.reader._texts_that_are_cut()} ({self.reader.max_len} tokens) are cut to fit"
                     notes.add(f"Task {self.name!r}: {what}", some[batch.cut[0]].where, len(batch.cut))
+        unknown.note(self.name, notes)
         return task, flat(sizes)
 
     def reader_for(self, given: object) -> Reader:

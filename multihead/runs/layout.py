@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from multihead.core.errors import CheckpointError, ConfigError, listing, warn
 from multihead.core.saved import MANIFEST, MODEL, MODEL_FILES, DamagedError, checksum, model_in, read_versioned
 from multihead.runs.fingerprints import filled_in
+from multihead.text.tokenizer import Tokenizer
 
 CONFIG, METRICS, SCORES, REPORT = "config.yaml", "metrics.jsonl", "scores.json", "report.html"
 DEV_ROWS = "dev_rows.json"
@@ -208,4 +209,14 @@ def defaults_of(run: Path) -> Any:
     for folder in reversed(checkpoints_in(run).values()):
         with suppress(DamagedError):
             return filled_in(CheckpointState.read(folder).identity)["defaults"]
+    return None
+
+
+def first_release_tokenizer(run: Path) -> Tokenizer | None:
+    """That of a run which the first release may have begun. It read a backbone's files without their class."""
+    if defaults_of(run) == 1:
+        for folder in reversed(checkpoints_in(run).values()):
+            with suppress(DamagedError):
+                CheckpointState.read_verified(folder)
+                return Tokenizer.from_folder(folder)
     return None

@@ -16,6 +16,7 @@ import tokenizers
 
 from multihead.core.batch import Framed, Tokens, offsets_of, ranges
 from multihead.core.errors import CheckpointError
+from multihead.text.tokenizer_classes import UnsupportedTokenizerError
 from multihead.text.vocabularies import ROLES, read_vocabulary
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -126,6 +127,8 @@ class Tokenizer:
         """Reads a tokenizer.json, or else a vocab.txt, a vocab.json with merges.txt, or a SentencePiece model."""
         try:
             return cls(*read_vocabulary(Path(folder)))
+        except UnsupportedTokenizerError as error:
+            raise CheckpointError(f"The tokenizer in {folder} cannot be used: {error}") from None
         except Exception as error:  # tokenizers raises nothing narrower for a damaged file
             raise CheckpointError(
                 f"The tokenizer in {folder} cannot be read: {error}.\nFetch or save the checkpoint's files again."

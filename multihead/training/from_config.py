@@ -5,6 +5,8 @@ from pathlib import Path
 from multihead.backbones.loading import open_backbone
 from multihead.config.file import ConfigFile
 from multihead.distributed.collectives import get_world
+from multihead.runs.layout import first_release_tokenizer
+from multihead.text.tokenizer import Tokenizer
 from multihead.training.data.sets import sources_of
 from multihead.training.loop import Result, Session
 from multihead.training.setup.building import check_buildable
@@ -12,9 +14,9 @@ from multihead.training.setup.planning import PlannedRun, plan_run
 from multihead.training.trainer import MultiHeadTrainer, Trainer, keep_defaults_of, start_session
 
 
-def build_trainer(config: ConfigFile, *, weights: bool = True) -> MultiHeadTrainer:
-    """A trainer that has no readers yet. Without `weights`, it can only plan."""
-    heads, backbone = config.heads(), open_backbone(**config.backbone_options(), weights=weights)
+def build_trainer(config: ConfigFile, *, weights: bool = True, tokenizer: Tokenizer | None = None) -> MultiHeadTrainer:
+    """A trainer that has no readers yet. Without `weights`, it can only plan. `tokenizer` replaces the backbone's."""
+    heads, backbone = config.heads(), open_backbone(**config.backbone_options(), weights=weights, tokenizer=tokenizer)
     trainers = [Trainer(name, backbone, head, **config.task_options(name)) for name, head in heads.items()]
     return MultiHeadTrainer(trainers, **config.run_options)
 
@@ -27,7 +29,8 @@ def plan_config(config: ConfigFile) -> PlannedRun:
 
 
 def start_config(config: ConfigFile, *, resuming: Path | None = None) -> Session:
-    trainer = build_trainer(config)
+    began_with = get_world().run_on_main(lambda: first_release_tokenizer(resuming)) if resuming else None
+    trainer = build_trainer(config, tokenizer=began_with)
     if resuming:
         keep_defaults_of(resuming, trainer, get_world())
     return start_session(trainer, lambda: _plan(config, trainer))

@@ -21,7 +21,8 @@ from multihead.inference.predictor import Predictor
 from multihead.model.manifest import describe_task
 from multihead.model.store import write_model
 from multihead.planning.plan import Plan
-from multihead.runs.layout import defaults_of
+from multihead.runs.layout import defaults_of, first_release_tokenizer
+from multihead.text.tokenizer import digest_of
 from multihead.training.data.feeder import StepBatch
 from multihead.training.data.sets import sources_of
 from multihead.training.data.tasks import TaskDefinition
@@ -158,7 +159,10 @@ class MultiHeadTrainer(RunSettings):
         output = self.output if output is None else output
         path = None if output is None else expand_path(checked("output", output, str | Path))
         if resume and path is not None:
-            keep_defaults_of(path, self, self._as_fitted.session.setup.world)
+            setup = self._as_fitted.session.setup
+            keep_defaults_of(path, self, setup.world)
+            if began_with := setup.world.run_on_main(lambda: first_release_tokenizer(path)):
+                setup.backbone.tokenizer = began_with
         return self._session.train(path, {"dev": dev or {}, "test": test or {}}, resume=resume, overwrite=overwrite)
 
     def get_one_batch(self) -> StepBatch:
@@ -234,7 +238,8 @@ class MultiHeadTrainer(RunSettings):
 
         tasks = {name: values(trainer, parameters(TaskSettings)) for name, trainer in self.trainers.items()}
         found = values(self, [*parameters(RunSettings), "num_epochs", "sampling_reference"]) | {"tasks": tasks}
-        return dict(to_jsonable(found))
+        tokenizer = next(iter(self.trainers.values())).backbone.tokenizer
+        return dict(to_jsonable(found), tokenizer=digest_of(tokenizer))
 
     def _within_plan(self, index: int) -> int:
         if index >= self.plan.total_steps:
