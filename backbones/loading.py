@@ -86,14 +86,15 @@ def _pretrained(
     tokenizer = tokenizer or _tokenizer(source)
     if not chosen and _is_bert_called_roberta(source, config, tokenizer):
         cls, config["model_type"] = BACKBONES.get("bert"), "bert"
-    checkpoint = Checkpoint.open(source) if weights else None
+    # Any other config is checked before its weights are fetched.
+    checkpoint = Checkpoint.open(source) if weights and EMULATED in config else None
     if cls.names is not None:
         config, checkpoint = without_averaging_layers(config, checkpoint, cls.names)
     emulated = config.pop(EMULATED, None)
     backbone = _built(cls, _with_dropout(config, cls, dropout), tokenizer, source, allocate=weights)
     backbone.sentence_pooling = _sentence_pooling(source)
-    if checkpoint is not None:
-        backbone.load_pretrained(checkpoint)
+    if weights:
+        backbone.load_pretrained(checkpoint or Checkpoint.open(source))
         _restore_exported_head(backbone, emulated)
     return backbone
 

@@ -65,7 +65,7 @@ def test_targets_and_frozen_layers_choose_the_adapters_that_learn():
 
 
 def test_adapters_alone_learn_a_task_under_a_head_that_stays_random():
-    tasks = {"intent": {"head": {"pooling": "mean"}}}
+    tasks = {"intent": {"head": {"init": "random"}}}
     trainer = fitted(random_backbone(), tasks, steps=40, lora=True, optimizer={"head_lr_scale": 0, "lr": 1e-3})
     assert trainer.predictor().evaluate({"intent": requests(24, 1)})["intent"]["accuracy"] < 0.6
     assert trainer.train(dev={"intent": requests(24, 1)}).scores["intent"]["accuracy"] == 1

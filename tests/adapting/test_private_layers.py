@@ -22,7 +22,7 @@ def changed(before, after):
 @pytest.mark.parametrize("architecture", CONFIGS)
 def test_private_layers_start_as_the_backbones_and_survive_saving(architecture, tmp_path):
     heads = {"intent": {}, "slots": {"layer": "mix"}, "mood": {"layer": 2, "pooling": "mean"}}
-    plain = fitted(random_backbone(architecture), {name: {"head": head} for name, head in heads.items()})
+    plain = fitted(random_backbone(architecture), {name: {"head": head} for name, head in heads.items()}, steps=1)
     counts = {"intent": 1, "slots": 2, "mood": 3}
     tasks = {name: {"head": heads[name], "private_layers": count} for name, count in counts.items()}
     trainer = fitted(random_backbone(architecture), tasks, steps=1)
