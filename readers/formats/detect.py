@@ -12,7 +12,7 @@ from multihead.readers.formats.table import TITLE_ROWS
 
 _CONLL = (".conll", ".iob", ".iob2", ".bio", ".bmes")
 _PLAIN_TAG = re.compile(r"[^\sa-z\x02\x80-\U0010ffff]+")
-_JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"(?:[^"\\]|\\.)*"\s*:|\s*\[(\s*\[)*\s*"[^"]*"\s*,\s*["\d]|\[{20}')
+_JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"(?:[^"\\]++|\\.)*+"\s*:|\s*\[(\s*\[)*\s*"[^"]*"\s*,\s*["\d]|\[{20}')
 
 
 def detect_format(sample: Sequence[str], suffix: str, options: ReadOptions) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from multihead.core.errors import DataError, listing
 from multihead.core.notes import Notes
 from multihead.core.records import Record
+from multihead.readers.formats.json_document import read_document
 from multihead.readers.formats.lines import LineReader
 from multihead.readers.formats.memory import read_objects, rows_of_columns, to_record
 from multihead.readers.formats.options import EMPTY_ROWS, MAX_DEPTH, ReadOptions
@@ -32,7 +33,7 @@ def read_jsonl(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
 
 def read_json(lines: LineReader, options: ReadOptions) -> Iterator[Record]:
     """An array of records, an object that wraps one, an object of columns, or SQuAD."""
-    values = list(parse_values(lines.rest(), lines.name, 1, options.notes))
+    values = list(parse_values(read_document(lines, options), lines.name, 1, options.notes))
     items = _items(values[0], lines.name, options) if len(values) == 1 else values
     items = [item for item in items if not _is_header(item, options)]
     if options.format == "squad" or any(map(_is_squad, items)):

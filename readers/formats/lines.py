@@ -8,6 +8,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from collections.abc import Iterator
 from itertools import islice
 from typing import IO, Any, Self
 
@@ -15,6 +16,7 @@ from multihead.core.errors import ConfigError, DataError
 from multihead.readers.formats.options import MAX_BYTES, is_too_large, too_large
 
 SAMPLE_LINES = 200
+BLOCK = 1 << 19
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -89,31 +91,36 @@ class LineReader:
         return f"{self.name}, line {self.number}"
 
     def peek(self, count: int = SAMPLE_LINES) -> list[str]:
-        """The next lines, which stay to be taken. There are fewer at the end, or once they exceed a record's size."""
+        """The next lines, which stay to be taken. There are fewer at the end, or once they exceed a record's size.
+
+        Only the start of a line over the limit is shown, since splitting all of it into cells would take long.
+        """
         size = sum(map(len, self._ahead))
         while len(self._ahead) < count and size <= MAX_BYTES and (line := self._read()):
             self._ahead.append(line)
             size += len(line)
-        return list(islice(self._ahead, count))
+        return [line[:1000] if is_too_large(line) else line for line in islice(self._ahead, count)]
 
-    def rest(self) -> str:
-        """All that is left, however long its lines are."""
-        while line := self._read():
-            self._ahead.append(line)
-        text = "".join(self._ahead)
+    def blocks(self) -> Iterator[str]:
+        """All that is left, in blocks that take no notice of its lines."""
+        block = "".join(self._ahead)
         self._ahead.clear()
-        return text
+        while block := block or self._read(BLOCK):
+            self.number += block.count("\n")
+            yield block
+            block = ""
 
-    def _read(self) -> str:
+    def _read(self, size: int | None = None) -> str:
+        """A line, or `size` characters."""
         try:
-            line = self._text.readline(MAX_BYTES + 1)
+            line = self._text.read(size) if size else self._text.readline(MAX_BYTES + 1)
         except UnicodeError:
             raise self._undecodable(self.number + len(self._ahead) + 1, " or later") from None
         if line.isascii():
             return line
-        if _UNDECODED.search(line):
-            raise self._undecodable(self.number + len(self._ahead) + 1)
-        return _INNER_MARK.sub("", line)
+        if bad := _UNDECODED.search(line):
+            raise self._undecodable(self.number + len(self._ahead) + 1 + line.count("\n", 0, bad.start()))
+        return line if size or len(line) > MAX_BYTES else _INNER_MARK.sub("", line)
 
     def _undecodable(self, number: int, doubt: str = "") -> DataError:
         return DataError(
