@@ -7,6 +7,8 @@ import warnings
 from typing import Any
 
 from multihead.core.errors import MultiheadError, MultiheadWarning
+from multihead.core.files import NO_ROOM, remedy_for
+from multihead.core.printable import printable
 
 
 def main() -> None:
@@ -19,17 +21,38 @@ def main() -> None:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     warnings.formatwarning = _formatted
     try:
-        app(prog_name="multihead")
+        try:
+            app(prog_name="multihead")
+        finally:
+            sys.stdout.flush()
     except MultiheadError as error:
         kind = next(base for base in type(error).__mro__ if base.__module__ == MultiheadError.__module__)
         print(f"{kind.__name__}: {error}", file=sys.stderr)
         sys.exit(2)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         sys.exit(1)
+    except OSError as error:
+        if error.errno is None:  # not the system's refusal, but a library's own failure
+            raise
+        _drop_output()
+        print(printable(f"Error: {_explained(error)}"), file=sys.stderr)
+        sys.exit(2)
+
+
+def _drop_output() -> None:
+    """Python would try once more to write what is left, and complain of it as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _explained(error: OSError) -> str:
+    """The system does not say which write found no room. Files that are kept have errors of their own."""
+    cause = f"{error.strerror}. {remedy_for(error)}"
+    if error.filename is not None:
+        return f"Cannot use {error.filename}: {cause}"
+    return f"Could not write to standard output or a temporary file: {cause}" if error.errno in NO_ROOM else cause
 
 
 def _formatted(message: Any, category: type[Warning], filename: str, lineno: int, line: str | None = None) -> str:
-    if issubclass(category, MultiheadWarning):
-        return f"Warning: {message}\n"
-    return f"{filename}:{lineno}: {category.__name__}: {message}\n"
+    origin = "Warning" if issubclass(category, MultiheadWarning) else f"{filename}:{lineno}: {category.__name__}"
+    return printable(f"{origin}: {message}\n")

@@ -1,6 +1,5 @@
 """The arguments that several commands share, and what carries them out."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ import typer
 
 from multihead.core.errors import ConfigError
 from multihead.core.machine import Launch
+from multihead.core.printable import printable, printable_json
 from multihead.distributed.launcher import LAUNCHED, exit_with_launcher, launch
 from multihead.distributed.world import PEER_FAILED_STATUS, SINGLE_PROCESS, RankError, World
 
@@ -51,7 +51,7 @@ def task_names(tasks: str | None) -> list[str] | None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, ensure_ascii=False))
+    print(printable_json(value))
 
 
 @contextmanager
@@ -82,5 +82,5 @@ def ranks(nproc: int | None, wanted: str | Sequence[int] = "auto", *, share_inpu
         with (world := get_world()).synchronized():
             yield world
     except RankError as error:
-        print(f"RankError: {error}", file=sys.stderr)
+        print(printable(f"RankError: {error}"), file=sys.stderr)
         raise typer.Exit(PEER_FAILED_STATUS) from None

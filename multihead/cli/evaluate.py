@@ -10,7 +10,7 @@ import typer
 
 from multihead.cli.arguments import AsJson, Checkpoint, Nproc, Plugins, Run, Tasks, print_json, ranks, task_names
 from multihead.core.errors import ConfigError, unknown
-from multihead.core.files import expand_path
+from multihead.core.files import checked_path
 
 if TYPE_CHECKING:
     from multihead.inference.evaluation import EvalResult
@@ -49,7 +49,7 @@ def evaluate(
             sets = read_sets(model.tasks, _by_task(model, files, names))
         else:
             scored = {task.name: task for task in model.choose(names or list(model.tasks))}
-            chosen, sets = run_sets(model_path(expand_path(run), checkpoint), scored, split)
+            chosen, sets = run_sets(model_path(checked_path(run), checkpoint), scored, split)
             if split is None:
                 print(f"Scoring the {chosen} split.", file=sys.stderr)
         results = model.evaluate(sets, mistakes=mistakes)
@@ -66,7 +66,7 @@ def _by_task(model: "InferenceModel", files: list[str], names: list[str] | None)
     given: dict[str, list[str]] = {}
     for file in files:
         name, equals, path = file.partition("=")
-        if equals and name not in model.tasks and not Path(file).exists():
+        if equals and name not in model.tasks and not checked_path(file).exists():
             raise ConfigError(unknown("task", name, model.tasks))
         named = equals and name in model.tasks
         for task in [name] if named else [task.name for task in model.choose(names)]:

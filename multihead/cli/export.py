@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from multihead.cli.arguments import AsJson, Checkpoint, Plugins, Tasks, print_json, task_names
+from multihead.core.printable import printable_line
 
 
 def export(
@@ -29,7 +30,7 @@ def export(
         print_json(asdict(done) | {"path": str(done.path)})
         return
     megabytes = sum(file.stat().st_size for file in done.path.iterdir()) / 1e6
-    print(f"Wrote {done.path} ({megabytes:,.1f} MB): {', '.join(done.tasks) or 'the encoder alone'}.")
+    print(printable_line(f"Wrote {done.path} ({megabytes:,.1f} MB): {', '.join(done.tasks) or 'the encoder alone'}."))
     if done.difference is not None:
         stage = "Before quantizing, its" if int8 else "Its"
         print(f"{stage} scores were within {done.difference:.1e} of the Paddle model's.")

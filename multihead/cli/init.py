@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from multihead.core.errors import ConfigError
-from multihead.core.files import atomic_write, expand_path, writing
+from multihead.core.files import checked_path
+from multihead.core.printable import printable
 
 
 def init(
@@ -20,22 +21,23 @@ def init(
 ) -> None:
     """Look at the data, and draft a config that explains its choices. It loads no weights."""
     from multihead.config.draft import draft_config
+    from multihead.runs.overwriting import check_output, whole_output
 
-    paths = list(map(expand_path, files))
+    paths = list(map(checked_path, files))
     if Path("-") in paths:
         raise ConfigError("A config cannot name standard input. Save the data to a file, and name that.")
     if output is None or output == Path("-"):
-        print(draft_config(paths, Path("config.yaml")), end="")
+        print(printable(draft_config(paths, Path("config.yaml"))), end="")
         print("The paths are relative to the working folder. To save this, add -o config.yaml.", file=sys.stderr)
         return
-    target = expand_path(output)
-    if target.exists() and not overwrite:
+    real = checked_path(output).resolve()
+    if real.exists() and not overwrite:
         raise ConfigError(f"{output} exists. Choose another file, or replace it with --overwrite.")
-    if target.exists() and target.suffix.lower() not in (".yaml", ".yml"):
+    if real.exists() and real.suffix.lower() not in (".yaml", ".yml"):
         raise ConfigError(f"{output} is not a YAML file, so it is not replaced. Choose another file.")
-    text = draft_config(paths, target)
-    with writing(target):
-        target.parent.mkdir(parents=True, exist_ok=True)
-    atomic_write(target, text)
-    print(text, end="")
+    target = check_output(output, [path for path in paths if path.is_file()])
+    text = draft_config(paths, checked_path(output))
+    with whole_output(target) as place:
+        place.write_text(text, encoding="utf-8", errors="backslashreplace")
+    print(printable(text), end="")
     print(f"Wrote {output}. Check it, then run: multihead train {shlex.quote(str(output))}", file=sys.stderr)

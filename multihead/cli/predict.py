@@ -9,6 +9,7 @@ import typer
 
 from multihead.cli.arguments import Checkpoint, Nproc, Plugins, Run, Tasks, ranks, task_names
 from multihead.core.errors import ConfigError, unknown, warn
+from multihead.core.files import checked_path
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="The inputs, in any format; - for standard input.")]
 Output = Annotated[
@@ -55,9 +56,12 @@ def predict(
     by_key = dict(map(_key_and_column, column or ()))
     columns = {key: _name_or_index(name) for key, name in (named | by_key).items() if name is not None}
     options = {"header": header, "format": format, "encoding": encoding, "delimiter": delimiter, "quoting": quoting}
-    if (nproc or 1) > 1 and Path(file).exists() and not (Path(file).is_file() or Path(file).is_dir()):
+    if (nproc or 1) > 1 and (path := checked_path(file)).exists() and not (path.is_file() or path.is_dir()):
         raise ConfigError(f"Several processes cannot each read the pipe {file}. Send it to standard input, as -.")
-    with ranks(nproc, share_input=file == "-") as world, open_output(output if world.is_main else None, file) as writer:
+    with (
+        ranks(nproc, share_input=file == "-") as world,
+        open_output(output if world.is_main else None, [file, *(plugins or ())]) as writer,
+    ):
         model, notes = load_model(run, checkpoint=checkpoint, plugins=plugins or ()), Notes()
         parsers = {task.name: model.parsers[task.name] for task in model.choose(task_names(tasks))}
         keys = dict.fromkeys([*(c.key for parser in parsers.values() for c in parser.columns), "text", "id"])

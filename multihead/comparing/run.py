@@ -15,7 +15,7 @@ from multihead.comparing.trials import Trial, Trials
 from multihead.config.file import ConfigFile
 from multihead.config.settings import RunSettings, TaskSettings
 from multihead.core.errors import ConfigError, listing
-from multihead.core.files import atomic_write, expand_path
+from multihead.core.files import atomic_write, checked_path
 from multihead.core.jsonable import to_jsonable
 from multihead.core.machine import Launch
 from multihead.core.options import Count, checked
@@ -37,7 +37,7 @@ def compare(
 ) -> dict[str, dict[str, Any]]:
     """Does what `multihead compare` does, and gives what it prints with `--json`. `overrides` are by dotted key."""
     import_plugins(plugins)
-    path = expand_path(checked("config", config, str | Path))
+    path = checked_path(checked("config", config, str | Path))
     config_file = ConfigFile(path, checked("overrides", overrides, dict[str, Any] | None))
     return run_comparison(config_file, seeds, checked("output", output, str | Path | None)).to_dict()
 
@@ -79,7 +79,7 @@ def _compared(config_file: ConfigFile) -> list[str]:
 
 def _folder(config_file: ConfigFile, output: Place | None) -> Path:
     train_output = config_file.output.resolve()
-    folder = train_output.parent / f"{train_output.name}-compare" if output is None else expand_path(output).resolve()
+    folder = train_output.parent / f"{train_output.name}-compare" if output is None else checked_path(output).resolve()
     if folder == train_output:
         raise ConfigError(f"{folder} is the config's own output, which is kept for `train`. Choose another with -o.")
     return folder

@@ -10,6 +10,7 @@ from multihead.config.sections import AdamW
 from multihead.config.settings import Epochs, RunSettings, TaskSettings
 from multihead.config.yaml_text import overridden, parse_yaml, read_config, resolve_path
 from multihead.core.errors import ConfigError, unknown
+from multihead.core.files import checked_path
 from multihead.core.options import checked, parameters
 from multihead.core.plugins import import_plugins
 from multihead.core.registry import HEADS, READERS
@@ -63,12 +64,12 @@ class ConfigFile:
     def output(self) -> Path:
         """By default a folder under `runs` that is named after the config."""
         given = self.content.get("output")
-        return Path("runs", self.path.stem) if given is None else Path(self._resolve("output", given))
+        return Path("runs", self.path.stem) if given is None else checked_path(self._resolve("output", given))
 
     @property
     def start_from(self) -> Path | None:
         given = self.content.get("start_from")
-        return None if given is None else Path(self._resolve("start_from", given))
+        return None if given is None else checked_path(self._resolve("start_from", given))
 
     def reader(self, task: str, split: str) -> Any:
         """For train, a reader or a `Scheduler` of them; for dev and test, a reader, a dict by name, or None."""
@@ -118,7 +119,7 @@ class ConfigFile:
         if not isinstance(name, str):
             raise ConfigError("Name a Hugging Face model or a folder, such as sentence-transformers/all-MiniLM-L6-v2.")
         folder = self._resolve("backbone.name", name)
-        return options | {"name": folder if Path(folder).is_dir() or name.startswith((".", "~", "$")) else name}
+        return options | {"name": folder if checked_path(folder).is_dir() or name.startswith((".", "~", "$")) else name}
 
     def heads(self) -> dict[str, Any]:
         """Each task's new head, or None where it takes another task's or a saved one. This alone needs Paddle."""
@@ -238,7 +239,7 @@ class ConfigFile:
         if not typed:
             return beside
         here = resolve_path(path, Path())
-        return beside if key != "output" and not Path(here).exists() and Path(beside).exists() else here
+        return beside if key != "output" and not checked_path(here).exists() and Path(beside).exists() else here
 
 
 def _saved_heads(run: Path) -> dict[str, dict[str, Any]]:

@@ -4,9 +4,14 @@ import difflib
 import warnings
 from collections.abc import Iterable
 
+from multihead.core.printable import printable
+
 
 class MultiheadError(Exception):
     """Something that the user can put right. The message gives the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class ConfigError(MultiheadError):
@@ -30,7 +35,7 @@ class MultiheadWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, MultiheadWarning, stacklevel=3)
+    warnings.warn(printable(message), MultiheadWarning, stacklevel=3)
 
 
 def listing(items: Iterable[object], limit: int = 30) -> str:

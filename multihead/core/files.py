@@ -9,11 +9,12 @@ from pathlib import Path
 
 from multihead.core.errors import CheckpointError, ConfigError
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _REMEDIES = {
     errno.ENAMETOOLONG: "Choose a shorter name.",
     errno.ELOOP: "A link on this path leads back to itself. Mend or remove that link.",
     errno.EACCES: "Check the permissions, or choose another place.",
-    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT, errno.EFBIG), "Free some disk space, or choose another place."),
+    **dict.fromkeys(NO_ROOM, "Free some disk space, or choose another place."),
 }
 
 

@@ -38,6 +38,14 @@ def read_versioned(path: Path) -> dict[str, Any]:
     return dict(content)
 
 
+def has_manifest(folder: Path, key: str) -> bool:
+    """Whether the folder's `model.json` is one of ours, of any version, with this key. Other tools use the name too."""
+    try:
+        return {"format_version", "backbone", key} <= json.loads((folder / MANIFEST).read_bytes()).keys()
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
 def checksum(path: Path) -> str:
     total = 0
     with path.open("rb") as file:

@@ -3,7 +3,8 @@
 import json
 import math
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -29,6 +30,7 @@ from multihead.model.network import Network
 from multihead.model.task import Task
 
 _MOST_BYTES = 2**31 - 2**22
+_PROBE_BYTES = 2**16
 
 
 def write_onnx(
@@ -47,8 +49,8 @@ def write_onnx(
     ports = probes.ports
     depths = {"depth": backbone.info.depth, "depth_read": depth_read}
     described = {"int8": int8, **depths, "tasks": {name: asdict(p) for name, p in ports.items()}}
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        stem = Path(scratch) / "traced"
+    with _scratch(folder) as scratch:
+        stem = scratch / "traced"
         model = convert(stem, *trace(network, ports, stem))
     model.producer_name, model.producer_version = "multihead", __version__
     tidy(model.graph)
@@ -76,6 +78,21 @@ def write_onnx(
     manifest = json.loads((folder / MANIFEST).read_bytes()) | {"onnx": described}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
     return runtime, difference
+
+
+@contextmanager
+def _scratch(parent: Path) -> Iterator[Path]:
+    """A folder for Paddle and paddle2onnx, whose C++ cuts a file short without a word when the disk is full.
+
+    Such a file cannot grow either. So trying that brings the true cause to light, in place of what followed from it.
+    """
+    with tempfile.TemporaryDirectory(dir=parent) as name:
+        try:
+            yield Path(name)
+        finally:
+            for path in (*filter(Path.is_file, Path(name).rglob("*")), Path(name, "probe")):
+                with path.open("ab") as file:
+                    file.write(bytes(_PROBE_BYTES))
 
 
 def _fields(head: Head, task: Task) -> list[str]:

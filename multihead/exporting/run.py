@@ -13,7 +13,7 @@ from multihead.core.errors import ConfigError, MultiheadError, listing, missing_
 from multihead.core.files import atomic_dir, writing
 from multihead.core.options import checked
 from multihead.core.records import Example
-from multihead.core.saved import MANIFEST, WEIGHTS
+from multihead.core.saved import MANIFEST, TOKENIZER_FILES, WEIGHTS, has_manifest
 from multihead.core.spec import WINDOW_OFFSETS
 from multihead.exporting.transformers_folder import CONFIG, DO_NOT_TRAIN, MARK, README, README_TEXT, write_transformers
 from multihead.inference.evaluation import evaluate
@@ -23,12 +23,12 @@ from multihead.inference.runtime import Runtime
 from multihead.model.network import Network
 from multihead.model.task import Task
 from multihead.runs.layout import model_path
+from multihead.runs.overwriting import check_unclaimed
 from multihead.training.data.splits import run_sets
 
 Format = Literal["onnx", "transformers"]
 Changes = dict[str, dict[str, tuple[float, float]]]
 
-_TOKENIZER = {"tokenizer.json", "tokenizer_config.json"}
 _NOTABLE_LOSS = 0.005
 
 
@@ -67,8 +67,9 @@ def export(
     for package in ("onnx", "onnxruntime", "paddle2onnx") if format == "onnx" else ():
         if importlib.util.find_spec(package) is None:
             raise missing_extra("Exporting to ONNX", package, "onnx")
-    path = files.expand_path(checked("The output's path", output, str | Path))
-    target = _free(path)
+    path = files.checked_path(checked("The output's path", output, str | Path))
+    source = files.checked_path(checked("The model's path", run, str | Path))
+    target = _free(path, source)
     model = load_model(run, checkpoint=checkpoint, plugins=plugins)
     network = model.runtime
     if not isinstance(network, Network):
@@ -79,7 +80,7 @@ def export(
 
     from multihead.exporting.onnx_folder import write_onnx
 
-    place = model_path(files.expand_path(run), checkpoint)
+    place = model_path(source, checkpoint)
     with atomic_dir(target) as folder:
         runtime, difference = write_onnx(folder, network, chosen, lambda task: _examples(place, task), int8=int8)
         dev = _changes(place, chosen, network, runtime) if int8 else {}
@@ -111,12 +112,15 @@ def _to_transformers(network: Network, chosen: Mapping[str, Task] | None, target
     return Export(path, tuple(chosen or ()))
 
 
-def _free(path: Path) -> Path:
+def _free(path: Path, run: Path) -> Path:
     """The folder to replace, if nothing of the user's would be lost with it."""
     with writing(path):
         target = path.resolve()
         if target.exists() and not (target.is_dir() and _is_replaceable(target)):
             raise ConfigError(f"{path} is there already, and is not just an earlier export. Choose another output.")
+        if target == run.resolve():
+            raise ConfigError(f"The output {path} is the model that is being exported. Choose another output.")
+        check_unclaimed(target)
         if target == Path.cwd():
             raise ConfigError(f"The output {path} is the working folder, which cannot be replaced. Name one inside it.")
     return target
@@ -126,12 +130,14 @@ def _is_replaceable(folder: Path) -> bool:
     names = {file.name for file in folder.iterdir()} - {".DS_Store"}
     if (folder / README).is_file() and (folder / README).read_bytes() == README_TEXT.encode():
         names.remove(README)
-    if names - _TOKENIZER == {CONFIG, WEIGHTS}:
+    if names == {CONFIG, WEIGHTS, *TOKENIZER_FILES}:
         try:
-            return MARK in json.loads((folder / CONFIG).read_bytes())
-        except (ValueError, TypeError):
+            config = json.loads((folder / CONFIG).read_bytes())
+            # transformers keeps our mark when it saves a model that it has trained further, and adds its own.
+            return config[MARK] == "multihead" and "transformers_version" not in config
+        except (ValueError, TypeError, KeyError):
             return False
-    return not names or names - _TOKENIZER == {GRAPH, MANIFEST}
+    return not names or (names == {GRAPH, MANIFEST, *TOKENIZER_FILES} and has_manifest(folder, "onnx"))
 
 
 def _examples(run: Path, task: Task) -> Sequence[Example]:

@@ -1,15 +1,18 @@
 """Runs labelled examples through a model and scores its predictions."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from multihead.core.batch import Batch
 from multihead.core.errors import ConfigError, DataError, unknown, warn
-from multihead.core.files import atomic_write
+from multihead.core.files import writing
 from multihead.core.notes import Notes
+from multihead.core.printable import printable_json
 from multihead.core.records import Example
 from multihead.core.seeds import derive_seed
 from multihead.decoding.base import Judged, Prediction, errors_of, why_no_errors
@@ -17,9 +20,10 @@ from multihead.distributed.world import SINGLE_PROCESS, World
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, check_name
 from multihead.readers.base import Reader, input_columns
+from multihead.runs.overwriting import check_output, is_stream, whole_output
 from multihead.text.cache import TokenCache
 
-_OPENING = b'{"task": '
+_OPENING, _MISTAKE_KEYS = b'{"task": ', ["task", "where", "example", "prediction", "error"]
 
 
 @dataclass(frozen=True)
@@ -150,12 +154,19 @@ def _passes(sets: Sequence[LabelledSet], batch_size: int) -> Iterator[tuple[list
             yield together, [row for row, _ in batch]
 
 
-def check_mistakes_file(path: Path) -> None:
-    """Only an earlier list of mistakes may be replaced, and so never the data that is being scored."""
-    if path.is_file() and path.stat().st_size:
-        with path.open("rb") as file:
-            if not (file.read(len(_OPENING)) == _OPENING and b'"prediction": ' in file.readline()):
-                raise ConfigError(f"{path} holds something other than mistakes. Choose another file for them.")
+def check_mistakes_file(path: str | os.PathLike[str]) -> Path:
+    """The file to write. Only an earlier list of mistakes may be replaced, and so never the data that is scored."""
+    target = check_output(path)
+    with writing(target):
+        if not is_stream(target) and target.is_file() and target.stat().st_size and not _holds_mistakes(target):
+            raise ConfigError(f"{path} holds something other than mistakes. Choose another file for them.")
+    return target
+
+
+def _holds_mistakes(path: Path) -> bool:
+    with path.open("rb") as file, suppress(ValueError):
+        return file.read(len(_OPENING)) == _OPENING and list(json.loads(_OPENING + file.readline())) == _MISTAKE_KEYS
+    return False
 
 
 def write_mistakes(path: Path, results: Mapping[str, EvalResult]) -> None:
@@ -164,5 +175,6 @@ def write_mistakes(path: Path, results: Mapping[str, EvalResult]) -> None:
         if (mistakes := result.mistakes()) is None:
             warn(f"{path} leaves out {name!r}. {why_no_errors(result.task.decoder)}")
         for mistake in mistakes or ():
-            lines.append(json.dumps({"task": name, **mistake}, ensure_ascii=False, default=str) + "\n")
-    atomic_write(path, "".join(lines))
+            lines.append(printable_json({"task": name, **mistake}) + "\n")
+    with whole_output(path) as place:
+        place.write_text("".join(lines), encoding="utf-8")

@@ -46,7 +46,7 @@ def load_model(
 ) -> InferenceModel:
     """What `load` opens, for the package's own use."""
     checked("precision", precision, Literal["fp32", "bf16", "fp16"])
-    place = files.expand_path(checked("The model's path", path, str | Path))
+    place = files.checked_path(checked("The model's path", path, str | Path))
     import_plugins(plugins)
     folder = find_model(place, checkpoint)
     if folder is None:

@@ -8,7 +8,6 @@ from typing import Any
 
 from multihead.core.batch import Batch, TaskBatch
 from multihead.core.errors import ConfigError, listing, unknown
-from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.decoding.base import Prediction, View, view_of
@@ -105,11 +104,10 @@ class InferenceModel:
         self, sets: Sequence[LabelledSet], *, mistakes: Any, batch_size: int = BATCH_SIZE
     ) -> dict[str, EvalResult]:
         """Each set's result. `mistakes` is a file to write the wrong examples to, or None."""
-        if mistakes is not None:
-            self.world.run_on_main(lambda: check_mistakes_file(expand_path(mistakes)))
+        file = None if mistakes is None else self.world.run_on_main(lambda: check_mistakes_file(mistakes))
         results = evaluate(self.runtime, sets, batch_size=batch_size, world=self.world)
-        if mistakes is not None:
-            self.world.run_on_main(lambda: write_mistakes(expand_path(mistakes), results))
+        if file is not None:
+            self.world.run_on_main(lambda: write_mistakes(file, results))
         return results
 
     def _view(self, task: Task) -> View:

@@ -3,9 +3,7 @@
 import csv
 import gzip
 import json
-import os
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,11 +14,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from multihead.core.errors import ConfigError, DataError, listing, warn
-from multihead.core.files import expand_path, writing
 from multihead.core.notes import Notes
+from multihead.core.printable import printable_json
 from multihead.decoding.base import View
 from multihead.inference.inputs import Row
 from multihead.readers.formats.conll import BLANK, FIELDS, is_word
+from multihead.runs.overwriting import check_output, whole_output
 from multihead.text.alignment import Sentence
 
 Answer = Mapping[str, Any]
@@ -34,9 +33,6 @@ _SPACES = re.compile(r"\s+")
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".tab": "\t"}
 _NOT_WRITTEN = (".xlsx", ".xls", ".parquet", ".zip", ".xz", ".bz2")
 _CONLL = (".conll", ".iob", ".iob2", ".bio")
-
-# An id from a Parquet file or a spreadsheet may be a date or a decimal.
-as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 class Writer:
@@ -62,7 +58,7 @@ class JsonLines(Writer):
     """A line of JSON for each input."""
 
     def write(self, rows: Sequence[Row], answers: Sequence[Answer], views: Mapping[str, View]) -> None:
-        self.file.write("".join(as_json(answer) + "\n" for answer in answers))
+        self.file.write("".join(printable_json(answer) + "\n" for answer in answers))
         self.file.flush()
 
 
@@ -90,7 +86,7 @@ class Table(Writer):
     def finish(self) -> None:
         columns = [*sorted(self._inputs, key=lambda key: key != "id"), *self._answers]
         table = csv.writer(self.file, delimiter=self._delimiter)
-        table.writerows([map(_cell, columns)] if columns else [])
+        table.writerows([[_cell(_BREAKS.sub(" ", name)) for name in columns]] if columns else [])
         self._waiting.seek(0)
         table.writerows(map(json.loads(line).get, columns) for line in self._waiting)
 
@@ -102,7 +98,7 @@ def _cell(value: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     if value is None or isinstance(value, int | float):
         return value
-    text = as_json(value) if isinstance(value, list | tuple | dict) else str(value)
+    text = printable_json(value) if isinstance(value, list | tuple | dict) else str(value)
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
 
 
@@ -237,14 +233,14 @@ def _comments(about: Answer, facts: Answer) -> list[str]:
 
 
 def _one_line(value: Any) -> str:
-    return _BREAKS.sub(" ", as_json(value) if isinstance(value, list | dict) else str(value)).strip(" ")
+    return _BREAKS.sub(" ", printable_json(value) if isinstance(value, list | dict) else str(value)).strip(" ")
 
 
 @contextmanager
-def open_output(path: Path | None, source: str) -> Iterator[Writer]:
+def open_output(path: Path | None, inputs: Sequence[str]) -> Iterator[Writer]:
     """Chooses a writer by the file's extension, and puts the file in place only once it is whole.
 
-    With no path, or `-`, JSONL goes to standard output. `source` is the input, which is never written over.
+    With no path, or `-`, JSONL goes to standard output. The `inputs` are never written over.
     """
     if path is None or str(path) == "-":
         yield JsonLines(sys.stdout)
@@ -252,53 +248,16 @@ def open_output(path: Path | None, source: str) -> Iterator[Writer]:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _NOT_WRITTEN:
         raise ConfigError(f"Predictions cannot be written as {suffix}. Name a .jsonl, .csv, .tsv or .conll file.")
-    with writing(path):
-        if path.is_dir():
-            raise ConfigError(f"The output {path} is a folder. Name a file, such as {path / 'predictions.jsonl'}.")
-        if path.is_file() and any(os.path.samestat(path.stat(), status) for status in _files_of(source)):
-            raise ConfigError(f"The output {path} is the input, which would be lost. Name another file.")
-        with _whole_file(path) as place, _open(place, packed=path.suffix.lower() == ".gz") as file:
-            if suffix in _DELIMITERS:
-                writer: Writer = Table(file, _DELIMITERS[suffix], place.parent if place.is_file() else None)
-            elif suffix in _CONLL:
-                writer = Conll(file)
-            else:
-                writer = ConllU(file) if suffix == ".conllu" else JsonLines(file)
-            with closing(writer):
-                yield writer
-                writer.finish()
-
-
-def _files_of(source: str) -> list[os.stat_result]:
-    if source == "-":
-        try:
-            return [os.fstat(sys.stdin.fileno())]
-        except (OSError, ValueError, AttributeError):
-            return []
-    path = expand_path(source)
-    files = [path, *(path / name for name in ("seq.in", "seq.out", "label"))]
-    return [file.stat() for file in files if os.path.isfile(file)]  # noqa: PTH113 (Path's own raises for a long name)
-
-
-@contextmanager
-def _whole_file(path: Path) -> Iterator[Path]:
-    """The place to write to. A device or a pipe cannot be replaced, and is written directly."""
-    if path.exists() and (not path.is_file() or path.absolute().parent in (Path("/dev"), Path("/dev/fd"))):
-        yield path
-        return
-    target = path.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
-    try:
-        if target.exists():
-            partial.touch()
-            shutil.copymode(target, partial)
-        yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with whole_output(check_output(path, inputs)) as place, _open(place, packed=path.suffix.lower() == ".gz") as file:
+        if suffix in _DELIMITERS:
+            writer: Writer = Table(file, _DELIMITERS[suffix], place.parent if place.is_file() else None)
+        elif suffix in _CONLL:
+            writer = Conll(file)
+        else:
+            writer = ConllU(file) if suffix == ".conllu" else JsonLines(file)
+        with closing(writer):
+            yield writer
+            writer.finish()
 
 
 def _open(path: Path, *, packed: bool) -> IO[str]:

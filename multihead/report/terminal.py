@@ -8,23 +8,34 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from multihead.core.printable import printable, printable_line
 from multihead.inference.intervals import Estimate
 from multihead.planning.plan import Plan, remarks, roles
 from multihead.report.verdict import COLUMNS, Verdict, show_interval
 
 
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(printable(text), **options)
+
+
+class _Table(Table):
+    def add_row(self, *cells: Any, **options: Any) -> None:
+        super().add_row(*map(printable_line, cells), **options)
+
+
 def console(*, stderr: bool = False, quiet: bool = False) -> Console:
-    """Users' text is never taken for markup, and a log file's lines are not folded at 80 columns."""
-    made = Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False)
+    """No string is taken for markup or steers the terminal, and a log file's lines are not folded at 80 columns."""
+    made = _Console(stderr=stderr, quiet=quiet, markup=False, highlight=False, emoji=False)
     if not made.is_terminal:
         made.width = max(made.width, 160)
     return made
 
 
 def table(first: str, *others: str, justify: Any = "right") -> Table:
-    made = Table(first, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    made = _Table(printable_line(first), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in others:
-        made.add_column(name, justify=justify)
+        made.add_column(printable_line(name), justify=justify)
     return made
 
 
@@ -39,14 +50,14 @@ def show_plan(plan: Plan) -> RenderableType:
         changes = ", ".join(f"{name} = {value}" for name, value in phase.changes.items())
         lines.append(f"Phase from epoch {phase.first_epoch} (step {phase.first_step}): {changes}. Steps: {steps}.")
     lines.append(f"Overall steps: {plan.total_steps}. Epochs: {len(plan.epoch_ends)}.")
-    return Group(rows, Text("\n".join(lines)))
+    return Group(rows, *map(printable_line, lines))
 
 
 def show_verdicts(verdicts: Mapping[str, Verdict]) -> RenderableType:
     rows = table(*COLUMNS, justify="left")
     for name, verdict in verdicts.items():
         rows.add_row(name, *verdict.cells())
-    findings = [Text(text) for verdict in verdicts.values() for text in verdict.findings.values()]
+    findings = [printable_line(text) for verdict in verdicts.values() for text in verdict.findings.values()]
     scored = any(verdict.estimate for verdict in verdicts.values())
     return Group(Text(), *([rows] if scored else []), *findings, Text())
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from multihead.core.errors import MultiheadWarning
+from multihead.core.printable import printable
 
 MAX_KINDS = 100
 LOG = logging.getLogger("multihead.server")
@@ -30,7 +31,8 @@ class _Sparing(logging.Handler):
         count = self._counts[kind]
         if str(count).rstrip("0") == "1":
             repeats = f" ({count:,} like it so far)" if count > 1 else ""
-            print(f"{record.levelname.capitalize()}{repeats}: {self.format(record)}", file=sys.stderr, flush=True)
+            line = f"{record.levelname.capitalize()}{repeats}: {self.format(record)}"
+            print(printable(line), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from types import FrameType
 import uvicorn
 
 from multihead.core.errors import ConfigError, listing
+from multihead.core.printable import printable_line
 from multihead.inference.model import InferenceModel
 from multihead.server import Limits
 from multihead.server.batching import Batcher
@@ -64,7 +65,7 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        print(self._greeting, file=sys.stderr, flush=True)
+        print(printable_line(self._greeting), file=sys.stderr, flush=True)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """uvicorn's own would raise the signal again at the end, and so make a clean stop look like a death."""

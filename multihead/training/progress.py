@@ -13,6 +13,7 @@ from typing import Any
 from rich.console import RenderableType
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
+from multihead.core.printable import printable_line
 from multihead.planning.plan import Plan
 from multihead.report.terminal import console
 
@@ -117,7 +118,7 @@ class Display:
         losses = ", ".join(f"{name} {loss:.3f}" for name, loss in self._losses.items())
         text = f"{self._examples / seconds:.0f} examples/s, {left} left, loss: {losses}"
         if self._bar:
-            self._bar.update(self._bar.task_ids[0], description=text)
+            self._bar.update(self._bar.task_ids[0], description=printable_line(text))
         else:
             self.say(f"step {record.step}/{total}: {text}")
 

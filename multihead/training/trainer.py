@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from multihead.config.settings import NEWEST_DEFAULTS, Epochs, RunSettings, TaskSettings
 from multihead.core.errors import ConfigError, listing, unknown, warn
-from multihead.core.files import atomic_dir, expand_path
+from multihead.core.files import atomic_dir, checked_path
 from multihead.core.jsonable import to_jsonable
 from multihead.core.options import checked, parameters
-from multihead.core.saved import MANIFEST
+from multihead.core.saved import has_manifest
 from multihead.core.scheduler import Scheduler
 from multihead.distributed.collectives import get_world
 from multihead.distributed.world import World
@@ -157,7 +157,7 @@ class MultiHeadTrainer(RunSettings):
         `multihead evaluate`.
         """
         output = self.output if output is None else output
-        path = None if output is None else expand_path(checked("output", output, str | Path))
+        path = None if output is None else checked_path(checked("output", output, str | Path))
         if resume and path is not None:
             setup = self._as_fitted.session.setup
             keep_defaults_of(path, self, setup.world)
@@ -192,11 +192,12 @@ class MultiHeadTrainer(RunSettings):
 
         Of several processes only the first writes, and the others do not wait for it.
         """
-        session, target = self._as_fitted.session, expand_path(folder).absolute()
+        session, path = self._as_fitted.session, checked_path(folder)
+        target = path.absolute() if path.is_symlink() else path.resolve()
         if not session.setup.world.is_main:
             return
         if target.is_file() or (target.exists() and any(target.iterdir())):
-            if not (target / MANIFEST).is_file():
+            if not has_manifest(target, "tasks"):
                 raise ConfigError(f"{target} holds something other than a model. Choose a new folder.")
             if not overwrite:
                 raise ConfigError(f"{target} holds an earlier model. Choose a new folder, or pass overwrite=True.")

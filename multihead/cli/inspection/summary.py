@@ -1,6 +1,5 @@
 """What a person should know of a task's data before training on it."""
 
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from rich.text import Text
 
 from multihead.core.batch import TaskBatch
 from multihead.core.errors import DataError, MultiheadWarning
+from multihead.core.printable import printable_line
 from multihead.core.records import Example
 from multihead.readers.base import Reader
 from multihead.report.terminal import table
@@ -21,8 +21,6 @@ Sets = Mapping[str, Sequence[Example]]
 _MOST_LABELS, _MOST_VALUES, _MOST_PIECES = 200, 10, 128
 _ROWS = 512
 _NO_LIMIT = 1_000_000
-
-_DIRECTION_CONTROLS = "\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
 
 
 def show_sizes(reader: Reader, sets: Sets) -> RenderableType:
@@ -172,7 +170,7 @@ def _sequences(batch: TaskBatch) -> tuple[np.ndarray, np.ndarray]:
 def visible(text: object, limit: int = 400) -> str:
     """The text on one line, with what would steer the terminal spelled out, and a count in place of a long tail."""
     whole = str(text)
-    shown = "".join(ascii(char)[1:-1] if _steers(char) else char for char in whole[:limit])
+    shown = printable_line(whole[:limit])
     return shown + (f"… ({len(whole) - limit:,} more characters)" if len(whole) > limit else "")
 
 
@@ -189,7 +187,3 @@ def lined_up(pairs: Sequence[tuple[str, str]], width: int) -> Iterator[tuple[str
         below += bottom + " " * (cells + 2 - cell_len(bottom))
     if above:
         yield above.rstrip(), below.rstrip()
-
-
-def _steers(char: str) -> bool:
-    return unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") or char in _DIRECTION_CONTROLS

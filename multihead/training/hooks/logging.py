@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from multihead.core.errors import ConfigError
 from multihead.core.files import atomic_write
 from multihead.core.options import Count, Positive, Whole
+from multihead.core.printable import printable_line
 from multihead.runs.layout import PROFILE, TRACE
 from multihead.training.hooks.base import Hook, Run
 from multihead.training.progress import Span, StepRecord
@@ -38,7 +39,7 @@ def checked_logger(given: Any) -> MetricLogger:
 def say(line: str) -> None:
     """On a terminal the line takes the progress bar's place, and the bar is drawn anew below it."""
     erase = "\r\x1b[2K" if sys.stderr.isatty() else ""
-    sys.stderr.write(f"{erase}{line}\n")
+    sys.stderr.write(f"{erase}{printable_line(line)}\n")
     sys.stderr.flush()
 
 

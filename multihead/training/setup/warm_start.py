@@ -14,7 +14,7 @@ from multihead.backbones.adapters import merged_weights
 from multihead.backbones.base import Backbone
 from multihead.config.settings import RunSettings
 from multihead.core.errors import ConfigError, DataError, listing, warn
-from multihead.core.files import expand_path
+from multihead.core.files import checked_path
 from multihead.core.jsonable import to_jsonable
 from multihead.core.notes import Notes
 from multihead.core.records import Schema
@@ -94,7 +94,7 @@ class WarmStart:
         """Reads no weights. `trained` names the tasks of the new run."""
         if settings.start_from is None:
             return cls()
-        run = expand_path(str(settings.start_from)).absolute()
+        run = checked_path(str(settings.start_from)).absolute()
         folder = find_start_model(run)
         manifest = read_trained(folder)
         if backbone.saved_in != folder:
