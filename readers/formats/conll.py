@@ -18,7 +18,8 @@ FILLERS = (BLANK, "-")
 SPAN_TAG = re.compile(r"[OBI]|[BIESLUM][-_][^\s\x02]+")
 _SAMPLE_LINES = 2000
 _COMMENT = re.compile(r"# *([\w.:-]+(?: [\w.:-]+)?) += (.*)")
-_SOURCE_AND_DATE = re.compile(r"#\t.*\t\[\d{4}-\d\d-\d\d\]\s*")
+# Comments that have columns: GermEval's source and date, and MultiCoNER's id and domain.
+_SOURCE = re.compile(r"(#\t.*\t\[\d{4}-\d\d-\d\d\]|# id [\da-f-]{8,}(\s+\w+=\S*)*)\s*")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")
 _WORD_HEADINGS = {"word", "words", "token", "tokens", "form", "text"}
 _TAG_HEADINGS = {"tag", "tags", "label", "labels", "ner", "pos", "chunk"}
@@ -85,7 +86,7 @@ def is_comment(line: str, *, numbered: bool) -> bool:
     """Unless each word's line starts with its number, a `#` may be a word."""
     if not line.startswith("#"):
         return False
-    return numbered or bool(_SOURCE_AND_DATE.fullmatch(line) or ("\t" not in line.rstrip() and _COMMENT.match(line)))
+    return numbered or bool(_SOURCE.fullmatch(line) or ("\t" not in line.rstrip() and _COMMENT.match(line)))
 
 
 def is_word(node: Sequence[str]) -> bool:

@@ -43,6 +43,8 @@ LAYOUTS = {
     "annotators last": conll("{n}\t{w}\t{t}\t-\t-", "# newdoc\n# text = a b\n").replace("C\t-\t-", "C\t-\tann"),
     "tags first": conll("{t}\t{w}"),
     "source and date": conll("{w}\tNN\t{t}", "#\tHarbour News\t[2020-03-01]\n"),
+    "id and domain": conll("{w} _ _ {t}", "# id 0b7e41c2-55aa\tdomain=en\n"),
+    "id and domain in as many columns": conll("{w} _ _ {t}", "# id 0b7e41c2-55aa domain=en\n"),
 }
 
 
