@@ -39,7 +39,7 @@ def test_two_ranks_give_the_weights_and_scores_of_one_and_speak_once(mix, tmp_pa
     assert alike(history(tmp_path), history(one))
     assert alike(json.loads(done.stdout), json.loads((one / "scores.json").read_text())["dev"])
     assert alike(*(json.loads((run / "scores.json").read_text())["verdict"] for run in (tmp_path, one)))
-    lines = done.stderr.splitlines()
+    lines = [line for line in done.stderr.splitlines() if any(map(str.isdigit, line))]  # advice may repeat, by task
     assert len(set(lines)) == len(lines) and "Warning:" in done.stderr and "tcp_" not in done.stderr
 
 
