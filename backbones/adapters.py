@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from multihead.backbones.base import Backbone, LoraState
 from multihead.core.errors import ConfigError, unknown
+from multihead.core.options import Count, checked
 from multihead.core.seeds import derive_seed
 from multihead.engine import paddle
 from multihead.engine.layer import LoraLinear
@@ -22,6 +23,7 @@ def adapt(
 
     Every other weight is frozen. Adapters that are there already stay if they are like these, and are merged if not.
     """
+    rank = checked("lora.rank", rank, Count)
     form = {"rank": rank, "alpha": alpha, "targets": None if targets is None else sorted(targets)}
     if (state := backbone.lora_state) and state.form == form and (state.seed == seed or has_learned(backbone)):
         state.lr_scale = lr_scale

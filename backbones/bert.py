@@ -6,7 +6,7 @@ from typing import Any
 
 from multihead.backbones.base import Backbone
 from multihead.backbones.checkpoints.names import BERT, Names
-from multihead.backbones.checkpoints.sources import require, setting
+from multihead.backbones.checkpoints.sources import Depth, require, setting
 from multihead.core.encoder import EncoderInfo
 from multihead.core.options import Count, NonNegative, Positive, Rate, Whole
 from multihead.engine import paddle
@@ -121,7 +121,7 @@ class Bert(Backbone):
             width=setting(config, "hidden_size", Count, 768),
             inner=setting(config, "intermediate_size", Count, 3072),
             heads=setting(config, "num_attention_heads", Count, 12),
-            depth=setting(config, "num_hidden_layers", Count, 12),
+            depth=setting(config, "num_hidden_layers", Depth, 12),
             activation=setting(config, "hidden_act", str, "gelu"),
             norm_eps=setting(config, "layer_norm_eps", Positive, 1e-12),
             embedding_dropout=dropout,

@@ -6,7 +6,7 @@ from typing import Any
 
 from multihead.backbones.bert import Bert, Hyperparameters
 from multihead.backbones.checkpoints.names import ALBERT, DISTILBERT, ERNIE, ROBERTA, XLM_ROBERTA
-from multihead.backbones.checkpoints.sources import setting
+from multihead.backbones.checkpoints.sources import MOST_LAYERS, Depth, setting
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, Rate, Whole
 from multihead.engine import paddle
@@ -59,7 +59,7 @@ class DistilBert(Bert):
             width=setting(config, "dim", Count, 768),
             inner=setting(config, "hidden_dim", Count, 3072),
             heads=setting(config, "n_heads", Count, 12),
-            depth=setting(config, "n_layers", Count, 6),
+            depth=setting(config, "n_layers", Depth, 6),
             activation=setting(config, "activation", str, "gelu"),
             norm_eps=1e-12,
             embedding_dropout=dropout,
@@ -107,7 +107,7 @@ class Albert(Bert):
         return self.layers[self._order[number - 1]]
 
     def untied_config(self) -> dict[str, Any]:
-        return self.config | {"num_hidden_groups": setting(self.config, "num_hidden_layers", Count, 12)}
+        return self.config | {"num_hidden_groups": setting(self.config, "num_hidden_layers", Depth, 12)}
 
     def levels(self) -> dict[str, int]:
         """A shared layer has the height of its last run."""
@@ -117,8 +117,12 @@ class Albert(Bert):
 
 def _albert_order(config: Mapping[str, Any]) -> list[int]:
     """The index in `layers` of each layer that runs."""
-    runs = setting(config, "num_hidden_layers", Count, 12)
+    runs = setting(config, "num_hidden_layers", Depth, 12)
     groups, size = setting(config, "num_hidden_groups", Count, 1), setting(config, "inner_group_num", Count, 1)
     if groups > runs:
         raise ConfigError(f"num_hidden_groups is {groups}, but should be at most num_hidden_layers, which is {runs}.")
+    if runs * size > MOST_LAYERS:
+        raise ConfigError(
+            f"num_hidden_layers times inner_group_num is {runs * size}, but at most {MOST_LAYERS} may run."
+        )
     return [int(run / (runs / groups)) * size + place for run in range(runs) for place in range(size)]

@@ -1,5 +1,6 @@
 """From a name to a backbone with its pretrained weights."""
 
+import functools
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -19,8 +20,9 @@ from multihead.backbones.checkpoints.weights import PDPARAMS, Checkpoint, weight
 from multihead.core.errors import CheckpointError, ConfigError, listing
 from multihead.core.options import Rate, checked
 from multihead.core.registry import BACKBONES
-from multihead.core.saved import MANIFEST, WEIGHTS, DamagedError, model_in, read_trained
+from multihead.core.saved import MANIFEST, WEIGHTS, DamagedError, model_in, read_trained, weight_shapes
 from multihead.engine import paddle
+from multihead.engine.allowance import held_to
 from multihead.text.tokenizer import Tokenizer
 from multihead.text.vocabularies import FILES
 
@@ -86,15 +88,18 @@ def _pretrained(
     tokenizer = tokenizer or _tokenizer(source)
     if not chosen and _is_bert_called_roberta(source, config, tokenizer):
         cls, config["model_type"] = BACKBONES.get("bert"), "bert"
-    # Any other config is checked before its weights are fetched.
     checkpoint = Checkpoint.open(source) if weights and EMULATED in config else None
     if cls.names is not None:
         config, checkpoint = without_averaging_layers(config, checkpoint, cls.names)
     emulated = config.pop(EMULATED, None)
-    backbone = _built(cls, _with_dropout(config, cls, dropout), tokenizer, source, allocate=weights)
+    # Weights are fetched only once the config has been accepted. A user's backbone may have parameters beyond them.
+    opened = functools.cache(lambda: checkpoint or Checkpoint.open(source))
+    is_held = weights and _is_built_in(cls)
+    with held_to(source.name, lambda: map(opened().shape, opened().names())) if is_held else nullcontext():
+        backbone = _built(cls, _with_dropout(config, cls, dropout), tokenizer, source, allocate=weights)
     backbone.sentence_pooling = _sentence_pooling(source)
     if weights:
-        backbone.load_pretrained(checkpoint or Checkpoint.open(source))
+        backbone.load_pretrained(opened())
         _restore_exported_head(backbone, emulated)
     return backbone
 
@@ -111,9 +116,10 @@ def _trained(folder: Path, chosen: Any, dropout: float | None, weights: bool) ->
     manifest, source = read_trained(folder), Source(str(folder))
     cls = chosen or BACKBONES.get(manifest["backbone"]["type"])
     config = _with_dropout(manifest["backbone"]["config"], cls, dropout)
-    backbone = _built(cls, config, _tokenizer(source), source, allocate=weights)
-    if weights:
-        _read_trained_weights(backbone, folder, manifest)
+    with held_to(source.name, lambda: weight_shapes(folder / WEIGHTS).values()) if weights else nullcontext():
+        backbone = _built(cls, config, _tokenizer(source), source, allocate=weights)
+        if weights:
+            _read_trained_weights(backbone, folder, manifest)
     backbone.saved_in, backbone.sentence_pooling = folder.resolve(), manifest["backbone"].get("sentence_pooling")
     return backbone
 
@@ -162,9 +168,13 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def _is_built_in(cls: Any) -> bool:
+    return bool(cls.__module__.startswith("multihead."))
+
+
 def _built(cls: Any, config: dict[str, Any], tokenizer: Tokenizer, source: Source, *, allocate: bool) -> Backbone:
     # A user's own constructor may compute with its parameters, and so always gets their memory.
-    lazy = not allocate and cls.__module__.startswith("multihead.")
+    lazy = not allocate and _is_built_in(cls)
     try:
         with paddle.LazyGuard() if lazy else nullcontext():
             backbone = cls(config, tokenizer)
@@ -172,12 +182,16 @@ def _built(cls: Any, config: dict[str, Any], tokenizer: Tokenizer, source: Sourc
         raise CheckpointError(f"The config of {source.name} cannot be used: {error}") from None
     except MemoryError:
         raise CheckpointError(f"{source.name} does not fit in memory. Check the sizes in its config.") from None
+    check_vocabulary(backbone, tokenizer, source.name)
+    return backbone
+
+
+def check_vocabulary(backbone: Backbone, tokenizer: Tokenizer, place: str) -> None:
     if tokenizer.vocab_size > backbone.info.vocab_size:
         raise CheckpointError(
-            f"The tokenizer of {source.name} has {tokenizer.vocab_size} tokens, but its encoder has embeddings for "
+            f"The tokenizer of {place} has {tokenizer.vocab_size} tokens, but its encoder has embeddings for "
             f"{backbone.info.vocab_size}. Use the tokenizer that the weights were trained with."
         )
-    return backbone
 
 
 def _read_trained_weights(backbone: Backbone, folder: Path, manifest: Mapping[str, Any]) -> None:

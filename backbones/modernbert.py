@@ -8,7 +8,7 @@ import numpy as np
 
 from multihead.backbones.base import Backbone
 from multihead.backbones.checkpoints.names import MODERNBERT, Names
-from multihead.backbones.checkpoints.sources import require, setting
+from multihead.backbones.checkpoints.sources import Depth, require, setting
 from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, NonNegative, Positive, Rate
@@ -41,9 +41,6 @@ class ModernLayer(paddle.nn.Layer):
         self.size, self.window, self.activation = width // self.heads, span.window, info.activation
         self.attention_dropout = setting(config, "attention_dropout", Rate, 0.0)
         self.inner_dropout = setting(config, "mlp_dropout", Rate, 0.0)
-        # Rounded step by step as in transformers: the angle of a late position magnifies the last digit.
-        powers = np.float32(span.theta) ** (np.arange(0, self.size, 2, dtype=np.float32) / np.float32(self.size))
-        self.frequencies = (1 / powers).tolist()
 
         attention_bias, mlp_bias = (setting(config, key, bool, False) for key in ("attention_bias", "mlp_bias"))
         self.attention_norm = None if first else _norm(config, info)
@@ -52,6 +49,9 @@ class ModernLayer(paddle.nn.Layer):
         self.feed_forward_norm = _norm(config, info)
         self.up = dense(width, 2 * inner, mlp_bias)
         self.down = dense(inner, width, mlp_bias)
+        # Rounded step by step as in transformers: the angle of a late position magnifies the last digit.
+        powers = np.float32(span.theta) ** (np.arange(0, self.size, 2, dtype=np.float32) / np.float32(self.size))
+        self.frequencies = (1 / powers).tolist()
 
     def forward(
         self, states: paddle.Tensor, layout: Layout, backend: Backend, seed: int | None, first_only: bool = False
@@ -85,7 +85,7 @@ class ModernBert(Backbone):
         self.info = info = EncoderInfo(
             architecture=self.names.model_type,
             width=width,
-            depth=setting(config, "num_hidden_layers", Count, 22),
+            depth=setting(config, "num_hidden_layers", Depth, 22),
             vocab_size=setting(config, "vocab_size", Count, 50368),
             embedding_width=width,
             max_len=setting(config, "max_position_embeddings", Count, 8192),
@@ -94,11 +94,11 @@ class ModernBert(Backbone):
             init_std=setting(config, "initializer_range", NonNegative, 0.02),
         )
         activation(info.activation)
+        spans = _attention_spans(config, info)
         self.embedding_dropout = setting(config, "embedding_dropout", Rate, 0.0)
         self.embeddings = paddle.nn.LayerDict({"words": Table(info.vocab_size, width), "norm": _norm(config, info)})
         self.layers = paddle.nn.LayerList(
-            ModernLayer(config, info, span, first=index == 0)
-            for index, span in enumerate(_attention_spans(config, info))
+            ModernLayer(config, info, span, first=index == 0) for index, span in enumerate(spans)
         )
         self.final_norm = _norm(config, info)
 

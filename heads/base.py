@@ -12,6 +12,7 @@ from multihead.core.options import Configurable, Rate
 from multihead.core.records import Schema
 from multihead.core.spec import Specs
 from multihead.engine import paddle
+from multihead.engine.allowance import reserve
 
 Tensors = Mapping[str, paddle.Tensor]
 LossTerm = tuple[paddle.Tensor, paddle.Tensor | float]
@@ -144,6 +145,7 @@ def decide_options(head: Head, context: HeadContext, saved: Mapping[str, Any]) -
 
 def linear(inputs: int, outputs: int, std: float = 0.02) -> paddle.nn.Linear:
     """A dense layer that starts as BERT's do."""
+    reserve(inputs, outputs)
     return paddle.nn.Linear(inputs, outputs, weight_attr=paddle.nn.initializer.Normal(0.0, std))
 
 

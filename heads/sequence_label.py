@@ -13,6 +13,7 @@ from multihead.core.records import Schema
 from multihead.core.spec import TOKEN_STATES, Spec
 from multihead.decoding.viterbi import neighbours, posterior
 from multihead.engine import paddle
+from multihead.engine.allowance import reserve
 from multihead.engine.arrays import tensor_of
 from multihead.heads.base import Head, HeadContext, Tensors, adopt, is_stock, linear
 from multihead.heads.pooling import Pooler
@@ -65,6 +66,7 @@ class SequenceLabel(Head):
         self.pooler = Pooler(encoder, self.pooler_activation) if per_token else None
         self.classifier = linear(encoder.width, len(self.labels), encoder.init_std)
         if self.crf:
+            reserve(len(self.labels) + 1, len(self.labels) + 1)
             zero = paddle.nn.initializer.Constant(0.0)
             self.transitions = self.create_parameter([len(self.labels) + 1] * 2, default_initializer=zero)
 

@@ -5,11 +5,17 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from multihead.core.errors import CheckpointError, ConfigError, warn
 from multihead.core.files import expand_path
-from multihead.core.options import checked
+from multihead.core.options import Count, checked
+
+# Weights cannot bound the depth alone: layers may share them, and a backbone that only plans has none.
+MOST_LAYERS = 1000
+Depth = Annotated[Count, Field(le=MOST_LAYERS)]
 
 # A hub's owner cannot have a dot in its name, so "./model" and "../model" are paths.
 _HUB_NAME = re.compile(r"([\w-]+/)?\w[\w.-]*", re.ASCII)

@@ -1,11 +1,17 @@
 """What every reader of a saved model must know: where it lies, and which versions of its format this release reads."""
 
 import json
+import os
 import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from multihead.core.errors import CheckpointError
+from safetensors import SafetensorError, safe_open
+
+from multihead.core.errors import CheckpointError, listing, warn
+from multihead.core.files import expand_path
+from multihead.core.registry import BACKBONES, HEADS, OPS
 
 # The version that this release writes. It reads every earlier one too.
 FORMAT_VERSION = 3
@@ -28,7 +34,7 @@ def read_versioned(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         newer = content["format_version"] > FORMAT_VERSION
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise DamagedError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
     if newer:
         raise CheckpointError(
@@ -46,6 +52,59 @@ def has_manifest(folder: Path, key: str) -> bool:
         return False
 
 
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """A model's `model.json`. The model may be a stranger's, and must not lead to the user's other files."""
+    check_self_contained(folder)
+    manifest = read_versioned(folder / MANIFEST)
+    built_in = {name for registry in (BACKBONES, HEADS, OPS) for name in registry.built_in_names()}
+    # Only a plugin knows which of its options are paths, and the user has chosen to run it.
+    if files := sorted({text for text in _options_of_plugins(manifest, built_in) if _is_file_outside(text, folder)}):
+        warn(f"{folder / MANIFEST} names files outside its folder, which a plugin may read: {listing(files, 5)}.")
+    return manifest
+
+
+def check_self_contained(folder: Path) -> None:
+    """Refuses a model or a checkpoint with a file that is a link to another place, a pipe or a device."""
+    home = Path(os.path.realpath(folder))
+    # The hub's cache keeps each file of `snapshots/COMMIT` as a link into `blobs`.
+    homes = [home, *(above.parent / "blobs" for above in home.parents if above.name == "snapshots")]
+    for file in (path for path in folder.glob("*") if not path.is_dir()):
+        real = Path(os.path.realpath(file))
+        if not any(map(real.is_relative_to, homes)):
+            raise CheckpointError(
+                f"{file} is a link to {real}, but a saved model may name no file outside its folder.\n"
+                "If you trust the model, put a copy of that file in the link's place."
+            )
+        if real.exists() and not real.is_file():
+            raise DamagedError(f"{file} is not a plain file. Restore the model from a copy.")
+
+
+def _options_of_plugins(value: Any, built_in: set[str], *, inside: bool = False) -> Iterator[str]:
+    """The strings that a manifest holds for parts of a `type` that is not built in."""
+    if isinstance(value, Mapping):
+        inside = inside or (isinstance(kind := value.get("type"), str) and kind.lower() not in built_in)
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _options_of_plugins(item, built_in, inside=inside)
+    elif inside and isinstance(value, str):
+        yield value
+
+
+def _is_file_outside(text: str, folder: Path) -> bool:
+    path = expand_path(text)
+    return os.path.isfile(path) and not path.resolve().is_relative_to(folder.resolve())  # noqa: PTH113 (never raises)
+
+
+def weight_shapes(path: Path) -> dict[str, list[int]]:
+    """The shape of each weight in a safetensors file, from its header alone."""
+    try:
+        with safe_open(str(path), "numpy") as file:
+            return {name: list(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+    except (OSError, SafetensorError) as error:
+        raise DamagedError(f"{path} is missing or damaged ({error}). Restore it from a copy.") from None
+
+
 def checksum(path: Path) -> str:
     total = 0
     with path.open("rb") as file:
@@ -56,7 +115,7 @@ def checksum(path: Path) -> str:
 
 def read_trained(folder: Path) -> dict[str, Any]:
     """The manifest of a model that has weights to train on."""
-    manifest = read_versioned(folder / MANIFEST)
+    manifest = read_manifest(folder)
     if "onnx" in manifest:
         raise CheckpointError(f"{folder} is an ONNX export, which cannot be trained. Give the run that it came from.")
     described = manifest.get("backbone")

@@ -6,12 +6,14 @@ import numpy as np
 
 from multihead.core.errors import ConfigError
 from multihead.engine import paddle, reference
+from multihead.engine.allowance import reserve
 from multihead.engine.backend import Backend, Factors, LayerSettings, LayerWeights
 from multihead.engine.layout import Layout
 
 
 def dense(inputs: int, outputs: int, bias: bool = True) -> paddle.nn.Linear:
     """A dense layer of zeros, for weights that are set afterwards. It draws no random numbers."""
+    reserve(inputs, outputs)
     zeros = paddle.nn.initializer.Constant(0.0)
     return paddle.nn.Linear(inputs, outputs, weight_attr=zeros, bias_attr=None if bias else False)
 
@@ -72,6 +74,7 @@ class LoraLinear(paddle.nn.Layer):
         self.__dict__["dense"] = dense  # not as a sublayer, which would give its parameters other names
         self._parameters.update(weight=dense.weight, bias=dense.bias)
         self.scale = scale
+        reserve(inputs + outputs, rank)
         zeros = paddle.nn.initializer.Constant(0.0)
         self.lora_a = self.create_parameter([inputs, rank], default_initializer=zeros)
         self.lora_b = self.create_parameter([rank, outputs], default_initializer=zeros)
@@ -113,4 +116,5 @@ class Table(paddle.nn.Layer):
 
     def __init__(self, rows: int, width: int) -> None:
         super().__init__()
+        reserve(rows, width)
         self.weight = self.create_parameter([rows, width], default_initializer=paddle.nn.initializer.Constant(0.0))

@@ -9,7 +9,7 @@ from multihead.core import files
 from multihead.core.errors import CheckpointError, warn
 from multihead.core.options import checked
 from multihead.core.plugins import import_plugins
-from multihead.core.saved import MANIFEST, read_versioned
+from multihead.core.saved import read_manifest
 from multihead.inference.model import InferenceModel
 from multihead.inference.onnx_graph import GRAPH
 from multihead.inference.onnx_runtime import OnnxRuntime
@@ -51,7 +51,7 @@ def load_model(
     folder = find_model(place, checkpoint)
     if folder is None:
         return _load_foreign(str(path), place, fused, precision)
-    manifest = read_versioned(folder / MANIFEST)
+    manifest = read_manifest(folder)
     tokenizer = Tokenizer.from_folder(folder)
     with rebuilding(folder, manifest):
         tasks = rebuild_tasks(manifest, tokenizer)

@@ -63,7 +63,7 @@ def rebuilding(folder: Path, manifest: Mapping[str, Any]) -> Iterator[None]:
             f"The model in {folder} needs these plugins: {listing(manifest['plugins'])}. It never imports them "
             f"itself: name them with --plugin, or with mh.load(..., plugins=[...]).\n{error}"
         ) from None
-    except (KeyError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise DamagedError(f"{folder / MANIFEST} is damaged ({error!r}). Restore it from a copy.") from error
 
 
@@ -72,12 +72,24 @@ def rebuild_tasks(manifest: Mapping[str, Any], tokenizer: Tokenizer) -> dict[str
     for name, entry in manifest["tasks"].items():
         saved, head = entry["schema"], entry["head"]
         schema = Schema(tuple(saved["labels"]), tuple(saved["counts"]), saved["facts"])
-        reader = READERS.get(entry["reader"]["type"])(**entry["reader"]["options"])
+        options = entry["reader"]["options"]
+        _check_names_no_file(name, options)
+        reader = READERS.get(entry["reader"]["type"])(**options)
         decoder = DECODERS.get(entry["decoder"]["type"])(schema, head["options"])
         decoder.state = entry["decoder"]["state"]
         bound = reader.bind(tokenizer, schema, entry["max_len"])
         tasks[name] = Task(name, bound, decoder, head["type"], head["of"], entry["auxiliary"])
     return tasks
+
+
+def _check_names_no_file(task: str, options: Mapping[str, Any]) -> None:
+    """A model is saved without its reader's source, and with what a file of labels holds in place of its path."""
+    key = "labels" if isinstance(options.get("labels"), str) else "source"
+    if options.get(key) is not None:
+        raise CheckpointError(
+            f"In {MANIFEST}, task {task!r} has {options[key]!r:.200} as its `{key}`, but a saved model may name no "
+            "file outside its folder.\nmultihead never writes that. Get the model from a source that you trust."
+        )
 
 
 def new_task(name: str, reader: Any, head: Any, *, head_of: str | None = None, auxiliary: bool = False) -> Task:

@@ -14,7 +14,16 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from multihead.core.errors import CheckpointError, ConfigError, listing, warn
-from multihead.core.saved import MANIFEST, MODEL, MODEL_FILES, DamagedError, checksum, model_in, read_versioned
+from multihead.core.saved import (
+    MANIFEST,
+    MODEL,
+    MODEL_FILES,
+    DamagedError,
+    check_self_contained,
+    checksum,
+    model_in,
+    read_versioned,
+)
 from multihead.runs.fingerprints import filled_in
 from multihead.text.tokenizer import Tokenizer
 
@@ -100,7 +109,10 @@ class CheckpointState:
     @classmethod
     def read_verified(cls, folder: Path) -> Self:
         """Raises a DamagedError unless every file of the checkpoint is as it was written."""
+        check_self_contained(folder)
         state = cls.read(folder)
+        if strays := [name for name in state.files if Path(name).name != name]:
+            raise DamagedError(f"{folder / STATE} names files outside its folder: {listing(strays, 5)}.")
         if folder.name != f"step-{state.step}":
             raise DamagedError(f"{folder / STATE} says that it is of step {state.step}.")
         for name, expected in state.files.items():

@@ -175,7 +175,13 @@ class Tokenizer:
     def _encode(self, text: str) -> list[_Piece]:
         if not text.isascii():
             text = _SURROGATE.sub("\ufffd", text)
-        encoding = self._core.encode(text, add_special_tokens=False)
+        try:
+            encoding = self._core.encode(text, add_special_tokens=False)
+        except BaseException as error:
+            # The library panics when a regular expression backtracks past its limit. That class cannot be imported.
+            if type(error).__name__ != "PanicException":
+                raise
+            raise CheckpointError(f"Tokenizing {text!r:.60} failed ({error}). Check tokenizer.json.") from None
         ids = encoding.ids
         found = [
             (id, end - len(text[start:end].lstrip()) if text[start : start + 1].isspace() else start, end, word or 0)

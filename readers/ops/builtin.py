@@ -10,6 +10,7 @@ from multihead.core.errors import ConfigError
 from multihead.core.options import Rate, Whole
 from multihead.readers.formats.printed import parse_literal, parse_words
 from multihead.readers.ops.base import Augment, Expand, Filter, Map
+from multihead.readers.ops.patterns import Substitution
 
 _SENTENCE = re.compile(r"""\S.*?(?:[.!?]+["'”’)]*(?=\s+[^\sa-z])|[。！？]+[”’」）]*|$)""", re.MULTILINE)
 # PALM's files have \x02 between words.
@@ -40,14 +41,12 @@ class Replace(Map):
     def __init__(self, *, pattern: str, replacement: str = "", **options: Any) -> None:
         super().__init__(**options)
         try:
-            self._pattern = re.compile(pattern)
-            self._pattern.sub(replacement, "")
-        except (re.error, IndexError) as error:
+            self._substitution = Substitution(pattern, replacement)
+        except (re.error, IndexError, OverflowError, RecursionError) as error:
             raise ConfigError(f"Cannot replace {pattern!r} by {replacement!r}: {error}. Mend the expression.") from None
-        self._replacement = replacement
 
     def apply(self, *values: Any) -> Any:
-        return _edit_strings(lambda text: self._pattern.sub(self._replacement, text), values)
+        return _edit_strings(self._substitution, values)
 
 
 class Join(Map):

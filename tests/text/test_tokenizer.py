@@ -115,3 +115,11 @@ def test_fit_takes_texts_with_and_without_a_second_and_lists_those_cut():
     assert ([sequence.second_start for sequence in sequences], cut) == ([None, 3, 3], [0, 2])
     with pytest.raises(ConfigError, match="5 or more"):
         fit(tokenizer_of(), ["a"], ["b"], 4)
+
+
+def test_a_pattern_that_backtracks_without_end_is_an_error(tmp_path):
+    with_vocabulary(tmp_path, [*SPECIAL, "a"]).save(tmp_path)
+    definition = json.loads((tmp_path / "tokenizer.json").read_text())
+    definition["normalizer"] = {"type": "Replace", "pattern": {"Regex": "(a|aa)+$"}, "content": "a"}
+    with pytest.raises(CheckpointError, match=r"Check tokenizer\.json"):
+        Tokenizer(json.dumps(definition), {}).pieces(["a" * 80 + "!"])
