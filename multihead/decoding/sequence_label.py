@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import islice, pairwise
 from typing import Any
 
@@ -14,9 +15,21 @@ from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.calibration import for_each, observations, observed, observed_again
 from multihead.decoding.metrics import Tally, ratio
 from multihead.decoding.span_scores import Tagged, fit_span_scores, least_score, span_scores
-from multihead.decoding.viterbi import FORBIDDEN, best_paths, k_best_paths, neighbours, posterior
+from multihead.decoding.viterbi import (
+    DenseTransitions,
+    RuleTransitions,
+    Transitions,
+    best_paths,
+    k_best_paths,
+    neighbours,
+    penalties,
+    posterior,
+)
 from multihead.text.alignment import Alignment, Sentence
 from multihead.text.schemes import OUTSIDE, Scheme, Span
+
+# Up to this many tags, a matrix of transitions is quicker to search than the rules that it spells out.
+_FEW_TAGS = 48
 
 
 class SequenceLabelDecoder(Decoder):
@@ -30,8 +43,7 @@ class SequenceLabelDecoder(Decoder):
     def __init__(self, schema: Schema, options: Mapping[str, Any]) -> None:
         super().__init__(schema, options)
         self.scheme = Scheme.from_facts(schema.facts)
-        self._allowed = self.scheme.allowed(schema.labels)
-        self._rules = np.where(self._allowed, 0, FORBIDDEN).astype(np.float32)
+        self._tag_rules = self.scheme.rules(schema.labels)
         self._calibrates = options.get("calibrate") is True
         # With plain tags every word needs one, however unsure it is.
         self._tunes_min_score = options.get("min_score") == "tuned" and not self.scheme.plain
@@ -45,12 +57,13 @@ class SequenceLabelDecoder(Decoder):
             for sentence, best in zip(aligned.sentences, tagged, strict=True)
         ]
         if top_k:
-            logits, transitions = self._word_scores(scores, aligned)
-            totals = posterior(logits, aligned.bounds, transitions).log_totals
-            for prediction, (a, b), total in zip(found, pairwise(aligned.bounds.tolist()), totals, strict=True):
+            logits, transitions = self._word_scores(scores, aligned), self._transitions(scores)
+            totals = transitions.log_totals(logits, aligned.bounds)
+            ranked = k_best_paths(logits, aligned.bounds, transitions, top_k)
+            for prediction, paths, total in zip(found, ranked, totals, strict=True):
                 prediction["top_k"] = [
                     {"tags": [self.schema.labels[tag] for tag in tag_ids], "score": math.exp(min(score - total, 0))}
-                    for tag_ids, score in k_best_paths(logits[a:b], transitions, top_k)
+                    for tag_ids, score in paths
                 ]
         return found
 
@@ -117,42 +130,52 @@ class SequenceLabelDecoder(Decoder):
             return 0.0
         return len(self._units(example.target) ^ self._units(prediction["tags"])) / 2
 
-    def _word_scores(self, scores: Scores, aligned: Alignment) -> tuple[np.ndarray, np.ndarray]:
-        """The logits [words, tags] and the transitions, with those that the scheme forbids."""
+    def _word_scores(self, scores: Scores, aligned: Alignment) -> np.ndarray:
+        """The logits [words, tags], with 0 for each word's highest."""
         logits = scores["logits"][aligned.firsts].astype(np.float32, copy=False)
         logits -= logits.max(axis=1, keepdims=True)
-        return logits, scores["transitions"] + self._rules if "transitions" in scores else self._rules
+        return logits
+
+    @cached_property
+    def _penalties(self) -> np.ndarray:
+        return penalties(self.scheme.allowed(self.schema.labels))
+
+    def _transitions(self, scores: Scores) -> Transitions:
+        """Those of the CRF, if there is one, with what the scheme forbids."""
+        if "transitions" in scores or len(self.schema.labels) <= _FEW_TAGS:
+            return DenseTransitions(scores.get("transitions", 0) + self._penalties)
+        return RuleTransitions(self._tag_rules)
 
     def _tagged(self, scores: Scores, batch: TaskBatch) -> list[Tagged]:
-        (logits, transitions), bounds = self._word_scores(scores, batch.details), batch.details.bounds
-        words = np.arange(len(logits))
+        logits, bounds = self._word_scores(scores, batch.details), batch.details.bounds
+        words, transitions = np.arange(len(logits)), self._transitions(scores)
         if "transitions" in scores:
             path = best_paths(logits, bounds, transitions)
-            shares = posterior(logits, bounds, transitions).marginals[words, path]
+            shares = posterior(logits, bounds, scores["transitions"] + self._penalties).marginals[words, path]
         else:
-            path = self._valid_path(logits, bounds)
+            path = self._valid_path(logits, bounds, transitions)
             shares = np.exp(logits[words, path]) / np.exp(logits).sum(axis=1)
         tags, sure = [self.schema.labels[tag] for tag in path.tolist()], np.minimum(shares, 1).tolist()
         leads = (logits[words, path] - logits.mean(axis=1)).tolist()
         ranges = pairwise(bounds.tolist())
         return [Tagged(tags[a:b], self.scheme.spans(tags[a:b]), sure[a:b], leads[a:b]) for a, b in ranges]
 
-    def _valid_path(self, logits: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    def _valid_path(self, logits: np.ndarray, bounds: np.ndarray, transitions: Transitions) -> np.ndarray:
         """Each word's own best tag is nearly always valid, so only the sentences where it is not are searched."""
         path, lengths = logits.argmax(axis=1), np.diff(bounds)
-        faults = ~self._allowed[neighbours(path, bounds, logits.shape[1])]
+        faults = ~self._tag_rules.allow(*neighbours(path, bounds, logits.shape[1]))
         if faults.any():
             faulty = np.zeros(len(lengths), bool)
             faulty[np.repeat(np.arange(len(lengths)), lengths + (lengths > 0))[faults]] = True
             rows = np.repeat(faulty, lengths)
-            path[rows] = best_paths(logits[rows], offsets_of(lengths[faulty]), self._rules)
+            path[rows] = best_paths(logits[rows], offsets_of(lengths[faulty]), transitions)
         return path
 
     def _prediction(self, sentence: Sentence, best: Tagged, shares: list[float]) -> Prediction:
-        spans, tags, least = [], best.tags, self._min_score
+        spans, tags, least = [], list(best.tags), self._min_score
         for (first, stop, label), score in zip(best.spans, shares, strict=True):
             if score < least:
-                tags = self._without(tags, first, stop)
+                self._take_out(tags, first, stop)
                 continue
             start, end = sentence.places[first][0], sentence.places[stop - 1][1]
             spans.append({"start": start, "end": end, "text": sentence.text[start:end], "label": label, "score": score})
@@ -168,14 +191,16 @@ class SequenceLabelDecoder(Decoder):
         given = self.state.get("min_score") if self._tunes_min_score else self.options.get("min_score")
         return given if isinstance(given, int | float) else 0.0
 
-    def _without(self, tags: list[str], first: int, stop: int) -> list[str]:
-        """The tags with one span taken out."""
-        tags = [*tags[:first], *[OUTSIDE] * (stop - first), *tags[stop:]]
+    def _take_out(self, tags: list[str], first: int, stop: int) -> None:
+        """Takes one span out of the tags, in place."""
+        tags[first:stop] = [OUTSIDE] * (stop - first)
         if self.scheme.name == "IOB1" and stop < len(tags):
             # There, B only sets a span apart from the one before it.
-            inside = ("I", self.scheme.parts(tags[stop])[1])
-            tags[stop] = next((tag for tag in self.schema.labels if self.scheme.parts(tag) == inside), tags[stop])
-        return tags
+            tags[stop] = self._tag_of.get(("I", self.scheme.parts(tags[stop])[1]), tags[stop])
+
+    @cached_property
+    def _tag_of(self) -> dict[tuple[str, str], str]:
+        return {self.scheme.parts(tag): tag for tag in reversed(self.schema.labels)}
 
     def _units(self, tags: Sequence[str]) -> set[Span]:
         """What is scored: the spans, or every word if the tags are plain."""

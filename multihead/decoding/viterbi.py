@@ -1,16 +1,95 @@
 """The best tag sequences of a batch, and the sums over all of them.
 
-Throughout, `scores` is [words, tags], sentence `i` has the words `bounds[i] : bounds[i + 1]`, and
-`transitions[i, j]` scores tag `j` after tag `i`. Its last row and column stand for the sentence's edge.
+Throughout, `scores` is [words, tags], and sentence `i` has the words `bounds[i] : bounds[i + 1]`. In a matrix of
+transitions, `[i, j]` scores tag `j` after tag `i`, and the last row and column stand for the sentence's edge.
 """
 
+import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count, pairwise
 
 import numpy as np
+
+from multihead.decoding.metrics import best_columns
+from multihead.text.schemes import TagRules
 
 FORBIDDEN = -1e6  # finite, so that a sentence that no valid sequence fits still gets its least bad one
 _FLOOR = -300.0  # the product of two such factors still fits in a float64
 _CELLS = 1 << 20
+
+# A sentence's tags, and their score.
+Path = tuple[list[int], float]
+
+
+class DenseTransitions:
+    """A score for every pair of tags, as a CRF has. A word costs the square of the tags."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self._matrix = matrix
+        self.opening = matrix[-1, :-1]
+
+    def before(self, following: np.ndarray) -> np.ndarray:
+        """The score [rows, tags] of each tag ahead of these tags or edges."""
+        return self._matrix[:-1, following].T
+
+    def advance(self, best: np.ndarray) -> np.ndarray:
+        """From the best score [rows, tags] that ends in each tag, to the best that leads to each."""
+        inner, rows = self._matrix[:-1, :-1], max(1, _CELLS // self._matrix.size)
+        return np.concatenate([(best[at : at + rows, :, None] + inner).max(axis=1) for at in range(0, len(best), rows)])
+
+    def log_totals(self, scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """The log of the sum over each sentence's sequences."""
+        return posterior(scores, bounds, self._matrix).log_totals
+
+
+class RuleTransitions:
+    """As `DenseTransitions` with 0 for what the rules allow and FORBIDDEN for the rest, but linear in the tags."""
+
+    def __init__(self, rules: TagRules) -> None:
+        self._rules = rules
+        self._closes, self._starts, self._leaders = (
+            penalties(rules.closes),
+            penalties(rules.starts),
+            rules.leaders[:-1].T,
+        )
+        self._is_leader = penalties(self._leaders >= 0)
+        self.opening = self._starts[:-1]
+
+    def before(self, following: np.ndarray) -> np.ndarray:
+        found = np.minimum(self._closes, self._starts[following, None])
+        found[np.arange(len(following))[:, None], self._rules.leaders[following]] = 0
+        return found[:, :-1]
+
+    def advance(self, best: np.ndarray) -> np.ndarray:
+        closed = (best + self._closes[:-1]).max(axis=1, keepdims=True)
+        found = np.maximum(closed + self.opening, best.max(axis=1, keepdims=True) + FORBIDDEN)
+        for leaders, penalty in zip(self._leaders, self._is_leader, strict=True):
+            np.maximum(found, best[:, leaders] + penalty, out=found)
+        return found
+
+    def log_totals(self, scores: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        closes, starts, least = self._rules.closes[:-1], self._rules.starts[:-1], np.exp(_FLOOR)
+        lengths, peaks = np.diff(bounds), scores.max(axis=1).astype(np.float64)
+        totals, shares = np.zeros(len(lengths)), np.zeros((len(lengths), len(starts)))
+        for place, rows in enumerate(_steps(bounds)):
+            going = lengths > place
+            last, reaching = shares[going], starts + least
+            if place:
+                led = (last[:, self._leaders] * (self._leaders >= 0)).sum(axis=1)
+                reaching = (last @ closes)[:, None] * starts + led + least
+            here = np.exp(np.maximum(scores[rows] - peaks[rows, None], _FLOOR)) * reaching
+            scales = here.sum(axis=1)
+            shares[going] = here / scales[:, None]
+            totals[going] += np.log(scales) + peaks[rows]
+        return totals + np.log(np.where(lengths > 0, shares @ closes + least, 1))
+
+
+Transitions = DenseTransitions | RuleTransitions
+
+
+def penalties(allowed: np.ndarray) -> np.ndarray:
+    return np.where(allowed, 0, FORBIDDEN).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -28,48 +107,66 @@ def neighbours(tags: np.ndarray, bounds: np.ndarray, edge: int) -> tuple[np.ndar
     return np.insert(tags, bounds[:-1][filled], edge), np.insert(tags, bounds[1:][filled], edge)
 
 
-def best_paths(scores: np.ndarray, bounds: np.ndarray, transitions: np.ndarray) -> np.ndarray:
+def best_paths(scores: np.ndarray, bounds: np.ndarray, transitions: Transitions) -> np.ndarray:
     """Each word's tag in its sentence's best sequence."""
-    edge, steps = scores.shape[1], _steps(bounds)
-    inner, chunk = transitions[:edge, :edge], max(1, _CELLS // edge**2)
-    best = scores.copy()
-    for rows in steps[:1]:
-        best[rows] += transitions[edge, :edge]
-    for step in steps[1:]:
-        for at in range(0, len(step), chunk):
-            rows = step[at : at + chunk]
-            best[rows] += (best[rows - 1, :, None] + inner).max(axis=1)
-    path, following = np.zeros(len(scores), np.int64), np.full(len(scores), edge)
+    return _search(scores.copy(), bounds, transitions)
+
+
+def k_best_paths(scores: np.ndarray, bounds: np.ndarray, transitions: Transitions, k: int) -> Iterator[list[Path]]:
+    """Each sentence's `k` best sequences, the best first. Those that are forbidden are left out."""
+    best = scores.astype(np.float64)
+    path = _search(best, bounds, transitions)
+    for a, b in pairwise(bounds.tolist()):
+        yield _runners_up(best[a:b], path[a:b], transitions, k) if b > a else [([], 0.0)]
+
+
+def _search(best: np.ndarray, bounds: np.ndarray, transitions: Transitions) -> np.ndarray:
+    """Viterbi's algorithm. It turns the scores in `best` into those of the best beginning that ends in each tag."""
+    steps = _steps(bounds)
+    for place, rows in enumerate(steps):
+        best[rows] += transitions.advance(best[rows - 1]) if place else transitions.opening
+    path, following = np.zeros(len(best), np.int64), np.full(len(best), best.shape[1])
     for place, rows in reversed(list(enumerate(steps))):
-        path[rows] = (best[rows] + transitions[:edge, following[rows]].T).argmax(axis=1)
+        path[rows] = (best[rows] + transitions.before(following[rows])).argmax(axis=1)
         if place:
             following[rows - 1] = path[rows]
     return path
 
 
-def k_best_paths(scores: np.ndarray, transitions: np.ndarray, k: int) -> list[tuple[list[int], float]]:
-    """One sentence's `k` best sequences with their scores, the best first. Those that are forbidden are left out."""
-    if not len(scores):
-        return [([], 0.0)]
-    edge = scores.shape[1]
-    best = (scores[0].astype(np.float64) + transitions[edge, :edge])[:, None]  # [last tag, rank]
-    trail = []
-    for row in scores[1:]:
-        options = (best + transitions[:edge, :edge].T[:, :, None]).reshape(edge, -1)
-        kept = np.argsort(-options, axis=1, kind="stable")[:, :k]
-        trail.append(np.divmod(kept, best.shape[1]))
-        best = np.take_along_axis(options, kept, axis=1) + row[:, None]
-    totals = (best + transitions[:edge, edge, None]).ravel()
-    found: list[tuple[list[int], float]] = []
-    for cell in np.argsort(-totals, kind="stable")[:k].tolist():
-        if found and totals[cell] < FORBIDDEN / 2:
+def _runners_up(best: np.ndarray, path: np.ndarray, transitions: Transitions, k: int) -> list[Path]:
+    """One sentence's best `path` and the next best, out of a single search.
+
+    Each is an earlier one with another tag at some place, and the best beginning for that tag. Its own variants may
+    differ only before that place, so none comes up twice. `gaps` has the least that a change costs at each such place.
+    """
+    edge = best.shape[1]
+
+    def costs(path: np.ndarray, places: np.ndarray) -> np.ndarray:
+        options, taken = best[places] + transitions.before(path[places + 1]), (np.arange(len(places)), path[places])
+        lost = options[taken][:, None] - options
+        lost[taken] = np.inf
+        return lost
+
+    path, order = np.append(path, edge), count()
+    score = float((best[-1] + transitions.before(path[-1:])).max())
+    gaps, found = costs(path, np.arange(len(best))).min(axis=1), [(path[:-1].tolist(), score)]
+    waiting: list[tuple[float, int, np.ndarray, np.ndarray, int, int]] = []
+    while wanted := k - len(found):
+        places = best_columns(-gaps[None], wanted)[0]
+        lost = costs(path, places).ravel()
+        for cell in best_columns(-lost[None], wanted)[0].tolist():
+            heapq.heappush(waiting, (lost[cell] - score, next(order), path, gaps, places[cell // edge], cell % edge))
+        if not waiting or -waiting[0][0] < FORBIDDEN / 2:
             break
-        tag, rank = divmod(cell, best.shape[1])
-        path = [tag]
-        for tags, ranks in reversed(trail):
-            tag, rank = int(tags[tag, rank]), int(ranks[tag, rank])
-            path.append(tag)
-        found.append((path[::-1], float(totals[cell])))
+        loss, _, path, gaps, place, tag = heapq.heappop(waiting)
+        path, gaps, score, at = path.copy(), gaps[:place].copy(), -float(loss), place
+        # Once the way back meets the earlier path, the two have the same beginning.
+        while at >= 0 and tag != path[at]:
+            path[at], at = tag, at - 1
+            tag = int((best[at] + transitions.before(path[at + 1 : at + 2])).argmax())
+        changed = np.arange(max(at, 0), place)
+        gaps[changed] = costs(path, changed).min(axis=1)
+        found.append((path[:-1].tolist(), score))
     return found
 
 

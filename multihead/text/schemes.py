@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -25,6 +25,23 @@ class Span(NamedTuple):
     start: int
     end: int
     label: str
+
+
+@dataclass(frozen=True)
+class TagRules:
+    """Which tag may follow which, in a size that is linear in the tags. The last index is the sentence's edge.
+
+    Any tag that `starts` may follow any that `closes`. Tag `j` may also follow those in `leaders[j]`, whose span it
+    goes on with. The rows of `leaders` are filled up with -1.
+    """
+
+    closes: np.ndarray
+    starts: np.ndarray
+    leaders: np.ndarray
+
+    def allow(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """Whether each tag of `after` may follow its like in `before`. The two are broadcast together."""
+        return (self.closes[before] & self.starts[after]) | (self.leaders[after] == before[..., None]).any(axis=-1)
 
 
 @dataclass(frozen=True)
@@ -77,18 +94,30 @@ class Scheme:
             open_label = label if role in "BI" else None
         return found
 
-    def allowed(self, labels: Sequence[str]) -> np.ndarray:
-        """Whether tag `j` may follow tag `i`, as bool[tags + 1, tags + 1]. The last index is the sentence's edge."""
+    def rules(self, labels: Sequence[str]) -> TagRules:
         parts = [*map(self.parts, labels), (OUTSIDE, "")]
         roles, kinds = (np.array(column) for column in zip(*parts, strict=True))
         is_open, goes_on = np.isin(roles, ["B", "I"]), np.isin(roles, ["I", "E"])
-        inside = is_open[:, None] & (kinds[:, None] == kinds)
-        if self.name == "IOB1":
-            return inside | ~((roles == "B") & np.isin(kinds, kinds[roles == "I"]))
         # A label that lacks the tag which a rule calls for is exempt, or it could never be predicted.
-        needs_start = goes_on & np.isin(kinds, kinds[roles == "B"])
-        needs_end = is_open & np.isin(kinds, kinds[roles == "E"])
-        return (inside & goes_on) | ~(needs_end[:, None] | needs_start)
+        if self.name == "IOB1":
+            goes_on = (roles == "B") & np.isin(kinds, kinds[roles == "I"])
+            closes, starts = np.ones(len(parts), bool), ~goes_on
+        else:
+            closes = ~(is_open & np.isin(kinds, kinds[roles == "E"]))
+            starts = ~(goes_on & np.isin(kinds, kinds[roles == "B"]))
+        openers = defaultdict(list)
+        for tag in np.flatnonzero(is_open).tolist():
+            openers[kinds[tag]].append(tag)
+        leaders = np.full((len(parts), max(map(len, openers.values()), default=0)), -1)
+        for tag in np.flatnonzero(goes_on).tolist():
+            own = [before for before in openers[kinds[tag]] if not (closes[before] and starts[tag])]
+            leaders[tag, : len(own)] = own
+        return TagRules(closes, starts, leaders)
+
+    def allowed(self, labels: Sequence[str]) -> np.ndarray:
+        """Whether tag `j` may follow tag `i`, as bool[tags + 1, tags + 1]. The last index is the sentence's edge."""
+        tags = np.arange(len(labels) + 1)
+        return self.rules(labels).allow(tags[:, None], tags)
 
     def _named(self, letters: set[str], labels: Collection[str], sequences: Sequence[Sequence[str]]) -> str:
         if letters & {"L", "U"}:
