@@ -16,6 +16,8 @@ from multihead.engine.allowance import reserve
 
 Tensors = Mapping[str, paddle.Tensor]
 LossTerm = tuple[paddle.Tensor, paddle.Tensor | float]
+# In a batch that ran in several passes, this input stands in for the backbone's, if the head `scores_each_pass`.
+JOINED_LOGITS = "/logits"
 
 
 @dataclass
@@ -163,3 +165,12 @@ def adopt(layer: paddle.nn.Layer, weights: Mapping[str, np.ndarray], prefix: str
 def is_stock(head: Head, *methods: str) -> bool:
     """Whether these methods of the head are the library's own, and no user's override."""
     return all(getattr(type(head), name).__module__.startswith("multihead.") for name in methods)
+
+
+def scores_each_pass(head: Head) -> bool:
+    """Whether the head has `_sequence_logits`, which scores any run of sequences, and needs no states beyond that."""
+    return hasattr(head, "_sequence_logits") and is_stock(head, "forward", "loss")
+
+
+def logits_of(head: Head, inputs: Tensors) -> paddle.Tensor:
+    return inputs[JOINED_LOGITS] if JOINED_LOGITS in inputs else head._sequence_logits(inputs)

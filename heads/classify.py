@@ -18,6 +18,8 @@ from multihead.heads.portable import Takeover
 from multihead.heads.probes import Dense, fit_softmax
 from multihead.heads.sentence import SentenceHead, outputs_of
 
+_FEW_LABELS = 1024
+
 
 class Classify(SentenceHead):
     """Cross-entropy. Class weights are scaled to average 1 over the training set, so that only their ratios count.
@@ -60,7 +62,7 @@ class Classify(SentenceHead):
         wanted = paddle.nn.functional.one_hot(ids.clip(min=0), count)
         if self.label_smoothing:
             wanted = wanted * (1 - self.label_smoothing) + self.label_smoothing / count
-        log_shares = paddle.nn.functional.log_softmax(scores["logits"].astype("float32"))
+        log_shares = _log_softmax(scores["logits"].astype("float32"))
         return -(log_shares * (wanted * self.label_weights * known.unsqueeze(1))).sum(), known.sum()
 
     def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
@@ -86,9 +88,16 @@ class Classify(SentenceHead):
             weights = np.array(given)
         else:
             named = {str(label).strip(): weight for label, weight in given.items()}
-            if strangers := [label for label in named if label not in labels]:
+            if strangers := sorted(named.keys() - labels):
                 raise ConfigError(f"class_weights: {unknown('label', strangers[0], labels)}")
             weights = np.array([named.get(label, 1.0) for label in labels])
         if not weights @ counts:
             raise ConfigError("class_weights gives every training example a weight of 0. Make one of them positive.")
         return weights * counts.sum() / (weights @ counts)
+
+
+def _log_softmax(logits: paddle.Tensor) -> paddle.Tensor:
+    """On the CPU, the time of Paddle's own op grows with the square of the labels."""
+    if logits.shape[1] <= _FEW_LABELS:
+        return paddle.nn.functional.log_softmax(logits)
+    return logits - paddle.logsumexp(logits, axis=1, keepdim=True)

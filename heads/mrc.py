@@ -11,7 +11,7 @@ from multihead.core.records import Schema
 from multihead.core.spec import TOKEN_STATES, Spec
 from multihead.decoding.mrc import MAX_ANSWER_LEN
 from multihead.engine import paddle
-from multihead.heads.base import Head, Tensors, adopt, linear
+from multihead.heads.base import Head, Tensors, adopt, linear, logits_of
 from multihead.heads.pooling import Pooler
 from multihead.heads.portable import Form, Takeover, require_last_layer, weights_of
 
@@ -62,8 +62,7 @@ class MRC(Head):
         adopt(self.qa, own.weights, "qa")
 
     def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
-        states = inputs["token_states"]
-        return {"logits": self.qa(self.dropout(states if self.pooler is None else self.pooler(states)))}
+        return {"logits": logits_of(self, inputs)}
 
     def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor]:
         candidates, bounds = inputs["candidates"], inputs["answer_bounds"]
@@ -80,3 +79,7 @@ class MRC(Head):
             return OwnHead("qa", weights_of(self.qa, "qa"))
         weights = self.pooler.own_weights() | weights_of(self.qa, "qa")
         return OwnHead("qa", weights, pooler_activation=self.pooler.activation_name)
+
+    def _sequence_logits(self, inputs: Tensors) -> paddle.Tensor:
+        states = inputs["token_states"]
+        return self.qa(self.dropout(states if self.pooler is None else self.pooler(states)))

@@ -54,6 +54,9 @@ def midrange(scores: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor:
     return (_max(scores, *_bounds(offsets)) - _max(-scores, *_bounds(offsets))) / 2
 
 
+WINDOW_RULES = {"mean_and_max": mean_and_max, "midrange": midrange}
+
+
 def _bounds(offsets: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:
     return offsets[:-1].unsqueeze(1), offsets[1:].unsqueeze(1)
 

@@ -13,7 +13,7 @@ from multihead.core.spec import Spec
 from multihead.decoding.regression import Scale
 from multihead.engine import paddle
 from multihead.heads.base import Tensors
-from multihead.heads.pooling import Pooling, midrange, pooling_of
+from multihead.heads.pooling import Pooling, pooling_of
 from multihead.heads.portable import Takeover
 from multihead.heads.probes import Dense, fit_ridge
 from multihead.heads.sentence import SentenceHead, outputs_of
@@ -28,6 +28,7 @@ class Regression(SentenceHead):
         "known": Spec("float32", ("sequences",), target=True),
     }
     problem_type = "regression"
+    _window_rule = "midrange"  # one passage may lower a number as well as raise it
 
     def __init__(self, *, pooling: Pooling | Literal["auto"] = "auto", **options: Any) -> None:
         super().__init__(pooling=pooling, **options)
@@ -66,10 +67,6 @@ class Regression(SentenceHead):
         weight, bias = exported.weights["classifier.weight"], exported.weights["classifier.bias"]
         scaled = {"classifier.weight": weight * scale.std, "classifier.bias": bias * scale.std + scale.mean}
         return replace(exported, weights={**exported.weights, **scaled})
-
-    def _combine_windows(self, logits: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor:
-        # One passage may lower a number as well as raise it.
-        return midrange(logits, offsets)
 
     def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
         known = targets["known"] > 0

@@ -8,10 +8,10 @@ import numpy as np
 from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import ConfigError
 from multihead.core.records import Schema
-from multihead.core.spec import WINDOW_OFFSETS, Specs
+from multihead.core.spec import WINDOW_OFFSETS, Specs, WindowRule
 from multihead.engine import paddle
-from multihead.heads.base import Head, HeadContext, Tensors, is_stock, linear
-from multihead.heads.pooling import Pooler, Pooling, mean_and_max, needs, pool, pooling_of, reduction_of
+from multihead.heads.base import Head, HeadContext, Tensors, is_stock, linear, logits_of
+from multihead.heads.pooling import WINDOW_RULES, Pooler, Pooling, needs, pool, pooling_of, reduction_of
 from multihead.heads.portable import Form, require_last_layer, weights_of
 from multihead.heads.probes import Dense, Init
 
@@ -28,6 +28,8 @@ class SentenceHead(Head):
     targets: ClassVar[Specs]
     problem_type: ClassVar[str | None] = None
     combines_windows: bool = False
+    # Each window is scored by itself: in a vector pooled over many windows, one telling passage would drown.
+    _window_rule: ClassVar[WindowRule] = "mean_and_max"
 
     def __init__(
         self,
@@ -55,9 +57,9 @@ class SentenceHead(Head):
         self.classifier = linear(encoder.width, len(self.output_names(schema)), encoder.init_std)
 
     def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
-        logits = self.classifier(self.dropout(self._features(inputs)))
+        logits = logits_of(self, inputs)
         if self.combines_windows and WINDOW_OFFSETS in inputs:
-            logits = self._combine_windows(logits, inputs[WINDOW_OFFSETS])
+            logits = WINDOW_RULES[self._window_rule](logits, inputs[WINDOW_OFFSETS])
         return {"logits": logits}
 
     def fit_frozen(self, batches: Iterable[Tensors]) -> bool:
@@ -113,13 +115,12 @@ class SentenceHead(Head):
         weights = ({} if self.pooler is None else self.pooler.own_weights()) | weights_of(self.classifier, "classifier")
         return OwnHead("sequence", weights, self.output_names(self.schema), self.problem_type, reduction, activation)
 
+    def _sequence_logits(self, inputs: Tensors) -> paddle.Tensor:
+        return self.classifier(self.dropout(self._features(inputs)))
+
     def _features(self, inputs: Tensors) -> paddle.Tensor:
         states = pool(inputs, self.pooling)
         return states if self.pooler is None else self.pooler(states)
-
-    def _combine_windows(self, logits: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor:
-        # Each window is scored by itself: in a vector pooled over many windows, one telling passage would drown.
-        return mean_and_max(logits, offsets)
 
     def _targets_by_window(self, inputs: Tensors) -> dict[str, np.ndarray]:
         """The targets, with a document's repeated for each of its windows, so that they line up with the features."""

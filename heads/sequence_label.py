@@ -15,7 +15,7 @@ from multihead.decoding.viterbi import neighbours, posterior
 from multihead.engine import paddle
 from multihead.engine.allowance import reserve
 from multihead.engine.arrays import tensor_of
-from multihead.heads.base import Head, HeadContext, Tensors, adopt, is_stock, linear
+from multihead.heads.base import Head, HeadContext, Tensors, adopt, is_stock, linear, logits_of
 from multihead.heads.pooling import Pooler
 from multihead.heads.portable import Form, Takeover, require_last_layer, weights_of
 from multihead.heads.probes import Init, fit_softmax
@@ -107,7 +107,7 @@ class SequenceLabel(Head):
         return OwnHead("token", weights, self.labels, pooler_activation=self.pooler.activation_name)
 
     def forward(self, inputs: Tensors) -> dict[str, paddle.Tensor]:
-        scores = {"logits": self.classifier(self.dropout(self._features(inputs)))}
+        scores = {"logits": logits_of(self, inputs)}
         return scores | {"transitions": paddle.assign(self.transitions)} if self.crf else scores
 
     def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
@@ -125,6 +125,9 @@ class SequenceLabel(Head):
         else:
             total = paddle.nn.functional.cross_entropy(logits, tensor_of(tags[known]), reduction="sum")
         return total, float(known.sum())
+
+    def _sequence_logits(self, inputs: Tensors) -> paddle.Tensor:
+        return self.classifier(self.dropout(self._features(inputs)))
 
     def _features(self, inputs: Tensors) -> paddle.Tensor:
         return inputs["token_states"] if self.pooler is None else self.pooler(inputs["token_states"])

@@ -183,6 +183,13 @@ class SentenceReader(Reader):
         by_sequence = None if owners is None else np.array(owners, np.int64)
         return TaskBatch(examples, Tokens.pack(sequences), fields, by_sequence, cut=sorted({rows[i] for i in cut}))
 
+    def _beginning(self, example: Example, share: float) -> Example:
+        if not self._window_limit:
+            return example
+        key = max(("text", "text_b"), key=lambda key: len(example.inputs.get(key, "")))
+        text = example.inputs[key]
+        return replace(example, inputs={**example.inputs, key: text[: math.ceil(share * len(text))]})
+
     def _texts_that_are_cut(self) -> str:
         if self._window_limit:
             return f"with `windows: {self._window_limit}`, texts that need more windows of max_len"

@@ -128,6 +128,11 @@ class SequenceLabelReader(WordReader):
     def describe(self, example: Example) -> dict[str, Any]:
         return {"words": list(self.sentence(example).words), "tags": example.target and list(example.target)}
 
+    def _beginning(self, example: Example, share: float) -> Example:
+        words = self.sentence(example).words
+        count = max(1, int(share * len(words)))
+        return replace(example, inputs={**example.inputs, "words": words[:count]}, target=example.target[:count])
+
     def _conllu_field(self) -> str | None:
         if (column := str(self._tags.chosen).lower()) in ("lemma", "upos", "xpos", "feats"):
             return column

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from multihead.core.batch import Batch
+from multihead.core.batch import Batch, pass_tokens
 from multihead.core.errors import MultiheadWarning
 from multihead.core.records import Example
 from multihead.core.saved import MANIFEST, MODEL, WEIGHTS, read_versioned
@@ -138,7 +138,8 @@ def _accumulate(network: Network, task: Task, batches: Batches) -> float:
         seeds = [derive_seed("gradients", examples[0].where, number, row) for row in range(len(examples))]
         batch = Batch.merge({task.name: task.collate(examples, "train", seeds)})
         with paddle.enable_grad():
-            terms = network.loss_terms(network.head_inputs(network.to_device(batch, targets=True)))
+            tensors = network.to_device(batch, targets=True, pass_tokens=pass_tokens(batch))
+            terms = network.loss_terms(network.head_inputs(tensors))
             if counted := [(loss, float(count)) for loss, count in terms.values() if float(count)]:
                 # Further terms are put on the first one's count, so that each weighs as it does in training.
                 (loss, count), *others = counted

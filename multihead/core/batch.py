@@ -12,6 +12,10 @@ from multihead.core.spec import WINDOW_OFFSETS
 
 Mode = Literal["train", "eval", "predict"]
 
+# An example of more tokens than this is long: it has more than 16 windows of 512. Its batch runs in several passes.
+LONG_EXAMPLE = 8192
+PASS_TOKENS = 4096
+
 
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     """Where each item starts when they are laid end to end, and then where the last one ends."""
@@ -61,6 +65,16 @@ class Tokens:
     def sequences(self) -> list[Framed]:
         """Splits the arrays into their sequences again."""
         return [Framed(self.token_ids[a:b], self.segment_ids[a:b]) for a, b in pairwise(self.offsets.tolist())]
+
+    def split(self, limit: int) -> list["Tokens"]:
+        """Consecutive runs of whole sequences, of at most `limit` tokens each. A longer sequence goes alone."""
+        parts, first, offsets = [], 0, self.offsets
+        while first < len(offsets) - 1:
+            stop = max(first + 1, int(np.searchsorted(offsets, offsets[first] + limit, "right")) - 1)
+            a, b = offsets[first], offsets[stop]
+            parts.append(Tokens(self.token_ids[a:b], self.segment_ids[a:b], offsets[first : stop + 1] - a))
+            first = stop
+        return parts
 
 
 @dataclass(frozen=True)
@@ -132,6 +146,24 @@ class Batch:
         starts = tokens.offsets
         picks = {name: flat([np.arange(starts[i], starts[i + 1]) for i in own]) for name, own in rows.items()}
         return cls(tokens, tasks, picks)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it has more tokens than the batches that prediction makes of ordinary texts."""
+        return len(self.tokens.token_ids) > 3 * LONG_EXAMPLE
+
+    def by_tokens(self) -> dict[tuple[str, ...], Tokens]:
+        """The tasks' own tokens, under the names of all that read the very same ones."""
+        return {
+            tuple(name for name, other in self.tasks.items() if _same(task.tokens, other.tokens)): task.tokens
+            for task in self.tasks.values()
+        }
+
+
+def pass_tokens(batch: Batch, limit: int | None = None) -> int | None:
+    """The size of the passes to train on a batch in, if it has an example that is long or over the `limit`."""
+    longest = max(task.sizes.max(initial=0) for task in batch.tasks.values())
+    return (limit or PASS_TOKENS) if longest > (limit or LONG_EXAMPLE) else None
 
 
 def _same(first: Tokens, second: Tokens) -> bool:

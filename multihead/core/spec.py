@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from multihead.core.errors import SpecError, listing
 
@@ -39,6 +39,8 @@ EMBEDDING_TABLE = Spec("float32", ("vocabulary", "embedding"))
 BACKBONE_SPECS: Specs = {"token_states": TOKEN_STATES, "first_token": FIRST_TOKEN, "embedding_table": EMBEDDING_TABLE}
 # Document `i` is read in the sequences from `window_offsets[i]` up to `window_offsets[i + 1]`.
 WINDOW_OFFSETS = "window_offsets"
+# How the scores of a document's windows become its own: see `heads.pooling`.
+WindowRule = Literal["mean_and_max", "midrange"]
 
 
 def by_document(specs: Specs) -> Specs:

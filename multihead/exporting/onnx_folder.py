@@ -5,7 +5,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import onnx
@@ -15,15 +15,15 @@ from multihead.core.errors import ConfigError
 from multihead.core.records import Example
 from multihead.core.registry import BACKBONES
 from multihead.core.saved import MANIFEST
-from multihead.core.spec import TOKEN_SPECS, reader_inputs
+from multihead.core.spec import TOKEN_SPECS, WINDOW_OFFSETS, WindowRule, reader_inputs
 from multihead.exporting.converting import convert
 from multihead.exporting.editing import name_axes, tidy
 from multihead.exporting.gating import gate
 from multihead.exporting.probes import Probes
 from multihead.exporting.quantizing import quantize
 from multihead.exporting.tracing import trace
-from multihead.heads.base import Head
-from multihead.inference.onnx_graph import GRAPH, STATES, port
+from multihead.heads.base import Head, is_stock
+from multihead.inference.onnx_graph import GRAPH, STATES, HeadPorts, port
 from multihead.inference.onnx_runtime import OnnxRuntime
 from multihead.model.manifest import write_manifest
 from multihead.model.network import Network
@@ -46,7 +46,7 @@ def write_onnx(
         raise ConfigError(f"The model takes {size / 2**30:.1f} GiB, but an ONNX file holds 2. Use the run as it is.")
     fields = {name: _fields(network.heads[name], task) for name, task in tasks.items()}
     probes = Probes(network, tasks, fields, data)
-    ports = probes.ports
+    ports = {name: replace(own, windows=_window_rule(network.heads[name], own)) for name, own in probes.ports.items()}
     depths = {"depth": backbone.info.depth, "depth_read": depth_read}
     described = {"int8": int8, **depths, "tasks": {name: asdict(p) for name, p in ports.items()}}
     with _scratch(folder) as scratch:
@@ -99,3 +99,7 @@ def _fields(head: Head, task: Task) -> list[str]:
     """The reader's arrays that the head needs to predict, besides the tokens."""
     specs = reader_inputs(head, task.reader.outputs_attr)
     return [key for key, spec in specs.items() if not spec.target and key not in TOKEN_SPECS]
+
+
+def _window_rule(head: Head, ports: HeadPorts) -> WindowRule | None:
+    return head._window_rule if list(ports.fields) == [WINDOW_OFFSETS] and is_stock(head, "forward") else None

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from multihead.core.batch import Tokens
+from multihead.core.spec import WindowRule
 
 GRAPH = "model.onnx"
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -20,11 +21,13 @@ Form = Literal["tokens", "sequences", "constant", "other"]
 class HeadPorts:
     """The reader's fields that a task's head takes, and the form of each of its scores.
 
-    Scores of the form `tokens` are [batch, length, ...] in the graph, and `sequences` are [batch, ...].
+    Scores of the form `tokens` are [batch, length, ...] in the graph, and `sequences` are [batch, ...]. With
+    `windows`, the head scores each window by itself, and combines a document's by that rule.
     """
 
     fields: Sequence[str]
     scores: Mapping[str, Form]
+    windows: WindowRule | None = None
 
     @property
     def divisible(self) -> bool:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from multihead.core.batch import Batch, Tokens
+from multihead.core.batch import Batch, TaskBatch, Tokens
 from multihead.core.errors import ConfigError, missing_extra
 from multihead.core.machine import thread_count
 from multihead.core.saved import DamagedError
+from multihead.core.spec import WINDOW_OFFSETS, WindowRule
 from multihead.inference.onnx_graph import STATES, WANTED, HeadPorts, padded, port
 from multihead.model.manifest import rebuilding
 
@@ -41,10 +42,10 @@ class OnnxRuntime:
         rigid = [name for name in batch.tasks if not self._ports[name].divisible]
         if not rigid:
             return self._picked(batch)
-        if all(pick is None for pick in batch.picks.values()):
+        if not batch.is_large and all(pick is None for pick in batch.picks.values()):
             return self._run(batch.tokens, list(batch.tasks), batch)
         # A reader's fields count places among its own tokens, so its head cannot take part in a wider pass.
-        found = {name: self._run(batch.tasks[name].tokens, [name], batch)[name] for name in rigid}
+        found = {name: self._alone(name, batch) for name in rigid}
         others = {name: task for name, task in batch.tasks.items() if name not in found}
         return found | (self._picked(Batch.merge(others)) if others else {})
 
@@ -54,6 +55,17 @@ class OnnxRuntime:
         parts, _, places = _in_passes(tokens)
         feeds = [self._feed(part, [False] * len(self._ports) + [True]) for part in parts]
         return _joined([self._session.run([STATES], feed)[0][feed["attention_mask"] > 0] for feed in feeds], places)
+
+    def _alone(self, name: str, batch: Batch) -> dict[str, np.ndarray]:
+        """The windows of a large batch go through the graph as documents of their own, and are combined here."""
+        task, rule = batch.tasks[name], self._ports[name].windows
+        if rule is None or not batch.is_large:
+            return self._run(task.tokens, [name], batch)[name]
+        parts, order, _ = _in_passes(task.tokens)
+        singles = (TaskBatch([], part, {WINDOW_OFFSETS: np.arange(len(part.offsets))}) for part in parts)
+        passes = [self._run(own.tokens, [name], Batch.merge({name: own}))[name] for own in singles]
+        offsets = task.fields[WINDOW_OFFSETS]
+        return {key: _combined(_joined([found[key] for found in passes], order), offsets, rule) for key in passes[0]}
 
     def _picked(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
         """Every head scores all the pass's sequences, and each task then takes its own."""
@@ -139,6 +151,15 @@ def _runs(falling: np.ndarray) -> Iterator[slice]:
         count = max(1, _PAIRS // int(falling[start]) ** 2)
         yield slice(start, start + count)
         start += count
+
+
+def _combined(scores: np.ndarray, offsets: np.ndarray, rule: WindowRule) -> np.ndarray:
+    """One row for each document, out of one for each window."""
+    if rule == "midrange":
+        other = np.minimum.reduceat(scores, offsets[:-1])
+    else:
+        other = np.add.reduceat(scores, offsets[:-1], dtype=np.float64) / np.diff(offsets)[:, None]
+    return ((np.maximum.reduceat(scores, offsets[:-1]) + other) / 2).astype(scores.dtype)
 
 
 def _through(places: np.ndarray | None, chosen: np.ndarray) -> np.ndarray:

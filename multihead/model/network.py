@@ -1,56 +1,36 @@
 """One backbone and the heads that read it, some through private layers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from multihead.backbones.adapters import merged_weights
 from multihead.backbones.base import Backbone
 from multihead.backbones.branch import Branch
-from multihead.core.batch import Batch, Tokens
+from multihead.core.batch import PASS_TOKENS, Batch, Tokens
 from multihead.core.errors import ConfigError, SpecError
+from multihead.core.seeds import derive_seed
 from multihead.core.spec import BACKBONE_SPECS, Specs, reader_inputs
 from multihead.engine import devices, paddle
 from multihead.engine.arrays import tensor_of
 from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
+from multihead.engine.randomness import seeded
 from multihead.engine.selection import Precision
-from multihead.heads.base import Head, LossTerm
+from multihead.heads.base import JOINED_LOGITS, Head, LossTerm, scores_each_pass
+from multihead.model.device_batch import DeviceBatch, Passes, TaskIndices, Tensors
+from multihead.model.passes import joined
 
-Tensors = dict[str, paddle.Tensor]
 # A task, and the name of a term of its loss.
 TermKey = tuple[str, str]
 
 _LESS_MEMORY = "Give the model fewer texts at a time, with batch_size, or shorter ones."
 
-
-@dataclass(frozen=True)
-class TaskIndices:
-    """Where a task's tokens, and its sequences, are among those of a shared pass.
-
-    `layout` is that of the task's tokens alone, if something runs on them: private layers, or a backbone's method.
-    """
-
-    tokens: paddle.Tensor
-    sequences: paddle.Tensor
-    layout: Layout | None = None
-
-
-@dataclass(frozen=True)
-class DeviceBatch:
-    """A batch as tensors on the device. `arrays` are those of the readers that each head declares.
-
-    A task's `indices` are None if it reads all the tokens, in order.
-    """
-
-    layout: Layout
-    indices: Mapping[str, TaskIndices | None]
-    arrays: Mapping[str, Tensors]
-
-    def only(self, tasks: Iterable[str]) -> "DeviceBatch":
-        indices = {name: self.indices[name] for name in tasks}
-        return DeviceBatch(self.layout, indices, {name: self.arrays[name] for name in indices})
+# Gives each task's `token_states` or `first_token`, or both, for one pass and a seed.
+_Encode = Callable[[Layout, Mapping[str, TaskIndices | None], int | None], dict[str, Tensors]]
 
 
 @dataclass(frozen=True)
@@ -138,62 +118,43 @@ class Network:
             ).items()
         }
 
-    def to_device(self, batch: Batch, *, targets: bool) -> DeviceBatch:
-        """Any thread may call this ahead of time."""
+    def to_device(self, batch: Batch, *, targets: bool, pass_tokens: int | None = None) -> DeviceBatch:
+        """With `pass_tokens`, the batch will run in passes of that size. Any thread may call this ahead of time."""
         arrays = {}
         for name, task in batch.tasks.items():
             given, specs = task.arrays, reader_inputs(self.heads[name], task.fields)
             arrays[name] = {key: tensor_of(given[key]) for key, spec in specs.items() if targets or not spec.target}
-        return DeviceBatch(Layout.of(batch.tokens), {name: self._indices(batch, name) for name in batch.tasks}, arrays)
+        passes: tuple[Passes, ...] = ()
+        if pass_tokens and len(batch.tokens.token_ids) > pass_tokens and len(batch.tokens.lengths) > 1:
+            shared = batch.by_tokens().items()
+            passes = tuple(Passes(names, tuple(map(Layout.of, own.split(pass_tokens)))) for names, own in shared)
+        indices = {name: self._indices(batch, name) for name in batch.tasks}
+        return DeviceBatch(Layout.of(batch.tokens), indices, arrays, passes)
+
+    @contextmanager
+    def training(self, tasks: Iterable[str], seed: int) -> Iterator[None]:
+        """Turns the dropout of these tasks' heads on, and seeds it."""
+        idle = [self.heads[name] for name in tasks if not self.heads[name].training]
+        for head in idle:
+            head.train()
+        try:
+            with seeded(seed):
+                yield
+        finally:
+            for head in idle:
+                head.eval()
 
     def head_inputs(self, batch: DeviceBatch, seed: int | None = None) -> dict[str, Tensors]:
-        """Everything that each task's head declares. With a seed, the backbone's dropout is on."""
-        encoded = self.backbone_inputs(batch.layout, batch.indices, seed)
-        return {name: arrays | encoded[name] for name, arrays in batch.arrays.items()}
+        """Everything that each task's head needs. With a seed, the backbone's dropout is on."""
+        return self._inputs(batch, self._encode, seed)
 
     def blank_inputs(self, batch: DeviceBatch) -> dict[str, Tensors]:
         """The heads' inputs with zeros for the backbone's states, which is enough to learn their losses' counts."""
-        inputs, everything = {}, TaskIndices(batch.layout.token_ids, batch.layout.starts)
-        for name, arrays in batch.arrays.items():
-            indices = batch.indices[name] or everything
-            rows = {"token_states": indices.tokens.shape[0], "first_token": indices.sequences.shape[0]}
-            zeros = {kind: paddle.zeros([rows[kind], self.backbone.info.width]) for kind in self._states_read(name)}
-            inputs[name] = arrays | self._backbone_outputs(name, zeros, indices.layout or batch.layout)
-        return inputs
+        return self._inputs(batch, self._zeros, None)
 
-    def backbone_inputs(
-        self, layout: Layout, indices: Mapping[str, TaskIndices | None], seed: int | None = None
-    ) -> dict[str, Tensors]:
-        """What each task's head takes from the backbone, out of one pass that goes no deeper than they need.
-
-        Private layers then run on their own task's sequences.
-        """
-        kinds = {name: self._states_read(name) for name in indices}
-        shared: dict[int, bool] = {}
-        for name in indices:
-            branch = self.branches.get(name)
-            for layer in self.heads[name].layers_read:
-                source, private = (branch.start, True) if branch and layer > branch.start else (layer, False)
-                shared[source] = shared.get(source, False) or private or "token_states" in kinds[name]
-        trunk = self._run_layers(None, layout, shared, seed)
-
-        inputs, branch_states = {}, dict[tuple[int, int], _LayerStates]()
-        for name, rows in indices.items():
-            head, branch = self.heads[name], self.branches.get(name)
-            task_layout = rows.layout if rows and rows.layout else layout
-            sources = dict.fromkeys(head.layers_read, (trunk, rows))
-            if branch is not None:
-                layers = {layer: "token_states" in kinds[name] for layer in head.layers_read if layer > branch.start}
-                if (key := (id(branch), id(rows))) not in branch_states:
-                    below = branch, trunk.rows(branch.start, "token_states", rows)
-                    branch_states[key] = self._run_layers(below, task_layout, layers, seed)
-                sources |= dict.fromkeys(layers, (branch_states[key], None))
-            states = {
-                kind: head.combine([source.rows(layer, kind, wanted) for layer, (source, wanted) in sources.items()])
-                for kind in kinds[name]
-            }
-            inputs[name] = self._backbone_outputs(name, states, task_layout)
-        return inputs
+    def backbone_inputs(self, layout: Layout, indices: Mapping[str, TaskIndices | None]) -> dict[str, Tensors]:
+        """What each task's head takes from the backbone, out of one pass."""
+        return self.head_inputs(DeviceBatch(layout, indices, {name: {} for name in indices}))
 
     def loss_terms(self, inputs: Mapping[str, Tensors]) -> dict[TermKey, LossTerm]:
         """Runs each task's head and its loss."""
@@ -213,9 +174,10 @@ class Network:
 
     def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
         with paddle.no_grad(), devices.explain_out_of_memory(_LESS_MEMORY):
+            tensors = self.to_device(batch, targets=False, pass_tokens=PASS_TOKENS if batch.is_large else None)
             return {
                 name: {key: tensor.numpy() for key, tensor in self.heads[name](inputs).items()}
-                for name, inputs in self.head_inputs(self.to_device(batch, targets=False)).items()
+                for name, inputs in self.head_inputs(tensors).items()
             }
 
     def states(self, tokens: Tokens, layer: int) -> np.ndarray:
@@ -225,6 +187,68 @@ class Network:
         number = layer % (depth + 1)
         with paddle.no_grad(), devices.explain_out_of_memory(_LESS_MEMORY):
             return self._run_layers(None, Layout.of(tokens), {number: True}, None).layers[number].numpy()
+
+    def _inputs(self, batch: DeviceBatch, encode: _Encode, seed: int | None) -> dict[str, Tensors]:
+        found = (
+            {name: Tensors() for name in batch.arrays} if batch.passes else encode(batch.layout, batch.indices, seed)
+        )
+        for own in batch.passes:
+            seeds = (None if seed is None else derive_seed(seed, "pass", at) for at in range(len(own.layouts)))
+            runs = [partial(self._pass, encode, own.tasks, *pair) for pair in zip(own.layouts, seeds, strict=True)]
+            for (name, key), tensor in joined(runs).items():
+                found[name][key] = tensor
+        for name, rows in batch.indices.items():
+            if JOINED_LOGITS not in found[name]:
+                found[name] = self._backbone_outputs(name, found[name], _layout_of(rows, batch.layout))
+        return {name: arrays | found[name] for name, arrays in batch.arrays.items()}
+
+    def _pass(
+        self, encode: _Encode, tasks: Iterable[str], layout: Layout, seed: int | None
+    ) -> dict[tuple[str, str], paddle.Tensor]:
+        """What is kept of one of several passes, by task and name: a head's logits, or else the states that it reads."""
+        with nullcontext() if seed is None else self.training(tasks, seed):
+            kept = encode(layout, dict.fromkeys(tasks), seed)
+            for name in tasks:
+                if scores_each_pass(head := self.heads[name]):
+                    kept[name] = {JOINED_LOGITS: head._sequence_logits(kept[name] | {"offsets": layout.offsets})}
+        return {(name, key): tensor for name, tensors in kept.items() for key, tensor in tensors.items()}
+
+    def _encode(
+        self, layout: Layout, indices: Mapping[str, TaskIndices | None], seed: int | None
+    ) -> dict[str, Tensors]:
+        """One pass that goes no deeper than the heads need. Private layers then run on their own task's sequences."""
+        kinds = {name: self._states_read(name) for name in indices}
+        shared: dict[int, bool] = {}
+        for name in indices:
+            branch = self.branches.get(name)
+            for layer in self.heads[name].layers_read:
+                source, private = (branch.start, True) if branch and layer > branch.start else (layer, False)
+                shared[source] = shared.get(source, False) or private or "token_states" in kinds[name]
+        trunk = self._run_layers(None, layout, shared, seed)
+
+        states, branch_states = {}, dict[tuple[int, int], _LayerStates]()
+        for name, rows in indices.items():
+            head, branch = self.heads[name], self.branches.get(name)
+            sources = dict.fromkeys(head.layers_read, (trunk, rows))
+            if branch is not None:
+                layers = {layer: "token_states" in kinds[name] for layer in head.layers_read if layer > branch.start}
+                if (key := (id(branch), id(rows))) not in branch_states:
+                    below = branch, trunk.rows(branch.start, "token_states", rows)
+                    branch_states[key] = self._run_layers(below, _layout_of(rows, layout), layers, seed)
+                sources |= dict.fromkeys(layers, (branch_states[key], None))
+            states[name] = {
+                kind: head.combine([source.rows(layer, kind, wanted) for layer, (source, wanted) in sources.items()])
+                for kind in kinds[name]
+            }
+        return states
+
+    def _zeros(self, layout: Layout, indices: Mapping[str, TaskIndices | None], _: int | None) -> dict[str, Tensors]:
+        states, width = {}, self.backbone.info.width
+        for name, given in indices.items():
+            own = given or TaskIndices(layout.token_ids, layout.starts)
+            rows = {"token_states": own.tokens.shape[0], "first_token": own.sequences.shape[0]}
+            states[name] = {kind: paddle.zeros([rows[kind], width]) for kind in self._states_read(name)}
+        return states
 
     def _wanted(self, task: str) -> Specs:
         return self.heads[task].inputs_attrs.get("backbone", {})
@@ -265,6 +289,10 @@ class Network:
         if self.precision.name != "fp32":
             states = {number: tensor.astype("float32") for number, tensor in states.items()}
         return _LayerStates(states, layout, None if layers[top] else top)
+
+
+def _layout_of(indices: TaskIndices | None, shared: Layout) -> Layout:
+    return indices.layout if indices and indices.layout else shared
 
 
 def head_owners(heads: Mapping[str, Head]) -> dict[str, str]:

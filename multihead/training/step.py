@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from multihead.config.settings import RunSettings
-from multihead.core.batch import Batch
+from multihead.core.batch import Batch, pass_tokens
 from multihead.core.errors import DataError, listing
 from multihead.core.records import Example
 from multihead.core.scheduler import Scheduler
@@ -15,10 +15,10 @@ from multihead.core.seeds import derive_seed
 from multihead.distributed.reduction import all_reduce_gradients
 from multihead.distributed.world import World
 from multihead.engine import devices, paddle
-from multihead.engine.randomness import seeded
 from multihead.engine.selection import LossScaler
 from multihead.heads.base import LossTerm
-from multihead.model.network import DeviceBatch, Network, Tensors, TermKey
+from multihead.model.device_batch import DeviceBatch, Tensors
+from multihead.model.network import Network, TermKey
 from multihead.training.data.feeder import StepBatch
 from multihead.training.data.tasks import PreparedTasks
 from multihead.training.optim.balancing import BALANCERS, combine_gradients
@@ -158,15 +158,8 @@ class Stepper:
         """Runs a micro-batch with dropout on, which has a seed of its own."""
         where = (self._world.rank, number, *([draw] if draw else ()))
         seed = derive_seed(self._settings.seed, "step", self.global_step, *(where if any(where) else ()))
-        heads = [self._network.heads[name] for name in part.arrays]
-        for head in heads:
-            head.train()
-        try:
-            with seeded(seed), paddle.enable_grad():
-                return self._network.loss_terms(self._network.head_inputs(part, seed))
-        finally:
-            for head in heads:
-                head.eval()
+        with self._network.training(part.arrays, seed), paddle.enable_grad():
+            return self._network.loss_terms(self._network.head_inputs(part, seed))
 
     def _not_finite(self, what: str, tasks: Sequence[str], batch: StepBatch) -> DataError:
         """Tries the step's rows one by one, each process its own, to name those at fault where some are."""
@@ -186,7 +179,8 @@ class Stepper:
     def _is_faulty(self, task: str, example: Example) -> bool:
         network, alone = self._network, Batch.merge({task: self._tasks[task].collate([example], "train", [0])})
         with paddle.no_grad():
-            terms = network.loss_terms(network.head_inputs(network.to_device(alone, targets=True)))
+            tensors = network.to_device(alone, targets=True, pass_tokens=pass_tokens(alone))
+            terms = network.loss_terms(network.head_inputs(tensors))
         return any(float(count) and not math.isfinite(float(loss)) for loss, count in terms.values())
 
 

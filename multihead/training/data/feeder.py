@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from multihead.config.settings import RunSettings
-from multihead.core.batch import Batch
+from multihead.core.batch import Batch, pass_tokens
 from multihead.distributed.world import World
-from multihead.model.network import DeviceBatch, Network
+from multihead.model.device_batch import DeviceBatch
+from multihead.model.network import Network
 from multihead.planning.plan import Draw, Plan, Step
 from multihead.training.data import workers
 from multihead.training.data.sampling import BatchSampler, Position, micro_batches, shard
@@ -100,10 +101,14 @@ class Feeder:
             return self._sampler.whole_batch(step.draws, step.epoch)
 
         parts = tuple(
-            MicroBatch(batch, self._network.to_device(batch, targets=True), draw)
+            MicroBatch(batch, self._network.to_device(batch, targets=True, pass_tokens=self._pass_tokens(batch)), draw)
             for draw, batch in zip(draws, build(), strict=True)
         )
         return StepBatch(step, parts, whole)
+
+    def _pass_tokens(self, batch: Batch) -> int | None:
+        # Passes draw their own dropout, so a run of the first release would not go on as it began.
+        return None if self._settings.defaults == 1 else pass_tokens(batch, self._settings.micro_batch_tokens)
 
     def _share_of(self, step: Step) -> tuple[list[int], list[workers.Rows]]:
         """For each of this process's micro-batches, the number of its draw, and its rows."""

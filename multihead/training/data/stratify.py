@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
+from multihead.core.batch import LONG_EXAMPLE
 from multihead.core.records import Example, digest
 from multihead.core.seeds import derive_seed, permutation
 from multihead.planning.budgets import exact
@@ -41,13 +42,17 @@ def choose_dev_rows(sources: Mapping[str, Source], seed: int, *, stratify: bool)
 
 
 def bounded_sample(data: TrainingSet, seed: int) -> list[Example]:
-    """Labelled examples of a tokenized set, with every label among them, few enough to encode in seconds."""
+    """Labelled examples of a tokenized set, with every label among them, few enough to encode in seconds.
+
+    Of a long example it has only the beginning.
+    """
     rows = [row for row, example in enumerate(data.examples) if example.target is not None]
     order = np.array(rows)[stratified_order([data.examples[row] for row in rows], derive_seed(seed, "sample"))]
     labels = len(data.reader.schema.labels)
-    affordable = int(np.searchsorted(np.cumsum(data.sizes[order]), _SAMPLE_TOKENS))
+    affordable = int(np.searchsorted(np.cumsum(np.minimum(data.sizes[order], LONG_EXAMPLE)), _SAMPLE_TOKENS))
     count = max(min(affordable, max(_SAMPLE_EXAMPLES, _PER_LABEL * labels)), labels, 1)
-    return [data.examples[row] for row in sorted(order[:count])]
+    chosen = [(data.examples[row], LONG_EXAMPLE / data.sizes[row]) for row in sorted(order[:count])]
+    return [data.reader._beginning(example, share) if share < 1 else example for example, share in chosen]
 
 
 def stratified_order(examples: Sequence[Example], seed: int, *, spare: bool = False) -> np.ndarray:

@@ -12,7 +12,8 @@ from multihead.core.records import Example
 from multihead.engine import paddle
 from multihead.heads.base import Head
 from multihead.inference.runtime import BATCH_SIZE, in_batches
-from multihead.model.network import Network, Tensors
+from multihead.model.device_batch import Tensors
+from multihead.model.network import Network
 from multihead.training.data.stratify import bounded_sample
 from multihead.training.data.tasks import PreparedTask, by_head
 from multihead.training.setup.building import TrainingSetup
