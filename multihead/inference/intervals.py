@@ -1,5 +1,6 @@
 """How far a score could be from the one that endless data of the same kind would give."""
 
+import functools
 import math
 import warnings
 from collections.abc import Hashable, Mapping
@@ -61,7 +62,9 @@ def _interval(decoder: Decoder, judged: Judged, name: str, score: float) -> tupl
         order = permutation(count, derive_seed("interval", shuffles))
         samples += np.split(order[: min(count // size, draws) * size], min(count // size, draws))
         shuffles += 1
-    scores = [_score(decoder, [pair for index in sample for pair in groups[index]], name) for sample in samples]
+    # A set of a few long texts has only a few different samples.
+    score_of = functools.cache(lambda sample: _score(decoder, [pair for at in sample for pair in groups[at]], name))
+    scores = [score_of(tuple(sample.tolist())) for sample in samples]
     found = np.array([value for value in scores if math.isfinite(value)])
     if not math.isfinite(score) or len(found) < draws / 2:
         return None

@@ -205,7 +205,7 @@ class Network:
     def _pass(
         self, encode: _Encode, tasks: Iterable[str], layout: Layout, seed: int | None
     ) -> dict[tuple[str, str], paddle.Tensor]:
-        """What is kept of one of several passes, by task and name: a head's logits, or else the states that it reads."""
+        """What is kept of one of several passes, by task and name: a head's logits, or else its states."""
         with nullcontext() if seed is None else self.training(tasks, seed):
             kept = encode(layout, dict.fromkeys(tasks), seed)
             for name in tasks:

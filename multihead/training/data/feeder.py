@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from multihead.config.settings import RunSettings
-from multihead.core.batch import Batch, pass_tokens
+from multihead.core.batch import LONG_EXAMPLE, Batch, pass_tokens
 from multihead.distributed.world import World
 from multihead.model.device_batch import DeviceBatch
 from multihead.model.network import Network
@@ -57,6 +57,8 @@ class Feeder:
         self._settings = settings
         self._world = world
         self._sampler = BatchSampler(tasks, settings.seed)
+        # Each part draws its own dropout, so a run with the first defaults would not go on as it began.
+        self._divides_long = settings.defaults != 1
 
     def batch(self, index: int) -> StepBatch:
         """The batch at a step: a pure function of the seed, the data and the step."""
@@ -107,8 +109,7 @@ class Feeder:
         return StepBatch(step, parts, whole)
 
     def _pass_tokens(self, batch: Batch) -> int | None:
-        # Passes draw their own dropout, so a run of the first release would not go on as it began.
-        return None if self._settings.defaults == 1 else pass_tokens(batch, self._settings.micro_batch_tokens)
+        return pass_tokens(batch, self._settings.micro_batch_tokens) if self._divides_long else None
 
     def _share_of(self, step: Step) -> tuple[list[int], list[workers.Rows]]:
         """For each of this process's micro-batches, the number of its draw, and its rows."""
@@ -126,5 +127,8 @@ class Feeder:
             return [positions] if number % ranks == rank else []
         rows = [row for _, row in positions]
         sizes = np.max([task.data.at(epoch).sizes[rows] for task in tasks], axis=0).tolist()
-        runs = micro_batches(shard(sizes, rank, ranks), sizes, settings.micro_batch_size, settings.micro_batch_tokens)
+        tokens = settings.micro_batch_tokens
+        if not tokens and self._divides_long and max(sizes) > LONG_EXAMPLE:
+            tokens = LONG_EXAMPLE
+        runs = micro_batches(shard(sizes, rank, ranks), sizes, settings.micro_batch_size, tokens)
         return [[positions[index] for index in run] for run in runs]

@@ -51,7 +51,7 @@ def bounded_sample(data: TrainingSet, seed: int) -> list[Example]:
     labels = len(data.reader.schema.labels)
     affordable = int(np.searchsorted(np.cumsum(np.minimum(data.sizes[order], LONG_EXAMPLE)), _SAMPLE_TOKENS))
     count = max(min(affordable, max(_SAMPLE_EXAMPLES, _PER_LABEL * labels)), labels, 1)
-    chosen = [(data.examples[row], LONG_EXAMPLE / data.sizes[row]) for row in sorted(order[:count])]
+    chosen = [(data.examples[row], LONG_EXAMPLE / max(data.sizes[row], 1)) for row in sorted(order[:count])]
     return [data.reader._beginning(example, share) if share < 1 else example for example, share in chosen]
 
 
