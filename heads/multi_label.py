@@ -60,6 +60,13 @@ class MultiLabel(SentenceHead):
     def _auto_options(self, context: HeadContext) -> dict[str, Any]:
         return super()._auto_options(context) | {"calibrate": not context.legacy}
 
-    def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
-        known = targets["label_flags"][:, 0] >= 0
+    def _targets_by_window(self, inputs: Tensors) -> dict[str, Any]:
+        """The flags are sparse, since a sample of thousands of labels has thousands of rows too."""
+        from scipy.sparse import csr_array
+
+        targets = super()._targets_by_window(inputs)
+        return targets | {"label_flags": csr_array(targets["label_flags"])}
+
+    def _probe(self, features: np.ndarray, targets: Mapping[str, Any]) -> Dense | None:
+        known = targets["label_flags"][:, [0]].toarray()[:, 0] >= 0
         return fit_sigmoid(features[known], targets["label_flags"][known])

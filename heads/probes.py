@@ -5,7 +5,7 @@ then folded into the result.
 """
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,36 +14,44 @@ Dense = tuple[np.ndarray, np.ndarray]
 
 # The inverse of the L2 penalty on the summed loss, as scikit-learn's `C`.
 _C = 10.0
-_MAX_ITERATIONS = 100
+# A fit of more logits than this is large. It works on a block of them at a time, and takes fewer iterations, so that
+# it costs no more than a few epochs of its head.
+_MOST_LOGITS, _BLOCK = 10_000_000, 1 << 22
+_MAX_ITERATIONS, _MIN_ITERATIONS = 100, 8
 _BIAS_SCALE, _LEAST_SPREAD = 0.3, 0.1
 _RIDGE_PENALTIES = np.geomspace(1 / _C, 1000, 17)
 
 
 def fit_softmax(features: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Dense:
     """Multinomial logistic regression. `labels` [rows] are class ids, and `weights` [classes] weigh the classes."""
-    rows, row_weights = np.arange(len(labels)), weights[labels]
+    row_weights = weights[labels]
 
-    def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
+    def loss(logits: np.ndarray, rows: slice) -> tuple[float, np.ndarray]:
+        right = np.arange(len(logits)), labels[rows]
         logits -= logits.max(axis=1, keepdims=True)
         shares = np.exp(logits)
         totals = shares.sum(axis=1)
         shares /= totals[:, None]
-        shares[rows, labels] -= 1
-        return row_weights @ (np.log(totals) - logits[rows, labels]), shares * row_weights[:, None]
+        shares[right] -= 1
+        shares *= row_weights[rows, None]
+        return row_weights[rows] @ (np.log(totals) - logits[right]), shares
 
     counts = np.bincount(labels, row_weights, len(weights)) + 0.5
     return _fit(features, loss, np.log(counts / counts.mean()))
 
 
-def fit_sigmoid(features: np.ndarray, flags: np.ndarray) -> Dense:
-    """A logistic regression for each column of `flags` [rows, outputs], whose values lie between 0 and 1."""
+def fit_sigmoid(features: np.ndarray, flags: Any) -> Dense:
+    """A logistic regression for each column of `flags` [rows, outputs], a dense or sparse array of values in [0, 1]."""
 
-    def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
-        softplus = np.logaddexp(0, logits)
-        return (softplus - logits * flags).sum(), np.exp(logits - softplus) - flags
+    def loss(logits: np.ndarray, rows: slice) -> tuple[float, np.ndarray]:
+        wanted = flags[rows] if isinstance(flags, np.ndarray) else flags[rows].toarray()
+        # The first is the more exact, and the second several times as quick.
+        exact = logits.dtype == np.float64
+        softplus = np.logaddexp(0, logits) if exact else np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+        return (softplus - logits * wanted).sum(dtype=np.float64), np.exp(logits - softplus) - wanted
 
     positives = flags.sum(axis=0) + 0.5
-    return _fit(features, loss, np.log(positives / (len(flags) + 1 - positives)))
+    return _fit(features, loss, np.log(positives / (len(features) + 1 - positives)))
 
 
 def fit_ridge(features: np.ndarray, values: np.ndarray, dropout: float = 0.0) -> Dense:
@@ -67,21 +75,31 @@ def fit_ridge(features: np.ndarray, values: np.ndarray, dropout: float = 0.0) ->
     return unscale(weight[:, None], values.mean(keepdims=True))
 
 
-def _fit(features: np.ndarray, loss: Callable[[np.ndarray], tuple[float, np.ndarray]], prior: np.ndarray) -> Dense:
-    """`loss` gives the summed loss of some logits, and its gradient. `prior` is the bias that knows no feature."""
+def _fit(
+    features: np.ndarray, loss: Callable[[np.ndarray, slice], tuple[float, np.ndarray]], prior: np.ndarray
+) -> Dense:
+    """`loss` gives the summed loss of some rows' logits, and its gradient. `prior` is the bias with no features."""
     from scipy.optimize import minimize
 
     scaled, unscale = _normalized(features)
     # The bias is one more row of weights. It is held near the prior, which keeps it finite for a label with no rows.
     scaled = np.hstack([scaled, np.full((len(scaled), 1), _BIAS_SCALE)])
+    logits, rows, options = len(scaled) * len(prior), max(len(scaled), 1), {"maxiter": _MAX_ITERATIONS, "ftol": 1e-7}
+    if logits > _MOST_LOGITS:
+        scaled, prior, rows = scaled.astype(np.float32), prior.astype(np.float32), max(_BLOCK // len(prior), 1)
+        # Each correction that L-BFGS remembers takes two copies of the weights.
+        options |= {"maxiter": max(_MAX_ITERATIONS * _MOST_LOGITS // logits, _MIN_ITERATIONS), "maxcor": 3}
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weight = flat.reshape(-1, len(prior))
-        total, slope = loss(scaled @ weight + prior)
-        return total + flat @ flat / (2 * _C), (scaled.T @ slope + weight / _C).ravel()
+        total, gradient, weight = flat @ flat / (2 * _C), weight / _C, weight.astype(scaled.dtype, copy=False)
+        for block in (slice(start, start + rows) for start in range(0, len(scaled), rows)):
+            part, slope = loss(scaled[block] @ weight + prior, block)
+            total += part
+            gradient += scaled[block].T @ slope
+        return total, gradient.ravel()
 
-    start = np.zeros(scaled.shape[1] * len(prior))
-    found = minimize(objective, start, jac=True, method="L-BFGS-B", options={"maxiter": _MAX_ITERATIONS, "ftol": 1e-7})
+    found = minimize(objective, np.zeros(scaled.shape[1] * len(prior)), jac=True, method="L-BFGS-B", options=options)
     weight = found.x.reshape(-1, len(prior))
     return unscale(weight[:-1], prior + _BIAS_SCALE * weight[-1])
 

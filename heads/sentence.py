@@ -70,7 +70,7 @@ class SentenceHead(Head):
         ):
             return False
         rows = [(self._features(inputs).numpy(), self._targets_by_window(inputs)) for inputs in batches]
-        targets = {key: np.concatenate([found[key] for _, found in rows]) for key in self.targets}
+        targets = {key: _stacked([found[key] for _, found in rows]) for key in self.targets}
         if dense := self._probe(np.concatenate([features for features, _ in rows]), targets):
             SentenceHead.set_classifier(self, *dense)
         return dense is not None
@@ -159,3 +159,10 @@ class SentenceHead(Head):
 def outputs_of(pretrained: OwnHead) -> int:
     """How many scores a checkpoint's head gives for a whole sequence: 0 if it is another kind of head."""
     return pretrained.weights["classifier.weight"].shape[1] if pretrained.kind == "sequence" else 0
+
+
+def _stacked(arrays: Sequence[Any]) -> Any:
+    """Dense or sparse arrays, one below the other."""
+    from scipy import sparse
+
+    return sparse.vstack(arrays) if sparse.issparse(arrays[0]) else np.concatenate(arrays)

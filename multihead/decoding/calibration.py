@@ -18,7 +18,7 @@ LEAST_OUTCOMES = 10
 
 _BINS = 10
 # A fit of one or two numbers gains nothing from more scores than this.
-_MOST_SCORES = 500_000
+_MOST_SCORES, _LEAST_ROWS = 500_000, 200
 _TEMPERATURES = (0.02, 50.0)
 _PENALTY = 0.1
 
@@ -35,7 +35,7 @@ def observations(predictions: Sequence[Prediction], scores: Scores, batch: TaskB
     if batch is not None:
         # Observations travel between processes, which the ops that a training example refers to may not survive.
         batch = replace(batch, examples=[Example(e.inputs, e.target, e.where, e.id) for e in batch.examples])
-    found = list(map(Observation, predictions))
+    found = [one if isinstance(one, Observation) else Observation(one) for one in predictions]
     for row, observation in enumerate(found):
         observation.scores, observation.batch, observation.row = scores, batch, row
     return list(found)
@@ -65,7 +65,7 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     The targets are smoothed as if one more row had a random label. A set with no mistakes then gives a confidence
     that grows with its size, and not certainty.
     """
-    stride = 1 + logits.size // _MOST_SCORES
+    stride = 1 + min(logits.size // _MOST_SCORES, len(logits) // _LEAST_ROWS)
     logits, labels = logits[::stride].astype(np.float64), labels[::stride]
     wanted = (logits[np.arange(len(labels)), labels].sum() + logits.mean()) / (len(labels) + 1)
     # At the best temperature the expected logit equals the wanted one, and it falls as the temperature rises.
@@ -113,7 +113,7 @@ def fit_calibration(features: np.ndarray, outcomes: np.ndarray) -> list[float]:
     With too few hits or misses for a fit, those log-odds only get a temperature.
     """
     stride = 1 + len(features) // _MOST_SCORES
-    features, outcomes, columns = features[::stride], outcomes[::stride], features.shape[1]
+    features, outcomes, columns = features[::stride].astype(np.float64), outcomes[::stride], features.shape[1]
     if min(outcomes.sum(), (~outcomes).sum()) >= LEAST_OUTCOMES:
         for used in range(columns, 0, -1):
             *weights, bias = fit_logistic(features[:, :used], outcomes)

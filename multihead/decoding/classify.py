@@ -21,7 +21,7 @@ from multihead.decoding.calibration import (
     observed,
     observed_again,
 )
-from multihead.decoding.metrics import Tally, best_columns, log_softmax, mean, ratio, sigmoid
+from multihead.decoding.metrics import Tally, best_columns, log_softmax, mean, ratio, row_blocks, sigmoid
 
 _UNKNOWN_SHARE = 0.02
 # Out-of-scope examples are hard to collect, so a dev set with a smaller share of them is taken to understate it.
@@ -44,8 +44,8 @@ class ClassifyDecoder(Decoder):
         self._unknown: str | None = schema.facts.get("unknown")
         self._calibrates = options.get("calibrate") is True
         self._classes = [label for label in schema.labels if label != self._unknown]
-        self._columns = [at for at, label in enumerate(schema.labels) if label != self._unknown]
-        trained = [at for at in range(len(schema.labels)) if not any(schema.counts) or schema.counts[at]]
+        self._columns = np.flatnonzero([label != self._unknown for label in schema.labels])
+        trained = np.flatnonzero(schema.counts).tolist() or range(len(schema.labels))
         self._unknown_column = next((at for at in trained if schema.labels[at] == self._unknown), None)
         if self._unknown is None and "unknown_share" in schema.facts:
             raise ConfigError("`unknown_share` needs a label for the texts that it turns away. Set `unknown` too.")
@@ -79,18 +79,19 @@ class ClassifyDecoder(Decoder):
         """Fits the temperature, and the boundary between the classes and `unknown`."""
         if not (seen := observed(judged)):
             return judged
-        logits = np.array([found.scores["logits"][found.row] for found in seen], np.float64)
+        logits = np.array([found.scores["logits"][found.row] for found in seen])
         ids = {label: at for at, label in enumerate(self._classes)}
         labels = np.array([ids.get(example.target, -1) for example, _ in judged])
-        known, class_logits = labels >= 0, logits[:, self._columns]
+        known = labels >= 0
         if not known.any():
             return judged
         if self._calibrates:
-            self.state["temperature"] = fit_temperature(class_logits[known], labels[known])
+            self.state["temperature"] = fit_temperature(logits[np.ix_(known, self._columns)], labels[known])
         if self._unknown is not None:
-            evidence, share = self._evidence(logits), self.schema.facts.get("unknown_share")
+            evidence = np.concatenate([self._evidence(logits[rows].astype(np.float64)) for rows in row_blocks(logits)])
+            share = self.schema.facts.get("unknown_share")
             outside = np.array([example.target == self._unknown for example, _ in judged])
-            right = class_logits.argmax(1) == labels
+            right = logits[:, self._columns].argmax(1) == labels
             if share is None and min(outside.sum(), right.sum()) >= LEAST_OUTCOMES:
                 # A text that gets the wrong class is a mistake on either side of the boundary, so it has no say.
                 self.state["scope"] = _separating(evidence[right | outside], right[right | outside])

@@ -1,10 +1,18 @@
 """Probabilities and scores that several kinds of task use. A score that a set leaves undefined is 0, never NaN."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+_BLOCK = 1 << 20
+
+
+def row_blocks(scores: np.ndarray) -> Iterator[slice]:
+    """Runs of the rows of `scores` [rows, columns], each small enough to copy freely. No rows give one empty run."""
+    rows = max(1, _BLOCK // max(scores.shape[1], 1))
+    return (slice(start, start + rows) for start in range(0, max(len(scores), 1), rows))
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

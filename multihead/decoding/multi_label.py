@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from multihead.core.records import Example, Schema
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.calibration import (
     LEAST_OUTCOMES,
+    Observation,
     calibrated,
     fit_calibration,
     log_odds,
@@ -19,11 +21,25 @@ from multihead.decoding.calibration import (
     observed,
     observed_again,
 )
-from multihead.decoding.metrics import Tally, best_columns, sigmoid
+from multihead.decoding.metrics import Tally, best_columns, row_blocks, sigmoid
 
 UNTUNED = 0.5
 # Nearest to the untuned one first, which so wins a tie.
 _THRESHOLDS = np.array(sorted(range(1, 100), key=lambda percent: abs(percent - 100 * UNTUNED))) / 100
+_LISTED_SCORES = 256
+
+
+class _AllScores(Observation):
+    """Works out `all_scores` when it is asked for. For thousands of labels, a dev set's lists would fill the memory."""
+
+    def __init__(self, prediction: Prediction, calibration: Sequence[float] | None) -> None:
+        super().__init__(prediction)
+        self.calibration = calibration
+
+    def __missing__(self, key: str) -> list[float]:
+        if key != "all_scores":
+            raise KeyError(key)
+        return list(_shares(self.scores["logits"][self.row], self.calibration).tolist())
 
 
 class MultiLabelDecoder(Decoder):
@@ -41,7 +57,7 @@ class MultiLabelDecoder(Decoder):
         self._per_label = given == "per_label"
         self._fixed = given if isinstance(given, int | float) else None
         self._named = {str(label).strip(): at for label, at in given.items()} if isinstance(given, Mapping) else {}
-        if strangers := [label for label in self._named if label not in schema.labels]:
+        if strangers := sorted(self._named.keys() - schema.labels):
             raise ConfigError(f"threshold: {unknown('label', strangers[0], schema.labels)}")
 
     @property
@@ -54,10 +70,14 @@ class MultiLabelDecoder(Decoder):
 
     def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
         shares = self._shares(scores["logits"])
-        found = [
-            chosen | {"all_scores": row} for chosen, row in zip(self._choose(shares), shares.tolist(), strict=True)
-        ]
-        return observations(found, scores, batch)
+        found = self._choose(shares)
+        if len(self.schema.labels) <= _LISTED_SCORES:
+            return observations(
+                [one | {"all_scores": row} for one, row in zip(found, shares.tolist(), strict=True)], scores, batch
+            )
+        if batch is not None and type(self).observe is MultiLabelDecoder.observe:
+            batch = replace(batch, fields={})  # the flags are as large as the scores
+        return observations([_AllScores(one, self.state.get("calibration")) for one in found], scores, batch)
 
     def tune(self, judged: Judged) -> Judged:
         """Calibrates the scores, and takes the thresholds that give the best F1."""
@@ -68,9 +88,9 @@ class MultiLabelDecoder(Decoder):
         flags = self._flags(examples)
         self.state.pop("calibration", None)
         if self.options.get("calibrate") is True:
-            self.state["calibration"] = fit_calibration(logits.reshape(-1, 1).astype(np.float64), flags.ravel())
+            self.state["calibration"] = fit_calibration(logits.reshape(-1, 1), flags.ravel())
         if self._fixed is None:
-            self._tune_thresholds(sigmoid(logits), flags, sum(len(example.target) for example in examples))
+            self._tune_thresholds(logits, flags, sum(len(example.target) for example in examples))
         return observed_again(self, judged)
 
     def metrics(self, judged: Judged) -> dict[str, float]:
@@ -97,11 +117,10 @@ class MultiLabelDecoder(Decoder):
         return float(len(set(example.target) ^ set(prediction["labels"])))
 
     def _shares(self, logits: np.ndarray) -> np.ndarray:
-        fit = self.state.get("calibration")
-        return sigmoid(calibrated(logits[..., None], fit) if fit else logits)
+        return _shares(logits, self.state.get("calibration"))
 
-    def _tune_thresholds(self, shares: np.ndarray, flags: np.ndarray, wanted: int) -> None:
-        """They are chosen on the uncalibrated `shares` and then carried over, so that calibration changes no label.
+    def _tune_thresholds(self, logits: np.ndarray, flags: np.ndarray, wanted: int) -> None:
+        """They are chosen on the uncalibrated scores and then carried over, so that calibration changes no label.
 
         `wanted` counts the right labels, those that training lacks too.
         """
@@ -110,7 +129,8 @@ class MultiLabelDecoder(Decoder):
             return float(self._shares(log_odds(threshold))) if "calibration" in self.state else threshold
 
         free = np.array([label not in self._named for label in self.schema.labels])
-        shared = _best_threshold(shares[:, free], flags[:, free], wanted - flags[:, ~free].sum())
+        reached = np.sum([_reached(logits[rows, free], flags[rows, free]) for rows in row_blocks(logits)], axis=0)
+        shared = _best_threshold(reached, wanted - flags[:, ~free].sum())
         self.state["threshold"] = carried(shared)
         if not self._per_label:
             return
@@ -118,7 +138,8 @@ class MultiLabelDecoder(Decoder):
         for at, (label, count) in enumerate(zip(self.schema.labels, flags.sum(axis=0).tolist(), strict=True)):
             if count >= LEAST_OUTCOMES:
                 # The fewer examples a label has, the more of its best threshold is luck.
-                trust, best = count / (count + LEAST_OUTCOMES), _best_threshold(shares[:, at], flags[:, at], count)
+                trust = count / (count + LEAST_OUTCOMES)
+                best = _best_threshold(_reached(logits[:, at], flags[:, at]), count)
                 self.state["thresholds"][label] = carried(trust * best + (1 - trust) * shared)
 
     def _choose(self, shares: np.ndarray, top_k: int | None = None) -> list[Prediction]:
@@ -152,8 +173,18 @@ class MultiLabelDecoder(Decoder):
         return Tally.of((example.target, prediction["labels"]) for example, prediction in judged)
 
 
-def _best_threshold(shares: np.ndarray, flags: np.ndarray, wanted: int) -> float:
-    """The one with the best F1 over all of these scores."""
-    every, right = np.sort(shares, axis=None), np.sort(shares[flags])
-    predicted, hits = (len(values) - np.searchsorted(values, _THRESHOLDS) for values in (every, right))
+def _shares(logits: np.ndarray, calibration: Sequence[float] | None) -> np.ndarray:
+    return sigmoid(calibrated(logits[..., None], calibration) if calibration else logits)
+
+
+def _reached(logits: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    """For each threshold, how many of these scores reach it, and how many right ones do: [2, thresholds]."""
+    shares = sigmoid(logits)
+    sides = np.sort(shares, axis=None), np.sort(shares[flags])
+    return np.array([len(values) - np.searchsorted(values, _THRESHOLDS) for values in sides])
+
+
+def _best_threshold(reached: np.ndarray, wanted: int) -> float:
+    """The one with the best F1."""
+    predicted, hits = reached
     return float(_THRESHOLDS[(2 * hits / np.maximum(predicted + wanted, 1)).argmax()])

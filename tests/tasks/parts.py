@@ -2,6 +2,7 @@
 
 import functools
 import tempfile
+import tracemalloc
 import warnings
 from pathlib import Path
 
@@ -50,6 +51,15 @@ def loss_of(head, reader, batch, logits):
 
 def judged(targets, predictions, **inputs):
     return [(Example(inputs, target), prediction) for target, prediction in zip(targets, predictions, strict=True)]
+
+
+def peak_bytes(work):
+    """The result of the work, and the most memory that Python and numpy held for it."""
+    tracemalloc.start()
+    try:
+        return work(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def spelled(sequence):

@@ -1,7 +1,6 @@
 """The searches for tag sequences, against every sequence there is and against each other."""
 
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from multihead.decoding.sequence_label import SequenceLabelDecoder
 from multihead.decoding.viterbi import DenseTransitions, RuleTransitions, best_paths, k_best_paths, penalties
 from multihead.readers import SequenceLabelReader
 from multihead.text.schemes import Scheme
-from tests.tasks.parts import letters
+from tests.tasks.parts import letters, peak_bytes
 
 ROLES = {"BIO": "BI", "IOB1": "BI", "IOE": "IE", "BIOES": "BIES", "BMES": "BMES", "BILOU": "BILU", "plain": "BI"}
 
@@ -63,11 +62,7 @@ def test_decoding_thousands_of_tags_holds_nothing_of_the_size_of_their_pairs(nam
     reader = reader.bind(letters(), reader.learn([]), 64)
     batch = reader.collate([Example({"words": ["a"] * 8})], "predict", [])
     logits = np.random.default_rng(0).normal(0, 3, (10, len(tags))).astype(np.float32)
-    tracemalloc.start()
-    try:
-        [found] = SequenceLabelDecoder(reader.schema, {}).decode({"logits": logits}, batch, top_k=5)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
+    scores = {"logits": logits}
+    [found], peak = peak_bytes(lambda: SequenceLabelDecoder(reader.schema, {}).decode(scores, batch, top_k=5))
     assert found["tags"] == found["top_k"][0]["tags"] != [tags[at] for at in logits[1:-1].argmax(1)]
     assert peak < len(tags) ** 2 / 3
