@@ -297,6 +297,10 @@ class Reader(Configurable):
         """The subject of the warning about a batch's `cut`."""
         return "texts longer than max_len"
 
+    def _scoring_cost(self, inputs: Mapping[str, Any]) -> int:
+        """What an input to predict costs beyond its text, as so many more characters in its batch."""
+        return 0
+
     def _beginning(self, example: Example, share: float) -> Example:
         """A labelled example with about this share of a long one's text. By default it is the whole."""
         return example

@@ -22,8 +22,8 @@ from multihead.text.tokenizer import Pieces, Tokenizer
 from multihead.text.truncation import best_windows, room_for, windows
 
 USUAL_MASK = "[MASK]"
-# Each mask gets a score for every token of the vocabulary.
-MAX_MASKS = 512
+# Each mask gets a score for every token of the vocabulary, which takes the memory of dozens of characters of text.
+MAX_MASKS, _CHARACTERS_PER_MASK = 512, 64
 
 
 class MaskLMReader(Reader):
@@ -97,6 +97,10 @@ class MaskLMReader(Reader):
         fields = {"masked": _in_batch(places, sequences, tokens), "masked_ids": flat(hidden)}
         cut = [index for index, pieces in enumerate(texts) if len(pieces) > room]
         return TaskBatch(examples, tokens, fields, details=Masks(spans, self.tokenizer), cut=cut)
+
+    def _scoring_cost(self, inputs: Mapping[str, Any]) -> int:
+        text, spellings = inputs.get("text"), {USUAL_MASK, self.tokenizer.mask_token or USUAL_MASK}
+        return _CHARACTERS_PER_MASK * sum(map(text.count, spellings)) if isinstance(text, str) else 0
 
     def _choose(self, ids: np.ndarray, words: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """The places of about `mask_rate` of the pieces, and of at least one. Unknown pieces teach nothing."""

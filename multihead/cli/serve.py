@@ -18,6 +18,9 @@ def serve(
     max_inputs: Annotated[int, typer.Option(min=1, help="More inputs at once get 422.")] = Limits.max_inputs,
     max_characters: Annotated[int, typer.Option(min=1, help="A longer input gets 422.")] = Limits.max_characters,
     max_top_k: Annotated[int, typer.Option(min=1, help="A larger top_k gets 422.")] = Limits.max_top_k,
+    max_response_bytes: Annotated[
+        int, typer.Option(min=1, help="A larger answer gets 422.")
+    ] = Limits.max_response_bytes,
     max_queue: Annotated[int, typer.Option(min=1, help="Requests past this many get 503.")] = Limits.max_queue,
     batch_size: Annotated[int, typer.Option(min=1, help="The most inputs in one pass.")] = Limits.batch_size,
     checkpoint: Checkpoint = None,
@@ -36,6 +39,7 @@ def serve(
         max_inputs=max_inputs,
         max_characters=max_characters,
         max_top_k=max_top_k,
+        max_response_bytes=max_response_bytes,
         max_queue=max_queue,
         batch_size=batch_size,
     )

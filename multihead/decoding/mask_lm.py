@@ -1,7 +1,7 @@
 """The likeliest tokens for each mask."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
@@ -10,7 +10,7 @@ import numpy as np
 from multihead.core.batch import TaskBatch, offsets_of
 from multihead.core.records import Example
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
-from multihead.decoding.metrics import best_columns, log_softmax, ratio
+from multihead.decoding.metrics import best_columns, log_softmax, ratio, row_blocks
 from multihead.text.tokenizer import Tokenizer
 
 USUAL_TOP_K = 5
@@ -32,12 +32,8 @@ class MaskLMDecoder(Decoder):
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         tokenizer, logits = batch.details.tokenizer, scores["logits"]
-        # A checkpoint may pad its table with rows that no token has.
-        best = best_columns(logits[:, : tokenizer.vocab_size], top_k or USUAL_TOP_K)
-        shares = np.exp(np.take_along_axis(log_softmax(logits), best, 1))
         guesses = (
-            [{"token": tokenizer.decode([i]).strip(), "score": share} for i, share in zip(*row, strict=True)]
-            for row in zip(best.tolist(), shares.tolist(), strict=True)
+            tokens for rows in row_blocks(logits) for tokens in _guesses(logits[rows], tokenizer, top_k or USUAL_TOP_K)
         )
         predictions = []
         for spans in batch.details.spans:
@@ -66,3 +62,12 @@ class MaskLMDecoder(Decoder):
 
     def error(self, example: Example, prediction: Prediction) -> float:
         return prediction["loss"] / prediction["masked"] if prediction["guessed"] < prediction["masked"] else 0.0
+
+
+def _guesses(logits: np.ndarray, tokenizer: Tokenizer, count: int) -> Iterator[list[Prediction]]:
+    """Each mask's likeliest tokens."""
+    # A checkpoint may pad its table with rows that no token has.
+    best = best_columns(logits[:, : tokenizer.vocab_size], count)
+    shares = np.exp(np.take_along_axis(log_softmax(logits), best, 1))
+    for row in zip(best.tolist(), shares.tolist(), strict=True):
+        yield [{"token": tokenizer.decode([i]).strip(), "score": share} for i, share in zip(*row, strict=True)]

@@ -53,6 +53,10 @@ class InferenceModel:
                 raise ConfigError(unknown("task", name, self.tasks))
         return [self.tasks[name] for name in names]
 
+    def cost(self, inputs: Mapping[str, Any], names: Iterable[str]) -> int:
+        """What these tasks' scores for an input cost beyond its text, as so many more characters in its batch."""
+        return sum(self.tasks[name].reader._scoring_cost(inputs) for name in names)
+
     def predict(
         self, inputs: Iterable[Any], names: Sequence[str] | None, *, top_k: int | None, batch_size: int
     ) -> Iterator[dict[str, Any]]:
@@ -74,7 +78,8 @@ class InferenceModel:
 
         def work(rows: Sequence[Row]) -> tuple[Answers, Notes]:
             noted = Notes()
-            answers = self._answer(rows, top_k, noted)
+            passes = in_batches(rows, len(rows), Row.inputs, cost=lambda row: self.cost(row.inputs(), row.examples))
+            answers = [answer for some in passes for answer in self._answer(some, top_k, noted)]
             if same_words:
                 answers = [self._with_same_words(row, answer, top_k) for row, answer in zip(rows, answers, strict=True)]
             return answers, noted

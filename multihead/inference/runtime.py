@@ -33,12 +33,17 @@ def in_batches(
     size: int,
     inputs: Callable[[Item], Mapping[str, Any]],
     waiting: Callable[[], bool] | None = None,
+    cost: Callable[[Item], int] = lambda _: 0,
 ) -> Iterator[list[Item]]:
-    """The items in order, `size` at a time: fewer where their texts are long, or when `waiting` for the next."""
+    """The items in order, `size` at a time: fewer where their texts are long, or when `waiting` for the next.
+
+    `cost` gives the characters that an item counts for besides its own.
+    """
     batch, characters = [], 0
     for item in items:
         batch.append(item)
         characters += sum(len(v) if isinstance(v, str) else 6 * len(v) for v in inputs(item).values() if _sized(v))
+        characters += cost(item)
         if len(batch) >= size or characters >= BATCH_CHARACTERS or (waiting and waiting()):
             yield batch
             batch, characters = [], 0

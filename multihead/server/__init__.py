@@ -11,5 +11,6 @@ class Limits:
     max_inputs: int = 1000
     max_characters: int = 20_000
     max_top_k: int = 50
+    max_response_bytes: int = 64 << 20
     max_queue: int = 256
     batch_size: int = 64

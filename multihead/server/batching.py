@@ -1,6 +1,7 @@
 """Answers many requests from one worker thread, in shared passes."""
 
 import asyncio
+import json
 import re
 from collections import deque
 from collections.abc import Sequence
@@ -8,19 +9,33 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
 from multihead.core.errors import DataError, MultiheadError
-from multihead.inference.model import Answers, InferenceModel
+from multihead.inference.inputs import as_input
+from multihead.inference.model import InferenceModel
 from multihead.inference.runtime import BATCH_CHARACTERS
+from multihead.server import Limits
 from multihead.server.messages import PredictRequest
+
+# For each input, its answer in JSON, which takes a fraction of the memory that its objects do.
+Answers = list[bytes]
+
+
+class NotJSONError(Exception):
+    """An answer holds something that JSON cannot, such as NaN."""
 
 
 @dataclass(eq=False)
 class _Job:
-    """`taken` counts the inputs that have been given to a pass."""
+    """`taken` counts the inputs that have been given to a pass, and `written` the bytes of their answers.
+
+    `sizes` has the characters that each input counts for in a pass.
+    """
 
     request: PredictRequest
+    sizes: list[int]
     result: "asyncio.Future[Answers]"
     answers: Answers = field(default_factory=list)
     taken: int = 0
+    written: int = 0
 
 
 _Row = tuple[_Job, int]
@@ -32,8 +47,8 @@ class Batcher:
     Nothing waits for company: a pass starts once the worker is free, with whatever is queued by then.
     """
 
-    def __init__(self, model: InferenceModel, worker: Executor, *, batch_size: int) -> None:
-        self._model, self._worker, self._batch_size = model, worker, batch_size
+    def __init__(self, model: InferenceModel, worker: Executor, limits: Limits) -> None:
+        self._model, self._worker, self._limits = model, worker, limits
         self._queue: dict[_Job, None] = {}  # an ordered set
         self._running: asyncio.Task[None] | None = None
 
@@ -42,7 +57,10 @@ class Batcher:
 
     def submit(self, request: PredictRequest) -> "asyncio.Future[Answers]":
         """The answers, or the error of the first bad input. Cancelling drops the inputs that are yet to run."""
-        job = _Job(request, asyncio.get_running_loop().create_future())
+        names = [task.name for task in self._model.choose(request.tasks)]
+        given = zip(request.sizes, request.inputs, strict=True)
+        sizes = [size + self._model.cost(as_input(value, "An input"), names) for size, value in given]
+        job = _Job(request, sizes, asyncio.get_running_loop().create_future())
         if not request.inputs:
             job.result.set_result([])
             return job.result
@@ -69,11 +87,11 @@ class Batcher:
         first = waiting[0].request
         turns = deque(job for job in waiting if (job.request.tasks, job.request.top_k) == (first.tasks, first.top_k))
         rows: list[_Row] = []
-        # A search for the k best sequences of tags takes about k times as long.
+        # The k best sequences of tags make an answer about k times as long.
         room = BATCH_CHARACTERS // (first.top_k or 1)
-        while turns and len(rows) < self._batch_size:
+        while turns and len(rows) < self._limits.batch_size:
             job = turns.popleft()
-            size = job.request.sizes[job.taken]
+            size = job.sizes[job.taken]
             if rows and size > room:
                 continue
             rows.append((job, job.taken))
@@ -90,19 +108,36 @@ class Batcher:
             return
         request, inputs = rows[0][0].request, [job.request.inputs[index] for job, index in rows]
         answers = self._model.predict(inputs, request.tasks, top_k=request.top_k, batch_size=len(rows))
-        work = asyncio.get_running_loop().run_in_executor(self._worker, lambda: list(answers))
+        work = asyncio.get_running_loop().run_in_executor(self._worker, lambda: list(map(_in_json, answers)))
         await asyncio.wait([work])
         error = work.exception()
         if error is None:
             for (job, _), answer in zip(rows, work.result(), strict=True):
-                job.answers.append(answer)
-                if len(job.answers) == len(job.request.inputs) and not job.result.done():
-                    job.result.set_result(job.answers)
+                self._add(job, answer)
         elif len(rows) > 1:
             await self._run(rows[: len(rows) // 2])
             await self._run(rows[len(rows) // 2 :])
         elif not rows[0][0].result.done():
             rows[0][0].result.set_exception(_blamed(error, rows[0][1]))
+
+    def _add(self, job: _Job, answer: bytes) -> None:
+        if job.result.done():
+            return
+        job.answers.append(answer)
+        job.written += len(answer)
+        if job.written > (limit := self._limits.max_response_bytes):
+            cause = f"The answers pass the limit of {limit:,} bytes at input {len(job.answers) - 1}."
+            remedy = "Send fewer inputs, lower top_k, or raise --max-response-bytes."
+            job.result.set_exception(DataError(f"{cause} {remedy}"))
+        elif len(job.answers) == len(job.request.inputs):
+            job.result.set_result(job.answers)
+
+
+def _in_json(answer: object) -> bytes:
+    try:
+        return json.dumps(answer, ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode()
+    except (TypeError, ValueError) as error:
+        raise NotJSONError(error) from error
 
 
 def _blamed(error: BaseException, index: int) -> Exception:

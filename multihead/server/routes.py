@@ -16,10 +16,10 @@ from starlette.types import Receive, Scope, Send
 
 from multihead import __version__
 from multihead.core.errors import MultiheadError
-from multihead.inference.model import Answers, InferenceModel
+from multihead.inference.model import InferenceModel
 from multihead.readers.kinds import sample_of
 from multihead.server import Limits
-from multihead.server.batching import Batcher
+from multihead.server.batching import Answers, Batcher
 from multihead.server.log import LOG
 from multihead.server.messages import Health, PredictResponse, Problem, RequestParser
 
@@ -53,7 +53,8 @@ def build_app(model: InferenceModel, batcher: Batcher, limits: Limits) -> FastAP
             if len(batcher) >= limits.max_queue:
                 detail = f"The queue is full, at {limits.max_queue:,} requests. Try again soon, or raise --max-queue."
                 return _problem(503, detail, {"Retry-After": "1"})
-            return JSONResponse({"predictions": await _unless_gone(request, batcher.submit(parsed))})
+            answers = await _unless_gone(request, batcher.submit(parsed))
+            return Response(b'{"predictions":[%b]}' % b",".join(answers), media_type="application/json")
         except MultiheadError as error:
             return _problem(422, str(error))
         except ClientDisconnect:
@@ -143,7 +144,8 @@ def _responses(limits: Limits) -> dict[int | str, dict[str, Any]]:
     refusals: dict[int | str, str] = {
         413: f"The body is over {limits.max_body_bytes:,} bytes.",
         422: f"The body is not a valid request, or has over {limits.max_inputs:,} inputs, or an input of over "
-        f"{limits.max_characters:,} characters, or one that the tasks cannot use.",
+        f"{limits.max_characters:,} characters, or one that the tasks cannot use; or its answers are over "
+        f"{limits.max_response_bytes:,} bytes.",
         500: "The model failed on one of this request's inputs.",
         503: f"The queue holds {limits.max_queue:,} requests already. Try again after `Retry-After` seconds.",
     }

@@ -52,7 +52,7 @@ def serve(model: InferenceModel, listener: socket.socket, limits: Limits) -> Non
     host, port = listener.getsockname()[:2]
     address = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     with sparing_log(), ThreadPoolExecutor(1, "model") as worker:
-        batcher = Batcher(model, worker, batch_size=limits.batch_size)
+        batcher = Batcher(model, worker, limits)
         app = build_app(model, batcher, limits)
         config = uvicorn.Config(app, log_config=None, access_log=False, lifespan="off", ws="none")
         _Server(config, batcher, f"Serving {listing(model.tasks)} at {address}").run([listener])

@@ -7,7 +7,7 @@ from filelock import FileLock
 
 from tests.server.processes import ENVIRONMENT, Server
 
-LIMITS = {"body-bytes": 100_000, "inputs": 40, "characters": 18_000, "top-k": 5, "queue": 6}
+LIMITS = {"body-bytes": 100_000, "inputs": 40, "characters": 18_000, "top-k": 5, "response-bytes": 500_000, "queue": 6}
 
 
 @pytest.fixture(scope="session")

@@ -54,6 +54,22 @@ def test_a_long_text_does_not_slow_the_pass_of_short_ones(server):
     assert server.passes() == [["hold"], ["a", "b"], [long]]
 
 
+def test_masks_fill_a_pass_as_a_long_text_does(server):
+    masked = ["[MASK]" * 150 + str(number) for number in range(3)]
+    with server.held():
+        sent = [server.enqueue(texts, tasks=["witness", "gaps"]) for texts in (masked, ["a"])]
+    assert list(map(echoes, sent)) == [masked, ["a"]]
+    assert server.passes() == [["hold"], [masked[0], "a"], [masked[1]], [masked[2]]]
+
+
+def test_a_request_whose_answers_pass_the_limit_gets_422_and_no_more_work(server):
+    with server.held():
+        sent = server.enqueue(["[MASK]" * 400] * 40, tasks=["witness", "gaps"])
+    status, problem = answer(sent)
+    assert status == 422 and "500,000 bytes" in problem["detail"] and "--max-response-bytes" in problem["detail"]
+    assert len(server.passes()) < 10
+
+
 def test_a_full_queue_gives_503_until_it_has_room(server):
     with server.held():
         sent = [server.enqueue([str(number)]) for number in range(5)]
