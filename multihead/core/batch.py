@@ -1,6 +1,6 @@
 """Batches have no padding: they are flat arrays of tokens, and the offsets at which sequences start."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal
@@ -65,16 +65,6 @@ class Tokens:
     def sequences(self) -> list[Framed]:
         """Splits the arrays into their sequences again."""
         return [Framed(self.token_ids[a:b], self.segment_ids[a:b]) for a, b in pairwise(self.offsets.tolist())]
-
-    def split(self, limit: int) -> list["Tokens"]:
-        """Consecutive runs of whole sequences, of at most `limit` tokens each. A longer sequence goes alone."""
-        parts, first, offsets = [], 0, self.offsets
-        while first < len(offsets) - 1:
-            stop = max(first + 1, int(np.searchsorted(offsets, offsets[first] + limit, "right")) - 1)
-            a, b = offsets[first], offsets[stop]
-            parts.append(Tokens(self.token_ids[a:b], self.segment_ids[a:b], offsets[first : stop + 1] - a))
-            first = stop
-        return parts
 
 
 @dataclass(frozen=True)
@@ -164,6 +154,16 @@ def pass_tokens(batch: Batch, limit: int | None = None) -> int | None:
     """The size of the passes to train on a batch in, if it has an example that is long or over the `limit`."""
     longest = max(task.sizes.max(initial=0) for task in batch.tasks.values())
     return (limit or PASS_TOKENS) if longest > (limit or LONG_EXAMPLE) else None
+
+
+def split_tokens(tokens: Tokens, limit: int) -> Iterator[Tokens]:
+    """Consecutive runs of whole sequences, of at most `limit` tokens each. A longer sequence goes alone."""
+    first, offsets = 0, tokens.offsets
+    while first < len(offsets) - 1:
+        stop = max(first + 1, int(np.searchsorted(offsets, offsets[first] + limit, "right")) - 1)
+        a, b = offsets[first], offsets[stop]
+        yield Tokens(tokens.token_ids[a:b], tokens.segment_ids[a:b], offsets[first : stop + 1] - a)
+        first = stop
 
 
 def _same(first: Tokens, second: Tokens) -> bool:

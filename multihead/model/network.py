@@ -10,7 +10,7 @@ import numpy as np
 from multihead.backbones.adapters import merged_weights
 from multihead.backbones.base import Backbone
 from multihead.backbones.branch import Branch
-from multihead.core.batch import PASS_TOKENS, Batch, Tokens
+from multihead.core.batch import PASS_TOKENS, Batch, Tokens, split_tokens
 from multihead.core.errors import ConfigError, SpecError
 from multihead.core.seeds import derive_seed
 from multihead.core.spec import BACKBONE_SPECS, Specs, reader_inputs
@@ -126,8 +126,8 @@ class Network:
             arrays[name] = {key: tensor_of(given[key]) for key, spec in specs.items() if targets or not spec.target}
         passes: tuple[Passes, ...] = ()
         if pass_tokens and len(batch.tokens.token_ids) > pass_tokens and len(batch.tokens.lengths) > 1:
-            shared = batch.by_tokens().items()
-            passes = tuple(Passes(names, tuple(map(Layout.of, own.split(pass_tokens)))) for names, own in shared)
+            parts = {names: split_tokens(own, pass_tokens) for names, own in batch.by_tokens().items()}
+            passes = tuple(Passes(names, tuple(map(Layout.of, own))) for names, own in parts.items())
         indices = {name: self._indices(batch, name) for name in batch.tasks}
         return DeviceBatch(Layout.of(batch.tokens), indices, arrays, passes)
 
