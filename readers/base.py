@@ -84,7 +84,7 @@ class Reader(Configurable):
         source, ops = (value.at(0) if key in self._schedules else value for key, value in schedules.items())
         self.source = source
         self.dev_fraction = dev_fraction
-        self._id = Column("id", ("id",), id, required=False)
+        self._id, self._chosen_id = Column("id", ("id",), id, required=False), id
         self._file_options: dict[str, Any] = {"format": format, "encoding": encoding, "header": header}
         self._file_options |= {"delimiter": delimiter, "quoting": quoting}
         self._borrowed = False
@@ -230,7 +230,7 @@ class Reader(Configurable):
                 examples = Reader.stream(self._for_file(part, ops), mode, notes, like)
             else:
                 records = read_records(part, notes=notes, **options)
-                records = self._join_rows(records, picker, self._id.chosen, notes, labelled=mode != "predict")
+                records = self._join_rows(records, picker, self._chosen_id, notes, labelled=mode != "predict")
                 records, steps = apply_static_ops(ops, records, picker, notes, lenient=mode == "predict")
                 examples = self._examples(records, steps, picker, notes, compactor)
             example = None
@@ -266,8 +266,8 @@ class Reader(Configurable):
 
     def _for_file(self, file: DataFile, ops: Sequence[Op] = ()) -> Self:
         """A reader of this one file, with the file's own options, and with `ops` after the file's own."""
-        config = self.get_config()
-        reader = type(self)(**config | file.options | {"source": os.fspath(file)})
+        config: dict[str, Any] = self.get_config() | file.options | {"source": os.fspath(file)}
+        reader = type(self)(**config)
         allowed = (*(column.option or column.key for column in self.columns()), *self._record_options)
         check_file_options(file, [key for key in config if key in allowed or key in self._file_options])
         own = reader.ops if "ops" in file.options else []

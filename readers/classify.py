@@ -126,7 +126,7 @@ class ClassifyReader(SentenceReader):
         """The examples with no target where the label says that there is none."""
         labels = [(example.target, example.where) for example in examples if isinstance(example.target, str)]
         found, classes = dict.fromkeys(label for label, _ in labels), self._trained or self._names.fixed or ()
-        meant = {*classes, self._scope_facts.get("unknown", "")}
+        meant = {*classes, str(self._scope_facts.get("unknown", ""))}
         pairs = any("text_b" in example.inputs for example in examples)
         marks = NO_LABEL_MARKS if classes else _marks_of_no_label(found, pairs=pairs)
         marks = [mark for mark in marks if mark in found and mark not in meant]

@@ -21,7 +21,7 @@ _SUM_ROW, _MEAN_ROW = (re.compile(rf"\W*({words})( score)?\W*", re.IGNORECASE) f
 
 
 def note_unread_texts(head: Sequence[Record], text: Any, used: Collection[Any], notes: Notes) -> None:
-    """`text` is the column that was taken for its usual name. `used` has all that the reader looks at."""
+    """`text` is the column that was taken for its usual name. `used` has all that the reader and its ops look at."""
     if all(key in used for record in head for key in record.columns):
         return
     sample = Sample(head)

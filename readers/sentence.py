@@ -16,7 +16,7 @@ from multihead.core.options import Count
 from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import WINDOW_OFFSETS, by_document
 from multihead.readers.base import Reader
-from multihead.readers.columns import Column, Picker, RawColumn, union
+from multihead.readers.columns import Column, Picker, RawColumn, find, union
 from multihead.readers.compact import Compactor
 from multihead.readers.doubts import note_equal_texts, note_ids_as_texts, note_totals, note_unread_texts
 from multihead.readers.formats.lines import SAMPLE_LINES
@@ -150,14 +150,16 @@ class SentenceReader(Reader):
             yield from super()._examples(records, steps, picker, notes, compactor)
             return
         head = list(islice(records, SAMPLE_LINES))
-        examples = list(super()._examples(chain(head, records), steps, picker, notes, compactor))
-        # Ops may have merged or split the columns, and whoever wrote them knows what the file holds.
-        if examples and not self.ops and picker.is_by_default("text"):
-            keys = picker.locate(union(head))
+        examples = []
+        for example in super()._examples(chain(head, records), steps, picker, notes, compactor):
+            examples.append(example)
+            yield example
+        if examples and picker.is_by_default("text"):
+            keys = picker.locate(whole := union(head))
+            used = [*keys.values(), *(find(whole, key) for op in self.ops for key in op.inputs)]
             if "text" in keys and "text_b" not in keys:
-                note_unread_texts(head, keys["text"], list(keys.values()), notes)
+                note_unread_texts(head, keys["text"], used, notes)
         note_totals(examples, notes)
-        yield from examples
 
     def _label_key(self, target: Any) -> str:
         """Equal for two targets that say the same."""

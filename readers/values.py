@@ -12,8 +12,8 @@ from multihead.core.errors import DataError
 
 _DECIMAL = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 _FLAGS = {
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "n"), False),
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "yes", "y", "x"), True),
+    **dict.fromkeys(("0", "false", "no", "n"), False),
+    **dict.fromkeys(("1", "true", "yes", "y", "x"), True),
 }
 
 
@@ -41,7 +41,9 @@ def as_text(value: Any, where: str) -> str:
 
 def as_flag(value: Any) -> bool | None:
     """Whether the cell says yes, as 1, `true` or `x` do; None if it says neither yes nor no."""
-    return _FLAGS.get(str(value).strip().lower())
+    if (text := str(value).strip().lower()) in _FLAGS:
+        return _FLAGS[text]
+    return bool(number) if (number := as_number(text)) in (0, 1) else None
 
 
 def as_number(value: Any) -> float | None:

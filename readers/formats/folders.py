@@ -35,13 +35,17 @@ def texts_by_class(folder: Path) -> dict[str, list[Path]]:
     """The files below each subfolder. There are none if the subfolders are splits or data sets, and so no classes."""
     subfolders = [path for path in _entries(folder) if path.is_dir()]
     splits = [path for path in subfolders if _SPLIT.fullmatch(path.name)]
-    # One class may well be named `test` or `travel_train`.
-    if len(splits) >= len(subfolders) / 2 and any("train" in path.name.lower() for path in splits):
+    # One class of several may well be named `test` or `train`.
+    if len(splits) > len(subfolders) / 2 or any(map(_has_only_folders, splits)):
         return {}
     classes = {subfolder.name: list(_files_below(subfolder)) for subfolder in subfolders}
     names = [path.name for paths in classes.values() for path in paths]
     whole_sets = sum(bool(_TABLE.fullmatch(name) or _SPLIT.fullmatch(name)) for name in names)
     return classes if whole_sets < len(names) / 3 else {}
+
+
+def _has_only_folders(folder: Path) -> bool:
+    return all(path.is_dir() for path in _entries(folder))
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -8,7 +8,6 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from collections.abc import Iterator
 from itertools import islice
 from typing import IO, Any, Self
 

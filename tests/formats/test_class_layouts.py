@@ -80,7 +80,14 @@ def test_what_is_no_text_of_a_class_is_counted(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "names", [["train/pos/1.txt", "test/pos/1.txt"], ["a/train.txt", "b/train.txt"], ["a/x.csv", "b/y.csv"], ["1.txt"]]
+    "names",
+    [
+        ["train/pos/1.txt", "extra/1.txt"],
+        ["dev/1.txt", "test/1.txt"],
+        ["a/train.txt", "b/train.txt"],
+        ["a/x.csv", "b/y.csv"],
+        ["1.txt"],
+    ],
 )
 def test_splits_and_data_sets_are_not_taken_for_classes(tmp_path, names):
     with pytest.raises(mh.DataError, match="the folder of one split"):

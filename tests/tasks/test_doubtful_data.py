@@ -1,12 +1,15 @@
 """Placeholders for "no label", a column for each label, and columns or rows that a task should not be reading."""
 
+import json
 import random
 import warnings
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import multihead as mh
+from multihead.cli.app import app
 from multihead.readers import ClassifyReader, MatchReader, MultiLabelReader, RegressionReader, ops
 from tests.formats.reading import write
 from tests.tasks.parts import bound
@@ -87,7 +90,7 @@ def test_a_negative_number_that_fits_no_scale_is_doubted(kind, labels, doubted):
     assert ("marks rows with no" in read(kind(rows(labels, text_b="b")))[1]) == doubted
 
 
-@pytest.mark.parametrize("spell", [int, float, bool, lambda flag: "Yes" if flag else "no"])
+@pytest.mark.parametrize("spell", [int, float, bool, "{:.2E}".format, lambda flag: "Yes" if flag else "no"])
 def test_a_column_for_each_label_gives_the_labels_that_are_set(tmp_path, spell):
     rng = random.Random(0)
     expected = [[name for name in FLAGS if rng.random() < 0.4] for _ in range(30)]
@@ -130,6 +133,7 @@ def test_a_text_column_that_is_left_unread_is_named_until_the_user_chooses():
     data = [{"question": f"Why {text}?", "sentence": TEXTS[at - 1], "label": at % 2} for at, text in enumerate(TEXTS)]
     assert "not 'question'. To read a pair, set `text: [sentence, question]`" in read(ClassifyReader(data))[1]
     assert read(ClassifyReader(data, text="sentence"))[1] == ""
+    assert read(ClassifyReader(data, ops=[ops.Join(inputs=["question", "sentence"], outputs="sentence")]))[1] == ""
 
 
 def test_columns_that_add_no_text_are_left_unread_in_silence():
@@ -175,6 +179,18 @@ def test_a_last_row_of_totals_is_pointed_out_in_each_file(tmp_path, last, lines)
     said = [line for line in read(RegressionReader(paths))[1].splitlines() if "looks like a total" in line]
     assert [line.endswith("a.csv, line 7).") for line in said] == [True] * bool(lines)
     assert any("2 cases" in line for line in said) == (len(lines) == 2)
+
+
+@pytest.mark.slow
+def test_a_model_trained_on_columns_of_flags_scores_and_predicts_such_files(tmp_path, micro):
+    path = write(tmp_path, "a.csv", "text,food,staff,speed\ngood stay,1,0,0\nbad stay,0,1,1\n")
+    trainer = mh.Trainer("topics", mh.backbones.load(micro), mh.heads.MultiLabel(threshold=1e-6))
+    trainer.fit_reader(MultiLabelReader(path, label=FLAGS), num_epochs=1)
+    trainer.train(tmp_path / "run")
+    assert mh.load(tmp_path / "run").evaluate({"topics": path})["topics"]["micro_f1"] == pytest.approx(2 / 3)
+    for inputs in (path, write(tmp_path, "new.txt", "good stay\nbad stay\n")):
+        printed = CliRunner().invoke(app, ["predict", str(tmp_path / "run"), str(inputs)]).stdout
+        assert [sorted(json.loads(line)["topics"]["labels"]) for line in printed.splitlines()] == [sorted(FLAGS)] * 2
 
 
 @pytest.mark.slow
