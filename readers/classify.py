@@ -46,6 +46,7 @@ class ClassifyReader(SentenceReader):
 
     outputs_attr = {**TOKEN_SPECS, "label_ids": Spec("int64", ("sequences",), target=True)}
     _label_column = FlagsColumn
+    # While a dev or test set is read, the labels that the model can give.
     _trained: tuple[str, ...] = ()
 
     def __init__(
@@ -107,7 +108,8 @@ class ClassifyReader(SentenceReader):
 
     def read(self, mode: Mode = "train", like: Reader | None = None) -> list[Example]:
         reader = copy.copy(self)
-        reader._trained = like.schema.labels if like is not None and hasattr(like, "schema") else ()
+        if schema := getattr(like, "schema", None):
+            reader._trained = (*schema.labels, schema.facts.get("unknown", ""))
         return super(ClassifyReader, reader).read(mode, like)
 
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:

@@ -100,7 +100,7 @@ class MultiLabelReader(SentenceReader):
 
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
         if self._names.fixed is None:
-            note_placeholders([(e.target[0], e.where) for e in examples if e.target], (), notes)
+            note_placeholders([(label, e.where) for e in examples for label in e.target or ()], (), notes)
         return super().link(examples, notes)
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:

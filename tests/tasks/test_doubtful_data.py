@@ -66,6 +66,7 @@ def test_a_mark_is_a_class_if_it_is_the_unknown_label_or_the_model_has_it():
     assert read(ClassifyReader(rows([0, 1, 2, -1], text_b="b"), unknown=-1)) == (["0", "1", "2", "-1"], "")
     dev = ClassifyReader(rows([-1, -1]))
     assert read(dev, like=bound(ClassifyReader(rows([-1, 1])))[0]) == (["-1", "-1"], "")
+    assert read(dev, like=bound(ClassifyReader(rows([0, 1]), unknown=-1))[0]) == (["-1", "-1"], "")
     assert read(ClassifyReader(rows([1, -1])), like=bound(ClassifyReader(rows([0, 1])))[0])[0] == ["1", None]
 
 
