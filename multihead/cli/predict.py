@@ -2,8 +2,11 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -60,7 +63,7 @@ def predict(
         raise ConfigError(f"Several processes cannot each read the pipe {file}. Send it to standard input, as -.")
     with (
         ranks(nproc, share_input=file == "-") as world,
-        open_output(output if world.is_main else None, [file, *(plugins or ())]) as writer,
+        open_output(output if world.is_main else None, chain([file, *(plugins or ())], _training_files(run))) as writer,
     ):
         model, notes = load_model(run, checkpoint=checkpoint, plugins=plugins or ()), Notes()
         parsers = {task.name: model.parsers[task.name] for task in model.choose(task_names(tasks))}
@@ -80,6 +83,23 @@ def predict(
     notes.report()
     if not progress.count and not typed:
         warn(f"There are no inputs in {describe_source(file)}.")
+
+
+def _training_files(run: str) -> Iterator[str]:
+    """The files that the tasks in a run's config name, such as their data, if the model is that of a run."""
+    from multihead.config.yaml_text import read_config
+    from multihead.runs.layout import find_config
+
+    def files(value: Any) -> Iterator[str]:
+        if isinstance(value, dict | list):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from files(item)
+        elif isinstance(value, str) and Path(value).is_absolute() and Path(value).is_file():
+            yield value
+
+    with suppress(ConfigError, OSError):
+        if config := find_config(checked_path(run)):
+            yield from files(read_config(config).get("tasks"))
 
 
 def _key_and_column(choice: str) -> tuple[str, str]:

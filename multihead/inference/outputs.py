@@ -6,7 +6,7 @@ import json
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -237,7 +237,7 @@ def _one_line(value: Any) -> str:
 
 
 @contextmanager
-def open_output(path: Path | None, inputs: Sequence[str]) -> Iterator[Writer]:
+def open_output(path: Path | None, inputs: Iterable[str]) -> Iterator[Writer]:
     """Chooses a writer by the file's extension, and puts the file in place only once it is whole.
 
     With no path, or `-`, JSONL goes to standard output. The `inputs` are never written over.

@@ -31,7 +31,10 @@ def check_output(given: str | os.PathLike[str], inputs: Iterable[str | os.PathLi
         if target.is_dir():
             raise ConfigError(f"The output {path} is a folder. Name a file in it.")
         if target.is_file() and any(_reads(source, target) for source in inputs):
-            raise ConfigError(f"The output {path} is the input, which would be lost. Name another file.")
+            raise ConfigError(
+                f"The output {path} is the input, or a file that the model was made from, and would be lost.\n"
+                "Name another file."
+            )
         # In the hub's cache a model's files are links, so the link's own place counts too.
         for place in (target, path.parent.resolve() / path.name):
             check_unclaimed(place)
