@@ -34,11 +34,11 @@ def data():
     }
 
 
-def train(backbone, output):
+def train(backbone, output, defaults=1):
     encoder, tasks = backbones.load(backbone), data()
     own = {name: getattr(readers, f"{kind}Reader")(rows) for name, (kind, rows) in tasks.items()}
     trainers = [mh.Trainer(name, encoder, getattr(heads, kind)()) for name, (kind, _) in tasks.items()]
     trainer = mh.MultiHeadTrainer(trainers, batch_size=5, progress=False, fused=False, optimizer={"lr": 1e-6})
-    trainer.defaults = 1  # random heads make mistakes in every task
+    trainer.defaults = defaults  # with the first, heads are random, and make mistakes in every task
     trainer.fit_readers_with_mixratio(own, num_epochs=2)
     return trainer.train(output, dev=own | {"stars": {"near": own["stars"], "<b>far": own["stars"]}})

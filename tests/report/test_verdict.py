@@ -151,7 +151,7 @@ def test_a_flat_and_noisy_curve_seldom_gets_a_finding():
 
 @pytest.mark.slow
 def test_every_kind_of_task_has_an_interval_and_all_but_masked_words_a_commonest_answer(micro, tmp_path):
-    runs.train(micro, tmp_path)
+    runs.train(micro, tmp_path, defaults=2)
     found = saved_verdict(tmp_path)
     assert all(entry["interval"][0] <= entry["score"] <= entry["interval"][1] for entry in found.values())
     assert {name: entry["commonest_answer"] for name, entry in found.items()} == pytest.approx(
