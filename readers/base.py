@@ -289,6 +289,10 @@ class Reader(Configurable):
         """The columns of an input to the trained task, which may have settled what was optional."""
         return input_columns(self)
 
+    def _label_examples(self, examples: Sequence[Example]) -> list[Example]:
+        """Examples that a bound reader makes of its labels' names, to be trained on beside these."""
+        return []
+
     def _conllu_field(self) -> str | None:
         """The field of CoNLL-U that a bound reader's tags belong in, if its options or its labels tell."""
         return None

@@ -24,6 +24,7 @@ from multihead.readers.labels import (
     LabelNames,
     LabelsOption,
     clean_label,
+    in_words,
     note_placeholders,
     note_unknown_labels,
     placeholders_among,
@@ -34,6 +35,8 @@ from multihead.text.tokenizer import Tokenizer
 
 _TAG = re.compile(r"O|[BIESLUM](-.+)?")
 _OUT_OF_SCOPE = re.compile(r"oos|ood|out.?of.?(scope|domain)|none.of.the.above|(nlu.)?fallback", re.IGNORECASE)
+# One more example tells where a label has only a few, and must be told from many others.
+_MANY_LABELS, _FEW_EXAMPLES = 10, 50
 _NLI_LABELS = {"entailment", "neutral", "contradiction", "not_entailment", "non-entailment"}
 
 
@@ -41,7 +44,8 @@ class ClassifyReader(SentenceReader):
     """`label_ids` is -1 for an example whose label is empty, or unknown to the model.
 
     `unknown` is the label to give to texts that fit no class; the data need not have it. `unknown_share` is the share
-    of dev's other texts that get it. By default that is fitted to dev's examples of `unknown`, or else 0.02.
+    of dev's other texts that get it. By default that is fitted to dev's examples of `unknown`, or else 0.02. With
+    `learn_names`, a task that has many labels and few examples of each is also trained on the labels' names.
     """
 
     outputs_attr = {**TOKEN_SPECS, "label_ids": Spec("int64", ("sequences",), target=True)}
@@ -57,10 +61,11 @@ class ClassifyReader(SentenceReader):
         labels: LabelsOption = None,
         unknown: str | int | None = None,
         unknown_share: Rate | None = None,
+        learn_names: bool = True,
         **options: Any,
     ) -> None:
         super().__init__(source, label=label, **options)  # type: ignore[arg-type]
-        self._names = LabelNames(labels)
+        self._names, self._learns_names = LabelNames(labels), learn_names
         outside = clean_label(unknown)
         if unknown is not None and outside is None:
             raise ConfigError("`unknown` is empty. Give the label for texts that fit no class, such as out_of_scope.")
@@ -144,6 +149,16 @@ class ClassifyReader(SentenceReader):
         if len(schema.labels) == 1:
             warn(f"Every example has the label {schema.labels[0]!r}, so there is nothing to learn. Check `label`.")
         return schema
+
+    def _label_examples(self, examples: Sequence[Example]) -> list[Example]:
+        if not self._learns_names or len(self.schema.labels) < _MANY_LABELS:
+            return []
+        if not all(example.inputs.keys() == {"text"} for example in examples):
+            return []
+        counts = Counter(example.target for example in examples if isinstance(example.target, str))
+        unknown = self.schema.facts.get("unknown")
+        rare = (label for label in self.schema.labels if 0 < counts[label] < _FEW_EXAMPLES and label != unknown)
+        return [Example({"text": text}, label, f"The label {label!r}") for label in rare if (text := in_words(label))]
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         super().check(examples, notes)

@@ -37,6 +37,12 @@ def _clean_text(text: str) -> str | None:
     return whole[1] if whole else text or None
 
 
+def in_words(label: str) -> str | None:
+    """`card_arrival` and `CardArrival` are "card arrival". A code, such as `LABEL_3` or `b`, has no such text."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_./:#-]+", " ", label).lower().strip()
+    return words if re.search(r"[^\W\d]{2}", words) and not re.search(r"\d", words) else None
+
+
 class LabelNames:
     """The labels that a user has fixed, if any. The option is one of:
 

@@ -23,7 +23,13 @@ _BEFORE_THE_OPTION = {
     "lora": None,
     "start_from": None,
 }
-_BEFORE_THE_READER_OPTION = {"windows": False, "unknown": None, "unknown_share": None, "answer_start": None}
+_BEFORE_THE_READER_OPTION = {
+    "windows": False,
+    "unknown": None,
+    "unknown_share": None,
+    "answer_start": None,
+    "learn_names": True,  # which does nothing under the first defaults
+}
 _SCALARS = frozenset((str, bytes, int, float, bool, type(None)))
 _ARRAYS_PART = re.compile(r", arrays [0-9a-f]+$")
 

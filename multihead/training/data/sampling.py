@@ -44,13 +44,13 @@ class BatchSampler:
     def positions(self, draw: Draw, epoch: int) -> list[Position]:
         """The tasks of a draw have the same texts, and all follow the first one's order."""
         first = self._tasks[draw.tasks[0]]
-        return self._sampler(first.name, len(first.data.at(epoch).examples)).take(draw.start, draw.size)
+        return self._sampler(first.name, len(first.data.at(epoch).pool)).take(draw.start, draw.size)
 
     def rows(self, positions: Mapping[str, Sequence[Position]], epoch: int) -> Rows:
         """Each task's examples, and a seed for each that is new on every pass."""
         rows = {}
         for name, chosen in positions.items():
-            examples = self._tasks[name].data.at(epoch).examples
+            examples = self._tasks[name].data.at(epoch).pool
             rows[name] = [examples[row] for _, row in chosen], [derive_seed(self._seed, name, *at) for at in chosen]
         return rows
 

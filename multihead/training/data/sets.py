@@ -30,12 +30,16 @@ class Source:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """`held_out` is the part that `dev_fraction` set aside. `sizes` has each example's tokens, once it is tokenized."""
+    """`held_out` is the part that `dev_fraction` set aside. `sizes` has the tokens of each of `pool`, once tokenized.
+
+    `label_examples` are made of the labels' names. They are drawn with the others, and the plan does not count them.
+    """
 
     reader: Reader
     examples: Sequence[Example]
     held_out: Sequence[Example] = ()
     sizes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    label_examples: Sequence[Example] = ()
 
     @classmethod
     def read(
@@ -53,10 +57,15 @@ class TrainingSet:
         return cls(reader, _without(task, examples, held))
 
     @cached_property
+    def pool(self) -> Sequence[Example]:
+        """All that batches are drawn from."""
+        return [*self.examples, *self.label_examples] if self.label_examples else self.examples
+
+    @cached_property
     def summary(self) -> DataSummary:
         source = self.reader.source
         file = os.path.realpath(expand_path(source)) if isinstance(source, str | os.PathLike) else None
-        return DataSummary(len(self.examples), digest(map(self.reader.text_of, self.examples)), file)
+        return DataSummary(len(self.examples), digest(map(self.reader.text_of, self.pool)), file)
 
 
 def sources_of(task: str, given: Any) -> Scheduler[Source]:

@@ -63,7 +63,7 @@ def tokenize(tasks: PreparedTasks) -> dict[str, PreparedTask]:
 
     def tokenize_set(task: PreparedTask, data: TrainingSet) -> TrainingSet:
         surveyed, sizes = task.for_model(reader=data.reader).survey(
-            data.examples, "train", notes, cache, data.summary.texts
+            data.pool, "train", notes, cache, data.summary.texts
         )
         notes.report()
         return replace(data, reader=surveyed.reader, sizes=sizes)

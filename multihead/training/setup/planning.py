@@ -63,6 +63,9 @@ def plan_run(
     warm_start, legacy = WarmStart.open(settings, backbone, definitions), settings.defaults == 1
     tasks, dev_rows = read_tasks(settings, definitions, sources, warm_start, dev_rows or {})
     requests, notes = [_request(task) for task in tasks.values()], list(warm_start.notes(tasks))
+    for name, task in tasks.items():
+        if count := len(task.data.at(0).label_examples):
+            notes.append(f"{name} has few examples of {count:,} labels, and is also trained on their names.")
 
     if num_epochs != "auto":
         epochs = num_epochs

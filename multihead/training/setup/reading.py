@@ -66,7 +66,20 @@ def read_tasks(
         tasks[name] = PreparedTask(
             **vars(task), head=heads[name], settings=definition, data=bound, batch_size=batch_size
         )
+    if settings.defaults != 1:
+        tasks = {name: _with_label_examples(task, tasks) for name, task in tasks.items()}
     return tasks, held_out
+
+
+def _with_label_examples(task: PreparedTask, tasks: Mapping[str, PreparedTask]) -> PreparedTask:
+    """A task whose data changes by epoch goes without, as does one whose texts could share another's pass."""
+    data, *later = task.data.values.values()
+    if later or not (made := data.reader._label_examples(data.examples)):
+        return task
+    others = (phase for other in tasks.values() if other is not task for phase in other.data.values.values())
+    if any(other.summary.texts == data.summary.texts for other in others):
+        return task
+    return replace(task, data=Scheduler({0: replace(data, label_examples=made)}))
 
 
 def _heads(definitions: Definitions, warm_start: WarmStart) -> dict[str, Head]:
