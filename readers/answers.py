@@ -12,7 +12,7 @@ from multihead.readers.formats.printed import parse_literal
 from multihead.readers.values import as_number, as_text, is_empty, is_list
 
 START_NAMES = (
-    *("answer_start", "answer_starts", "answers.answer_start", "answers_start", "answer_start_index", "answer_offset"),
+    *("answer_start", "answer start", "answer_starts", "answers.answer_start", "answer_start_index", "answer_offset"),
     *("start_char", "char_start", "start_index", "start_idx", "start_offset", "start_position", "start", "offset"),
 )
 

@@ -20,7 +20,7 @@ from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.values import as_text
 from multihead.text.truncation import room_for, windows
 
-_ANSWER_NAMES = ("answers", "answer", "answer_text", "answers.text", "detected_answers")
+_ANSWER_NAMES = ("answers", "answer", "answer_text", "answer text", "answers.text", "detected_answers")
 
 
 class MRCReader(Reader):

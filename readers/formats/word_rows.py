@@ -57,7 +57,7 @@ def _without(record: Record, keys: Sequence[Any]) -> Record:
 
 def _holds_single_words(head: Sequence[Record], key: Any) -> bool:
     cells = [value_of(record, key) for record in head]
-    return sum(is_list(cell) or bool(_SEPARATOR.search(str(cell).strip())) for cell in cells) <= len(cells) / 4
+    return sum(is_list(cell) or bool(_SEPARATOR.search(str(cell).strip())) for cell in cells) < len(cells) / 2
 
 
 def _has_runs(head: Sequence[Record], ids: Sequence[Any]) -> bool:
@@ -94,6 +94,8 @@ def _joined(rows: Iterator[Record], place: Mapping[Any, Any], words: Any) -> Rec
             size += len(str(cell)) + 1
         if size > MAX_BYTES:
             raise too_large(first.where, "Give each sentence an id of its own.")
+    # Spaces around a word come from the table's layout, as in `1, Riga, B-LOC`, unless they are the whole word.
+    lists[words] = [word.strip(" ") or word if isinstance(word, str) else word for word in lists[words]]
     return Record(
         {"id": next(iter(place.values())), **place, **lists, "words": lists[words]}, first.columns, first.where
     )

@@ -20,6 +20,7 @@ SPANS = {"detected_answers": [{"text": "boat", "char_spans": [[25, 28], [4, 7]],
 FORMS = [
     {"answer": "boat", "answer_start": 25},
     {"Answer_Text": "boat", "Start": 25.0, "End": 29},
+    {"Answer Text": "boat", "Answer Start": "25"},
     {"answers": ["boat"], "answer_starts": [25]},
     {"answers.text": ["boat"], "answers.answer_start": [25]},
     {"answers": [{"text": "boat", "start": 25, "end": 29}]},

@@ -107,6 +107,11 @@ def test_random_sentences_come_back_from_a_row_for_each_word(tmp_path):
         assert read(path) == sentences, seed
 
 
+def test_a_row_for_each_word_may_have_spaces_after_its_commas_and_in_its_labels(tmp_path):
+    sentences = [(["to", "New Harbour"], ["O", "B-port city"]), (["rain", "in", "Riga"], ["O", "O", "B-port city"])]
+    assert read(write(tmp_path, "a.csv", table("sent_id,word,tag", sentences).replace(",", ", "))) == sentences
+
+
 def test_the_option_id_names_the_column_of_sentences(tmp_path):
     path = write(tmp_path, "a.csv", table("utterance,words,tags"))
     with pytest.warns(MultiheadWarning, match="one word each.*set `id`"):
