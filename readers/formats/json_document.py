@@ -39,19 +39,18 @@ class _Scanner:
         self.passed: list[str] = []
         self.window = ""
         self._at = self._start = 0
-        self._fill()
 
     def rest_is_small(self) -> bool:
         return len(self.window) - self._at <= MAX_BYTES
 
     def next_mark(self) -> str:
         """Moves on to the next value or closing bracket, and gives its first character; none at the file's end."""
+        self._fill()
         end = _GAP.match(self.window, self._at).end()  # type: ignore[union-attr]
         if end - self._at > MAX_BYTES:
             raise self._refusal()
         self._at = end
-        if len(self.window) - end < MAX_BYTES + BLOCK:
-            self._fill()
+        self._fill()
         return self.window[self._at : self._at + 1]
 
     def take(self, place: Place | None) -> Any:
@@ -99,7 +98,9 @@ class _Scanner:
         self._at += 1
 
     def _fill(self) -> None:
-        more, size = [], len(self.window) - self._at
+        if (size := len(self.window) - self._at) >= MAX_BYTES + BLOCK:
+            return
+        more = []
         while size < MAX_BYTES + 3 * BLOCK and (block := next(self._blocks, "")):
             more.append(block)
             size += len(block)

@@ -94,6 +94,11 @@ def test_a_document_over_the_limit_is_read_whole_in_every_layout(tmp_path, small
             assert [row["context"] for row in found] == texts
 
 
+def test_records_and_gaps_just_within_the_limit_are_all_read(tmp_path, small_limit):
+    rows = [{"text": "a" * 980}] * 5
+    assert records(write(tmp_path, "a.json", ("\n" * 990).join(json.dumps(row, indent=1) for row in rows))) == rows
+
+
 @pytest.mark.parametrize(("fault", "message"), [(b"oops", "not valid JSON"), (b'"\xff"', "not UTF-8")])
 def test_a_fault_deep_in_a_large_document_is_refused_with_its_line(tmp_path, small_limit, fault, message):
     rows = b'{"text": "a"},\n' * 500
