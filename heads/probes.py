@@ -14,9 +14,9 @@ Dense = tuple[np.ndarray, np.ndarray]
 
 # The inverse of the L2 penalty on the summed loss, as scikit-learn's `C`.
 _C = 10.0
-# A fit of more logits than this is large. It works on a block of them at a time, and takes fewer iterations, so that
-# it costs no more than a few epochs of its head.
-_MOST_LOGITS, _BLOCK = 10_000_000, 1 << 22
+# A fit of more outputs or logits than this is large. It works in float32 on a block of logits at a time, and takes
+# fewer iterations the more there are, so that it costs no more than a few epochs of its head.
+_MOST_OUTPUTS, _MOST_LOGITS, _BLOCK = 512, 10_000_000, 1 << 21
 _MAX_ITERATIONS, _MIN_ITERATIONS = 100, 8
 _BIAS_SCALE, _LEAST_SPREAD = 0.3, 0.1
 _RIDGE_PENALTIES = np.geomspace(1 / _C, 1000, 17)
@@ -85,10 +85,10 @@ def _fit(
     # The bias is one more row of weights. It is held near the prior, which keeps it finite for a label with no rows.
     scaled = np.hstack([scaled, np.full((len(scaled), 1), _BIAS_SCALE)])
     logits, rows, options = len(scaled) * len(prior), max(len(scaled), 1), {"maxiter": _MAX_ITERATIONS, "ftol": 1e-7}
-    if logits > _MOST_LOGITS:
+    if len(prior) > _MOST_OUTPUTS or logits > _MOST_LOGITS:
         scaled, prior, rows = scaled.astype(np.float32), prior.astype(np.float32), max(_BLOCK // len(prior), 1)
-        # Each correction that L-BFGS remembers takes two copies of the weights.
-        options |= {"maxiter": max(_MAX_ITERATIONS * _MOST_LOGITS // logits, _MIN_ITERATIONS), "maxcor": 3}
+        iterations = max(_MAX_ITERATIONS * _MOST_LOGITS // max(logits, _MOST_LOGITS), _MIN_ITERATIONS)
+        options |= {"maxiter": iterations, "maxcor": 3}  # each correction that is kept takes two copies of the weights
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weight = flat.reshape(-1, len(prior))
