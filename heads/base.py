@@ -162,9 +162,10 @@ def adopt(layer: paddle.nn.Layer, weights: Mapping[str, np.ndarray], prefix: str
     return True
 
 
-def is_stock(head: Head, *methods: str) -> bool:
-    """Whether these methods of the head are the library's own, and no user's override."""
-    return all(getattr(type(head), name).__module__.startswith("multihead.") for name in methods)
+def is_stock(head: Head, *members: str) -> bool:
+    """Whether these methods and attributes of the head's class are the library's own, and no user's override."""
+    owners = (next((base for base in type(head).__mro__ if name in vars(base)), object) for name in members)
+    return all(owner.__module__.startswith("multihead.") for owner in owners)
 
 
 def scores_each_pass(head: Head) -> bool:

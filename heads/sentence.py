@@ -8,7 +8,7 @@ import numpy as np
 from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import ConfigError
 from multihead.core.records import Schema
-from multihead.core.spec import WINDOW_OFFSETS, Specs, WindowRule
+from multihead.core.spec import FIRST_TOKEN, WINDOW_OFFSETS, Specs, WindowRule
 from multihead.engine import paddle
 from multihead.heads.base import Head, HeadContext, Tensors, is_stock, linear, logits_of
 from multihead.heads.pooling import WINDOW_RULES, Pooler, Pooling, needs, pool, pooling_of, reduction_of
@@ -135,14 +135,21 @@ class SentenceHead(Head):
         return None
 
     def _pool_by(self, pooling: Pooling) -> None:
-        needed, self.pooling = needs(pooling), pooling
-        self.inputs_attrs = {**needed, "reader": {**needed["reader"], **self.targets}}
+        self.pooling, self.inputs_attrs = pooling, self._inputs_for(pooling)
+
+    def _inputs_for(self, pooling: Pooling) -> dict[str, Specs]:
+        needed = needs(pooling)
+        # A subclass's own loss may read the first token, whichever pooling is chosen for it.
+        for_loss = {} if is_stock(self, "loss") else {"first_token": FIRST_TOKEN}
+        return {"reader": {**needed["reader"], **self.targets}, "backbone": {**needed["backbone"], **for_loss}}
 
     def _auto_options(self, context: HeadContext) -> dict[str, Any]:
-        # A subclass that computes its own scores was written for the first token, and may have no dense layer.
-        if context.legacy or not is_stock(self, "build", "forward"):
+        # A subclass with its own scores or inputs was written for the first token, and may have no dense layer.
+        has_own_inputs = self.inputs_attrs != self._inputs_for(self.pooling)
+        if context.legacy or has_own_inputs or not is_stock(self, "build", "forward"):
             return {"pooling": "first", "init": "random"}
-        return {"pooling": self._auto_pooling(context), "init": "fit"}
+        can_fit = is_stock(self, "targets", "output_names", "start_from")
+        return {"pooling": self._auto_pooling(context), "init": "fit" if can_fit else "random"}
 
     def _auto_pooling(self, context: HeadContext) -> str:
         self.schema, pretrained = context.schema, context.pretrained

@@ -135,11 +135,8 @@ class SequenceLabel(Head):
     def _auto_options(self, context: HeadContext) -> dict[str, Any]:
         if context.legacy:
             return {"init": "random", "calibrate": False, "min_score": 0.0}
-        return {
-            "init": "fit" if is_stock(self, "build", "forward") else "random",
-            "calibrate": True,
-            "min_score": "tuned",
-        }
+        can_fit = is_stock(self, "build", "forward", "start_from") and self.inputs_attrs == SequenceLabel.inputs_attrs
+        return {"init": "fit" if can_fit else "random", "calibrate": True, "min_score": "tuned"}
 
 
 def crf_loss(scores: paddle.Tensor, transitions: paddle.Tensor, tags: np.ndarray, bounds: np.ndarray) -> paddle.Tensor:

@@ -81,16 +81,16 @@ class MultiLabelDecoder(Decoder):
 
     def tune(self, judged: Judged) -> Judged:
         """Calibrates the scores, and takes the thresholds that give the best F1."""
-        if not (seen := observed(judged)):
-            return judged
-        logits = np.array([found.scores["logits"][found.row] for found in seen])
         examples = [example for example, _ in judged]
-        flags = self._flags(examples)
+        flags, wanted = self._flags(examples), sum(len(example.target) for example in examples)
+        if not (seen := observed(judged)):
+            return self._tune_on_listed_scores(judged, flags, wanted)
+        logits = np.array([found.scores["logits"][found.row] for found in seen])
         self.state.pop("calibration", None)
         if self.options.get("calibrate") is True:
             self.state["calibration"] = fit_calibration(logits.reshape(-1, 1), flags.ravel())
         if self._fixed is None:
-            self._tune_thresholds(logits, flags, sum(len(example.target) for example in examples))
+            self._tune_thresholds(logits, flags, wanted)
         return observed_again(self, judged)
 
     def metrics(self, judged: Judged) -> dict[str, float]:
@@ -118,6 +118,14 @@ class MultiLabelDecoder(Decoder):
 
     def _shares(self, logits: np.ndarray) -> np.ndarray:
         return _shares(logits, self.state.get("calibration"))
+
+    def _tune_on_listed_scores(self, judged: Judged, flags: np.ndarray, wanted: int) -> Judged:
+        """For a subclass whose `observe` makes dicts of its own. Their `all_scores` serve for the thresholds alone."""
+        if not judged or self._fixed is not None or not all("all_scores" in found for _, found in judged):
+            return judged
+        shares = np.array([found["all_scores"] for _, found in judged])
+        self._tune_thresholds(log_odds(shares), flags, wanted)
+        return [(example, found | new) for (example, found), new in zip(judged, self._choose(shares), strict=True)]
 
     def _tune_thresholds(self, logits: np.ndarray, flags: np.ndarray, wanted: int) -> None:
         """They are chosen on the uncalibrated scores and then carried over, so that calibration changes no label.
