@@ -45,6 +45,11 @@ class _Varying(Example):
     origin: _Origin | None = field(default=None, compare=False, repr=False)
 
 
+@dataclass(frozen=True, slots=True)
+class LabelExample(Example):
+    """An example that is made of a label's name. It comes from no record, so the ops leave it as it is."""
+
+
 class Reader(Configurable):
     """Reads one kind of task from a path, a list of paths, or records in memory.
 
@@ -338,6 +343,8 @@ class Reader(Configurable):
                 yield Example(example.inputs, example.target, record.where, id)
 
     def _varied(self, example: Example, seed: int) -> Example:
+        if isinstance(example, LabelExample):
+            return example
         origin = example.origin if isinstance(example, _Varying) else None
         if origin is None:
             raise DataError(f"{example.where or 'An example'} has no record to augment. Use the examples of `read`.")

@@ -15,7 +15,7 @@ from multihead.core.notes import Notes
 from multihead.core.options import Rate
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
-from multihead.readers.base import Reader
+from multihead.readers.base import LabelExample, Reader
 from multihead.readers.columns import FlagsColumn
 from multihead.readers.formats.printed import parse_texts
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
@@ -37,6 +37,7 @@ _TAG = re.compile(r"O|[BIESLUM](-.+)?")
 _OUT_OF_SCOPE = re.compile(r"oos|ood|out.?of.?(scope|domain)|none.of.the.above|(nlu.)?fallback", re.IGNORECASE)
 # One more example tells where a label has only a few, and must be told from many others.
 _MANY_LABELS, _FEW_EXAMPLES = 10, 50
+_BATCH_METHODS = ("augment", "collate", "targets")
 _NLI_LABELS = {"entailment", "neutral", "contradiction", "not_entailment", "non-entailment"}
 
 
@@ -153,12 +154,16 @@ class ClassifyReader(SentenceReader):
     def _label_examples(self, examples: Sequence[Example]) -> list[Example]:
         if not self._learns_names or len(self.schema.labels) < _MANY_LABELS:
             return []
+        # A subclass that makes its own batches may need more of an example than a name has, such as its id.
+        if any(getattr(type(self), name) is not getattr(ClassifyReader, name) for name in _BATCH_METHODS):
+            return []
         if not all(example.inputs.keys() == {"text"} for example in examples):
             return []
         counts = Counter(example.target for example in examples if isinstance(example.target, str))
         unknown = self.schema.facts.get("unknown")
         rare = (label for label in self.schema.labels if 0 < counts[label] < _FEW_EXAMPLES and label != unknown)
-        return [Example({"text": text}, label, f"The label {label!r}") for label in rare if (text := in_words(label))]
+        texts = {label: text for label in rare if (text := in_words(label))}
+        return [LabelExample({"text": text}, label, f"The label {label!r}") for label, text in texts.items()]
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         super().check(examples, notes)

@@ -1,5 +1,6 @@
 """A task with many labels and few examples is also trained on the labels' names."""
 
+import numpy as np
 import pytest
 
 import multihead as mh
@@ -39,6 +40,16 @@ def test_names_that_are_words_are_drawn_with_the_examples_and_add_no_steps(micro
     }
 
 
+def test_an_op_that_runs_on_every_pass_leaves_the_names_as_they_are(micro):
+    trainer = fitted(micro, readers.ClassifyReader(rows(), ops=[readers.ops.WordDropout()]), epochs=3)
+    assert {name.replace("_", " "): name for name in NAMES}.items() <= names_drawn(trainer).items()
+
+
+class ByNumber(readers.ClassifyReader):
+    def targets(self, examples):
+        return super().targets(examples) | {"numbers": np.array([int(example.id) for example in examples])}
+
+
 @pytest.mark.parametrize(
     ("sets", "options"),
     [
@@ -47,8 +58,9 @@ def test_names_that_are_words_are_drawn_with_the_examples_and_add_no_steps(micro
         ([readers.ClassifyReader(rows(NAMES[:9]))], {}),
         ([readers.ClassifyReader(rows(text_b="a taxi"))], {}),
         ([readers.ClassifyReader(rows()), readers.ClassifyReader(rows(NAMES[::-1]))], {}),
+        ([ByNumber(rows(id=1))], {}),
     ],
-    ids=["off", "first defaults", "few labels", "pairs", "shared pass"],
+    ids=["off", "first defaults", "few labels", "pairs", "shared pass", "own targets"],
 )
 def test_where_no_names_are_drawn(micro, sets, options):
     trainer = fitted(micro, *sets, **options)
