@@ -16,6 +16,7 @@ COLUMNS = ("task", "metric", "dev score", "95% interval", "commonest answer", "f
 _LATE = 0.75
 # However large the dev set, a change of less than this share of the score is not worth another run.
 _LEAST_CHANGE = 0.005
+_NOT_OVER_FROZEN = "does not beat the frozen fit that it started from"
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,11 @@ def _commonest_score(result: EvalResult, training: Sequence[Example], metric: st
 
 def _against_baselines(found: Estimate, commonest: float | None, fit: FrozenFit | None) -> Iterator[tuple[str, str]]:
     ends = found.interval or (found.score,)
-    if commonest is not None and found.gain(found.score, commonest) <= 0:
+    # This comes first: a fit that beats the commonest answer shows that the data is not to blame.
+    is_fit_sound = fit is not None and (commonest is None or found.gain(fit.score, commonest) > 0)
+    if fit and is_fit_sound and max(found.gain(end, fit.score) for end in ends) < 0:
+        yield "no_better_than_frozen", f"{_NOT_OVER_FROZEN}, so training the encoder did harm. Lower `optimizer.lr`."
+    elif commonest is not None and found.gain(found.score, commonest) <= 0:
         yield (
             "no_better_than_commonest",
             "does not beat always giving the commonest answer. Check its columns and labels with `multihead inspect`. "
@@ -135,11 +140,8 @@ def _against_baselines(found: Estimate, commonest: float | None, fit: FrozenFit 
         )
     # Where the frozen fit makes no mistake, there is nothing to beat.
     elif fit and found.gain(found.score, fit.score) <= 0 and found.score != (0 if found.lower_is_better else 1):
-        if max(found.gain(end, fit.score) for end in ends) < 0:
-            advice = ", so training the encoder did harm. Lower `optimizer.lr`."
-        else:
-            advice = ", though the gap is within noise. More examples, or a larger backbone, are likeliest to help."
-        yield "no_better_than_frozen", f"does not beat the frozen fit that it started from{advice}"
+        advice = "More examples, or a larger backbone, are likeliest to help."
+        yield "no_better_than_frozen", f"{_NOT_OVER_FROZEN}, though the gap is within noise. {advice}"
 
 
 def curve_findings(found: Estimate, curve: Sequence[Point], saved_step: int) -> Iterator[tuple[str, str]]:

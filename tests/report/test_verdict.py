@@ -134,6 +134,8 @@ def findings(curve, count, *, losses=None, frozen=None):
         ([0.25, 0.25], 400, {}, {"no_better_than_commonest": "multihead inspect"}),
         ([0.3, 0.3], 20, {}, {"close_to_commonest": "More dev data"}),
         ([0.8, 0.8], 400, {"frozen": 0.9}, {"no_better_than_frozen": "did harm"}),
+        ([0.25, 0.25], 400, {"frozen": 0.9}, {"no_better_than_frozen": "did harm"}),
+        ([0.1, 0.1], 400, {"frozen": 0.2}, {"no_better_than_commonest": "multihead inspect"}),
         ([0.8, 0.8], 400, {"frozen": 0.81}, {"no_better_than_frozen": "within noise"}),
         ([1.0, 1.0], 20, {"frozen": 1.0}, {}),
     ],
