@@ -148,6 +148,10 @@ class Decoder:
         """What goes amiss if `tune` is never called, as a clause."""
         return None
 
+    def _warning_with_raw_scores(self) -> str | None:
+        """What a program that reads the head's scores without this decoder would miss, as a clause."""
+        return None
+
 
 def view_of(decoder: Decoder) -> View:
     """The decoder's view, or the default one if a subclass uses the name `view` for something else.

@@ -140,6 +140,9 @@ class ClassifyDecoder(Decoder):
             return None
         return f"a text is {self._unknown!r} whenever no class has a probability of 0.5, which is a rough rule"
 
+    def _warning_with_raw_scores(self) -> str | None:
+        return self._unknown and f"there is no `in_scope`, and no text is turned away as {self._unknown!r}"
+
     def _evidence(self, logits: np.ndarray) -> np.ndarray:
         """How far the best class's logit is above the classes' mean, and above that of `unknown` if it was trained.
 

@@ -99,6 +99,8 @@ def _to_transformers(network: Network, chosen: Mapping[str, Task] | None, target
             f"Task {task.name!r} reads long texts in windows, but in transformers it reads only their start, up to "
             f"{task.reader.max_len} tokens. To keep the windows, export to ONNX."
         )
+    if task and (loss := task.decoder._warning_with_raw_scores()):
+        warn(f"In transformers, task {task.name!r} gives raw logits: {loss}. To keep that, export to ONNX.")
     if task is None and (unread := network.unread_layers):
         warn(
             f"No task reads the shared layers above {unread.start - 1}, so the encoder alone ends in layers that were "

@@ -76,6 +76,12 @@ def test_a_classifier_with_the_default_pooling_gives_the_same_logits(nlu, tmp_pa
     np.testing.assert_allclose(outputs.logits, our_logits(nlu, "intent", {"text": TEXT}), atol=1e-4)
 
 
+def test_an_export_says_that_it_loses_the_unknown_label(tmp_path):
+    parts = {"intent": (readers.ClassifyReader(LABELLED, unknown="other"), heads.Classify(pooling="pooler"))}
+    with pytest.warns(mh.MultiheadWarning, match="no text is turned away as 'other'"):
+        mh.export(write_random(tmp_path / "model", parts), tmp_path / "hf", format="transformers", tasks=["intent"])
+
+
 @pytest.mark.parametrize(
     ("tasks", "message"),
     [(["crf"], "last|CRF"), (["tree"], "no class for the head Dependency"), (["intent", "slots"], "has one head")],

@@ -237,6 +237,15 @@ def test_a_head_with_a_forward_of_its_own_must_say_that_it_combines_windows(micr
     mh.check_io("task", readers.ClassifyReader(windows=True), backbone, Doubled())
 
 
+def test_a_task_that_goes_on_without_its_windows_gets_a_warning(micro, tmp_path):
+    first = mh.Trainer("t", mh.backbones.load(micro), heads.Classify(init="random"))
+    first.fit_reader(readers.ClassifyReader(requests(8), windows=True))
+    first.save(tmp_path / "model")
+    later = mh.Trainer("t", mh.backbones.load(tmp_path / "model"))
+    with pytest.warns(mh.MultiheadWarning, match="Set `windows` again"):
+        later.fit_reader(readers.ClassifyReader(requests(8)), start_from=tmp_path / "model")
+
+
 def test_a_checkpoint_from_before_the_option_counts_as_trained_without_it():
     assert filled_in({"tasks": ["mood"]})["tasks.mood.windows"] is False
     assert unchanged([{"max_len": 9}], [{"max_len": 9, "windows": False}])

@@ -21,6 +21,7 @@ from multihead.core.records import Schema
 from multihead.core.registry import HEADS, READERS
 from multihead.core.saved import read_trained
 from multihead.core.scheduler import Scheduler
+from multihead.core.spec import WINDOW_OFFSETS
 from multihead.heads.base import Head
 from multihead.model.manifest import rebuild_tasks, rebuilding
 from multihead.model.store import read_network
@@ -54,6 +55,8 @@ class SavedTask:
                 )
         if is_namesake and _input_ops(reader) != (saved_ops := _input_ops(self.task.reader)):
             warn(f"Task {self.name!r} was trained with other ops on its inputs: {saved_ops or 'none'}.")
+        if is_namesake and WINDOW_OFFSETS in self.task.reader.outputs_attr.keys() - reader.outputs_attr:
+            warn(f"Task {self.name!r} was trained to read long texts in windows. Set `windows` again to keep that.")
 
     def schema(self, learned: Schema, own_facts: Sequence[str]) -> Schema:
         """The saved schema, if it has every label of the data. A new task on an old head keeps its `own_facts`."""
