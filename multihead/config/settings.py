@@ -91,11 +91,7 @@ def _schedule_parser(name: str, annotation: Any, default: Any = None) -> Callabl
 
 
 class TaskSettings(Settings):
-    """`mix_ratio`, `batch_size` and `loss_weight` each take a value or a `Scheduler`.
-
-    `private_layers` is how many of the backbone's top layers the task has its own copy of. Left out, it has those of
-    the head that it reuses or goes on from, and otherwise none.
-    """
+    """The options of one task, which `Trainer` describes."""
 
     mix_ratio: Scheduler[float]
     batch_size: Scheduler[int] | None
@@ -127,18 +123,7 @@ class TaskSettings(Settings):
 
 
 class RunSettings(Settings):
-    """`batch_size` and `frozen_layers` take a value or a `Scheduler`.
-
-    `optimizer`, `checkpoint` and `evaluation` take a dict of their own options, and `mixing` that or its type.
-    `lora` takes a dict too, or a rank, or True.
-
-    `defaults` is the edition of the automatic choices: 1 is that of the first release. Left out, it is the newest, or
-    on a resume the one that the run began with.
-
-    `start_from` is a finished run, whose backbone the tasks must have. `old_tasks` says what becomes of those of its
-    tasks that this run does not train: "keep" them as they are, which freezes the trunk, "drop" them, or let them
-    "drift" on a trunk that trains. Nothing else is frozen unless `frozen_layers` says so.
-    """
+    """The options of a run, which `MultiHeadTrainer` describes."""
 
     # These leave the result as it is, rounding and dropout masks aside, and so may change when a run is resumed.
     INCIDENTAL = (

@@ -71,7 +71,17 @@ class _Fitted:
 
 
 class MultiHeadTrainer(RunSettings):
-    """Trains several tasks on the backbone that they share. The options are those of `RunSettings`.
+    """Trains several tasks on the backbone that they share. The options are those at the top level of a config.
+
+    `batch_size` and `frozen_layers` take a value or a `Scheduler`. `optimizer`, `checkpoint` and `evaluation` take a
+    dict of their own options, and `mixing` that or its type. `lora` takes a dict too, or a rank, or True.
+
+    `defaults` is the edition of the automatic choices: 1 is that of the first release. Left out, it is the newest, or
+    on a resume the one that the run began with.
+
+    `start_from` is a finished run, whose backbone the tasks must have. `old_tasks` says what becomes of those of its
+    tasks that this run does not train: "keep" them as they are, which freezes the trunk, "drop" them, or let them
+    "drift" on a trunk that trains. Nothing else is frozen unless `frozen_layers` says so.
 
     Each option is an attribute too. If one changes between fitting and the first step, the run is planned again.
     Under a launch of several processes, each must make the same calls to fit and to train.
@@ -249,7 +259,11 @@ class MultiHeadTrainer(RunSettings):
 
 
 class Trainer(TaskDefinition):
-    """One task: a head on a backbone. The options are those of `TaskSettings`.
+    """One task: a head on a backbone.
+
+    `mix_ratio`, `batch_size` and `loss_weight` each take a value or a `Scheduler`. `private_layers` is how many of the
+    backbone's top layers the task has its own copy of. Left out, it has those of the head that it reuses or goes on
+    from, and otherwise none.
 
     A task that reuses a head, or goes on from its namesake in `start_from`, needs none of its own.
     After `fit_reader` it trains alone, with the methods of a `MultiHeadTrainer`.
