@@ -29,6 +29,7 @@ def test_classify():
                 "accuracy": metrics.accuracy_score(right, predicted),
                 "macro_f1": metrics.f1_score(right, predicted, average="macro"),
                 "mcc": metrics.matthews_corrcoef(right, predicted),
+                "ece": abs(0.5 - metrics.accuracy_score(right, predicted)),
             }
         )
         table = np.transpose(metrics.precision_recall_fscore_support(right, predicted, zero_division=0))
@@ -80,7 +81,7 @@ def test_match():
 @pytest.mark.parametrize(
     ("task", "pairs", "names"),
     [
-        ("classify", judged(["a"], [{"label": "a"}]), ["accuracy", "macro_f1", "mcc"]),
+        ("classify", judged(["a"], [{"label": "a", "score": 1.0}]), ["accuracy", "macro_f1", "mcc", "ece"]),
         ("multi_label", judged([[]], [{"labels": []}]), ["micro_f1", "macro_f1"]),
         ("regression", judged([0.1], [{"value": 2.0}]), ["pearson", "spearman", "rmse"]),
         ("match", ranking(["q"], [0], [0.5]), ["map", "mrr", "auc"]),

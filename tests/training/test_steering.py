@@ -119,7 +119,8 @@ def test_the_best_model_is_kept_and_patience_ends_the_run(micro, tmp_path):
     # A dev set with its labels swapped gets worse as the task is learned.
     contrary = [row | {"label": "good" if row["label"] == "bad" else "bad"} for row in reviews(24, 1)]
     dev = {"mood": readers.ClassifyReader(contrary)}
-    trainer = three_tasks(micro, epochs=20, evaluation={"every": 10, "patience": 6}, checkpoint={"every": 5, "keep": 2})
+    steering = {"evaluation": {"every": 10, "patience": 6}, "checkpoint": {"every": 5, "keep": 2}}
+    trainer = three_tasks(micro, epochs=20, defaults=1, **steering)  # a fitted head would know the task from the start
     result = trainer.train(tmp_path, dev=dev)
     scored = {line["step"]: line["dev"] for line in history(tmp_path) if "dev" in line}
     assert list(scored) == list(range(10, result.steps + 1, 10)) and result.steps < trainer.plan.total_steps
