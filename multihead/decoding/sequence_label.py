@@ -167,7 +167,7 @@ class SequenceLabelDecoder(Decoder):
         if faults.any():
             faulty = np.zeros(len(lengths), bool)
             faulty[np.repeat(np.arange(len(lengths)), lengths + (lengths > 0))[faults]] = True
-            rows = np.repeat(faulty, lengths)
+            rows = slice(None) if faulty.all() else np.repeat(faulty, lengths)  # a slice spares a long text a copy
             path[rows] = best_paths(logits[rows], offsets_of(lengths[faulty]), transitions)
         return path
 
