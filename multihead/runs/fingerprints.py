@@ -62,10 +62,18 @@ def unchanged(saved: Any, now: Any) -> bool:
 
 
 def filled_in(identity: Identity) -> dict[str, Any]:
-    """A saved identity, with the options that its release did not have at the values that it trained with."""
+    """An identity, with the options that its release did not have at the values that it trained with.
+
+    A later phase with no `max_len` gets its task's, as it does in the run's `config.yaml`.
+    """
     options = {"private_layers": 0, **_BEFORE_THE_READER_OPTION}
     by_task = {f"tasks.{name}.{key}": value for name in identity.get("tasks", ()) for key, value in options.items()}
-    return _BEFORE_THE_OPTION | by_task | dict(identity)
+    filled = _BEFORE_THE_OPTION | by_task | dict(identity)
+    for name in identity.get("tasks", ()):
+        key, max_len = f"tasks.{name} in later phases", filled.get(f"tasks.{name}.max_len")
+        if key in filled:
+            filled[key] = [phase | {"max_len": phase.get("max_len") or max_len} for phase in filled[key]]
+    return filled
 
 
 def _array_contents(values: Iterable[Any]) -> Iterator[bytes]:

@@ -140,7 +140,7 @@ class Checkpoints:
 
     def _check_identity(self, saved: Identity) -> None:
         # A key that only one side has is a setting that a later release added, or follows from one that differs.
-        saved, now = filled_in(saved), self._identity
+        saved, now = filled_in(saved), filled_in(self._identity)
         if changed := [key for key, value in saved.items() if not unchanged(value, now.get(key, value))]:
             lines = "".join(
                 f"\n  {key}: {json.dumps(saved[key])} in the checkpoint, {json.dumps(now[key])} now" for key in changed

@@ -9,9 +9,11 @@ import pytest
 
 import multihead as mh
 from multihead import backbones, heads, readers
+from multihead.config.file import ConfigFile
 from multihead.core.records import digest
 from multihead.runs.fingerprints import data_fingerprint
-from tests.micro import StopAt, requests
+from multihead.training.from_config import train_config
+from tests.micro import StopAt, requests, write_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
 
@@ -76,3 +78,18 @@ def test_a_checkpoint_whose_fingerprint_left_the_arrays_out_still_resumes(micro,
     del state["checksum"]
     file.write_text(json.dumps(state))
     assert train(micro, tmp_path, 1.0, resume=True).steps == 4
+
+
+def test_a_run_whose_data_changes_by_epoch_resumes_from_its_own_config(micro, tmp_path):
+    files = {epoch: write_rows(tmp_path / f"{epoch}.jsonl", requests(8, epoch)) for epoch in (0, 1)}
+    task = mh.Trainer("intent", backbones.load(micro), heads.Classify())
+    task.fit_reader(readers.ClassifyReader(mh.Scheduler(files)), num_epochs=2, progress=False, hooks=[StopAt(1)])
+    task.train(tmp_path / "run")
+
+    def resume(**changes):
+        config = ConfigFile(tmp_path / "run" / "config.yaml", {"hooks": [], "plugins": [], **changes})
+        return train_config(config, resume=True)
+
+    with pytest.raises(mh.ConfigError, match="later phases"):
+        resume(**{"tasks.intent.train.1": {"path": str(files[1]), "max_len": 8}})
+    assert resume().steps == 2
