@@ -10,6 +10,7 @@ import types
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 from docs import make_api
 from multihead.config.file import ConfigFile
@@ -114,12 +115,16 @@ def test_the_tutorial_runs_from_the_csv_file_to_a_request_and_prints_the_keys_th
     page = ROOT / "docs" / "tutorial.md"
     for file in (ROOT / "demo" / "tutorial").glob("*.csv"):
         (tmp_path / file.name).write_text("".join(file.read_text("utf-8").splitlines(keepends=True)[:60]), "utf-8")
-    (tmp_path / "assistant.yaml").write_text(blocks(page, "yaml", tiny)[0])
     monkeypatch.chdir(tmp_path)
     session = re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", "".join(blocks(page, "console")), re.MULTILINE)
     *steps, (serve, _), (request, response) = session
 
     for line, shown in steps:
         assert json_keys(shell(line)) == json_keys(shown), line
+        if line.startswith("multihead init"):
+            config = tmp_path / "assistant.yaml"
+            drafted, printed = yaml.safe_load(config.read_text("utf-8")), yaml.safe_load(blocks(page, "yaml")[0])
+            assert drafted["tasks"] == {name: task | {"dev_fraction": 0.2} for name, task in printed["tasks"].items()}
+            config.write_text(yaml.safe_dump(drafted | {"backbone": tiny, "num_epochs": 3}, sort_keys=False))
     with serving(serve) as address:
         assert json_keys(shell(request.replace("http://127.0.0.1:8000", address))) == json_keys(response)
