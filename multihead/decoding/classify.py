@@ -27,6 +27,7 @@ _UNKNOWN_SHARE = 0.02
 # Out-of-scope examples are hard to collect, so a dev set with a smaller share of them is taken to understate it.
 _LEAST_OUTSIDE = 0.1
 _TYPICAL_IN_SCOPE = 0.995
+_ENERGY_TEMPERATURE = 2.0
 
 
 class ClassifyDecoder(Decoder):
@@ -144,13 +145,15 @@ class ClassifyDecoder(Decoder):
         return self._unknown and f"there is no `in_scope`, and no text is turned away as {self._unknown!r}"
 
     def _evidence(self, logits: np.ndarray) -> np.ndarray:
-        """How far the best class's logit is above the classes' mean, and above that of `unknown` if it was trained.
+        """How far a soft maximum of the classes' logits is above their mean, and above a trained `unknown`'s logit.
 
-        The first is low for a text that is like no class. Unlike a probability, it stays high for one that is like two.
+        The first is low for a text that is like no class. Unlike a probability, it is high for one that is like two.
+        The soft maximum is the energy score of Liu and others (2020).
         """
         classes = logits[:, self._columns]
         rivals = [classes.mean(1), *([] if self._unknown_column is None else [logits[:, self._unknown_column]])]
-        return classes.max(1, keepdims=True) - np.column_stack(rivals)
+        energy = _ENERGY_TEMPERATURE * np.logaddexp.reduce(classes / _ENERGY_TEMPERATURE, axis=1, keepdims=True)
+        return energy - np.column_stack(rivals)
 
     def _in_scope(self, logits: np.ndarray) -> np.ndarray:
         if not self._scope:

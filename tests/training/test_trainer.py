@@ -76,8 +76,8 @@ def test_a_shared_pass_equals_separate_passes_even_where_tokens_differ(micro):
     def first_step(*names):
         encoder = backbones.load(micro, dropout=0)
         parts = {
-            "intent": (heads.Classify(dropout=0), readers.ClassifyReader(rows)),
-            "slots": (heads.SequenceLabel(dropout=0), readers.SequenceLabelReader(rows)),
+            "intent": (heads.Classify(dropout=0, init="random"), readers.ClassifyReader(rows)),
+            "slots": (heads.SequenceLabel(dropout=0, init="random"), readers.SequenceLabelReader(rows)),
         }
         # With so large an eps, and no clipping, AdamW's step is proportional to the gradient.
         optimizer = mh.AdamW(1e4, eps=1e4, clip=None, weight_decay=0, warmup=0)
