@@ -306,6 +306,10 @@ class Trainer(TaskDefinition):
     def _alone(self) -> MultiHeadTrainer:
         if self._solo is None:
             raise ConfigError(f"Task {self.name!r} has no data of its own. Call fit_reader first.")
+        # It trains a copy of this task, which must follow the settings as they change.
+        [alone] = self._solo.trainers.values()
+        for key in parameters(TaskSettings).keys() - {"mix_ratio", "auxiliary"}:
+            setattr(alone, key, self.get_config()[key])
         return self._solo
 
     def _by_task(self, given: Any) -> Mapping[str, Any] | None:

@@ -43,6 +43,13 @@ def test_a_setting_that_is_set_later_trains_as_if_the_constructor_had_got_it(mic
     assert written(tmp_path / "later") | {"output": None} == written(tmp_path / "given") | {"output": None}
 
 
+def test_a_task_that_trains_alone_follows_a_setting_that_is_set_after_fitting(micro):
+    task = mh.Trainer("intent", backbones.load(micro), heads.Classify(), mix_ratio=0.5)
+    assert task.fit_reader(readers.ClassifyReader(requests(16)), num_epochs=1, progress=False).total_steps == 1
+    task.batch_size = 8
+    assert task.train().steps == 2
+
+
 def test_the_written_config_repeats_a_run_whose_parts_were_changed(micro, tmp_path):
     trainer, reader = unfitted(micro), readers.ClassifyReader(write_rows(tmp_path / "rows.jsonl", requests(48)))
     task = trainer.trainers["intent"]
