@@ -10,7 +10,7 @@ from multihead.planning.budgets import TaskRequest, batch_rates, exact
 LEAST_EPOCHS = 3
 # Fine-tuning on little data needs a number of updates more than a number of passes, but past this many passes a
 # tiny set has nothing more to teach.
-_ENOUGH_STEPS, _MOST_PASSES = 500, 30
+_ENOUGH_STEPS, MOST_PASSES = 500, 30
 _MOST_EVALUATIONS = 15
 # The encoder that `BASE_RATE` suits, and the highest rate for any smaller one.
 _BASE_WIDTH, _BASE_DEPTH, _HIGHEST_RATE = 384, 6, 3e-4
@@ -24,7 +24,7 @@ def auto_epochs(requests: list[TaskRequest], reference: str, mixing: Mixing | No
     rates, epochs = batch_rates(requests, reference, mixing, 0, 1), LEAST_EPOCHS
     for task in (task for task in requests if not task.auxiliary):
         one_pass = task.steps_per_epoch(0)
-        steps = min(max(_ENOUGH_STEPS, LEAST_EPOCHS * one_pass), _MOST_PASSES * one_pass)
+        steps = min(max(_ENOUGH_STEPS, LEAST_EPOCHS * one_pass), MOST_PASSES * one_pass)
         epochs = max(epochs, math.ceil(steps / (rates[task.name] * max(Fraction(1), exact(task.mix_ratio.at(0))))))
     return epochs
 

@@ -51,6 +51,12 @@ def test_the_automatic_length_gives_every_task_enough(micro, sizes, budgets):
     assert list(plan_of(micro, sizes).budgets.values()) == budgets
 
 
+@pytest.mark.parametrize("sizes", [(8, 800), (800, 8)])
+def test_a_small_task_beside_a_large_one_gets_a_warning_whichever_is_the_reference(micro, sizes):
+    [warning] = plan_of(micro, [(size, {}) for size in sizes]).warnings
+    assert "is repeated very often: 300 passes over 8 examples" in warning
+
+
 def test_a_given_length_is_taken_as_it_is(micro):
     assert plan_of(micro, [(40, {})], num_epochs=2).total_steps == 20
 

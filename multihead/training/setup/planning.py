@@ -11,8 +11,8 @@ from multihead.config.sections import BASE_RATE, Evaluating, offer_rate
 from multihead.config.settings import RunSettings
 from multihead.core.errors import ConfigError, unknown, warn
 from multihead.core.scheduler import Scheduler
-from multihead.planning.automatic import LEAST_EPOCHS, auto_epochs, auto_evaluation_interval, auto_rate
-from multihead.planning.budgets import TaskRequest
+from multihead.planning.automatic import LEAST_EPOCHS, MOST_PASSES, auto_epochs, auto_evaluation_interval, auto_rate
+from multihead.planning.budgets import TaskRequest, budget_warnings, exact
 from multihead.planning.plan import Plan
 from multihead.planning.planner import make_plan
 from multihead.training.data.tasks import PreparedTask, PreparedTasks
@@ -98,6 +98,9 @@ def plan_run(
     _check_everything_trains(plan, tasks)
     if per_task_gradients and _tasks_never_meet(plan):
         warn(f"balancing: {settings.balancing} has no effect, as no step holds two tasks. Leave batches_per_step out.")
+    if num_epochs == "auto" and epochs > MOST_PASSES and plan.total_steps != settings.max_steps:
+        # A small reference task is repeated for a larger one's sake, and so many epochs are not the user's wish.
+        plan = replace(plan, warnings=tuple(budget_warnings(plan.tasks, exact(MOST_PASSES))))
     for warning in plan.warnings:
         warn(warning)
     interval = auto_evaluation_interval(plan.epoch_ends) if num_epochs == "auto" else None
