@@ -136,11 +136,11 @@ class Head(Configurable, paddle.nn.Layer):
         """Takes the values that were decided for "auto". The decoder finds them in the head's config."""
 
 
-def decide_options(head: Head, context: HeadContext, saved: Mapping[str, Any]) -> None:
-    """Settles the options that were left at "auto": as in the `saved` head that this one goes on from, if any."""
+def decide_options(head: Head, context: HeadContext, stated: Mapping[str, Any]) -> None:
+    """Settles the options that were left at "auto": as `stated` by a saved head or a task that shares this, if any."""
     given = Configurable.get_config(head)
     decided = {key: value for key, value in head._auto_options(context).items() if given.get(key) == "auto"}
-    decided |= {key: saved[key] for key in decided if saved.get(key, "auto") != "auto"}
+    decided |= {key: stated[key] for key in decided if stated.get(key, "auto") != "auto"}
     head.__dict__["_decided"] = decided
     head._use_options(decided)
 

@@ -68,7 +68,7 @@ def filled_in(identity: Identity) -> dict[str, Any]:
     """
     options = {"private_layers": 0, **_BEFORE_THE_READER_OPTION}
     by_task = {f"tasks.{name}.{key}": value for name in identity.get("tasks", ()) for key, value in options.items()}
-    filled = _BEFORE_THE_OPTION | by_task | dict(identity)
+    filled: dict[str, Any] = _BEFORE_THE_OPTION | by_task | dict(identity)
     for name in identity.get("tasks", ()):
         key, max_len = f"tasks.{name} in later phases", filled.get(f"tasks.{name}.max_len")
         if key in filled:

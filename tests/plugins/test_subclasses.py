@@ -84,6 +84,14 @@ def test_a_classifier_trains_with_the_defaults_that_suit_what_it_overrides(micro
     assert [head.get_config()[key] for key in ("pooling", "init")] == chosen
 
 
+def test_an_option_may_be_an_array(micro):
+    class WithPrior(heads.Classify):
+        def __init__(self, *, prior=None, **options):
+            super().__init__(**options)
+
+    assert first_step(micro, WithPrior(prior=np.ones(2)), readers.ClassifyReader(reviews(8))).losses["t"] > 0
+
+
 def test_a_tagger_with_other_inputs_is_not_fitted(micro):
     head = OwnTags()
     assert first_step(micro, head, readers.SequenceLabelReader(requests(8))).losses["t"] > 0

@@ -96,6 +96,14 @@ def test_a_head_pools_as_its_sentence_encoder_did_also_in_a_later_run(micro, tmp
     assert task.head.get_config()["pooling"] == later.head.get_config()["pooling"] == pooling
 
 
+@pytest.mark.parametrize("poolings", [("auto", "first"), ("first", "auto")])
+def test_either_of_two_tasks_that_share_a_head_may_state_its_pooling(micro, poolings):
+    encoder, (first, second) = backbones.load(micro), (heads.Classify(pooling=pooling) for pooling in poolings)
+    tasks = [mh.Trainer("a", encoder, first), mh.Trainer("b", encoder, second, reuse_head_with="a")]
+    mh.MultiHeadTrainer(tasks).fit_readers_with_mixratio([readers.ClassifyReader(reviews(8, seed)) for seed in (0, 1)])
+    assert first.get_config()["pooling"] == "first"
+
+
 def test_a_subclass_that_reads_the_first_token_still_gets_it(micro):
     class Doubled(heads.Classify):
         def forward(self, inputs):

@@ -1,8 +1,9 @@
 """The first stage: checks each task's parts, reads its data, and settles its labels. It needs no weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from multihead.backbones.base import Backbone
 from multihead.config.settings import RunSettings
@@ -57,7 +58,8 @@ def read_tasks(
         if sharing[name][0] == name and is_untrained(heads[name]):
             backbone, legacy = definition.backbone, settings.defaults == 1
             context = HeadContext(schema, backbone.own_head, backbone.sentence_pooling, legacy)
-            decide_options(heads[name], context, saved.task.decoder.options if saved else {})
+            stated = _stated_options(definitions[other].head for other in sharing[name])
+            decide_options(heads[name], context, {**(saved.task.decoder.options if saved else {}), **stated})
         bound = data[name].map(partial(_bind, name, definition.backbone, schema, max_len))
         task = new_task(name, bound.at(0).reader, heads[name], head_of=sharing[name][0], auxiliary=definition.auxiliary)
         if saved:
@@ -105,11 +107,19 @@ def _reused_head(name: str, definitions: Definitions) -> Head:
             raise ConfigError(f"reuse_head_with goes in a circle: {', '.join(chain)}. Leave it out on one task.")
         chain.append(other)
     given, head = definitions[name].head, definitions[chain[-1]].head
-    # An earlier plan may have decided the options that were given as "auto".
-    configs = head.get_config(), Configurable.get_config(head)
-    if given is not None and (type(given) is not type(head) or given.get_config() not in configs):
-        raise ConfigError(f"Task {name!r} reuses the head of {chain[-1]!r}, but has another. Leave its own out.")
+    if given is not None and given is not head:
+        # Until the head has been trained, what one task leaves at "auto" another may state.
+        options = _stated_options([head]) if is_untrained(head) else head.get_config()
+        stated = _stated_options([given])
+        if type(given) is not type(head) or options | stated != stated | options:
+            raise ConfigError(f"Task {name!r} reuses the head of {chain[-1]!r}, but has another. Leave its own out.")
     return head
+
+
+def _stated_options(heads: Iterable[Head | None]) -> dict[str, Any]:
+    """Those that were not left at "auto", whatever an earlier plan has decided."""
+    options = (item for head in heads if head is not None for item in Configurable.get_config(head).items())
+    return {key: value for key, value in options if not (isinstance(value, str) and value == "auto")}
 
 
 def _learn_schemas(sets: Mapping[str, Sequence[TrainingSet]]) -> dict[str, Schema]:
