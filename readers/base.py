@@ -3,20 +3,19 @@
 import copy
 import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from itertools import tee
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from multihead.core.batch import Mode, TaskBatch
-from multihead.core.errors import ConfigError, DataError, listing
+from multihead.core.errors import ConfigError, DataError
 from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.options import Configurable, Count, Rate
 from multihead.core.records import Example, Record, Schema
 from multihead.core.scheduler import Scheduler, is_schedule
 from multihead.core.spec import TOKEN_SPECS, Specs
-from multihead.readers.columns import Column, Picker, hints_from, values_of
+from multihead.readers.columns import Column, Picker, hints_from
 from multihead.readers.compact import Compactor
 from multihead.readers.formats import describe_source, read_records, split_source
 from multihead.readers.formats.data_file import DataFile, check_file_options, moved_to
@@ -24,30 +23,10 @@ from multihead.readers.formats.sample import Sample, Suggestion
 from multihead.readers.kinds import convert_cells
 from multihead.readers.labels import with_labels_read
 from multihead.readers.ops.base import Op, as_ops
-from multihead.readers.ops.pipeline import BoundOp, apply_static_ops, apply_to_input, augment_record, check_order
-from multihead.readers.values import are_equal, as_hashable
+from multihead.readers.ops.pipeline import BoundOp, apply_static_ops, apply_to_input, check_order
+from multihead.readers.ops.varying import Origin, VaryingExample, origins_of, varied, with_origins
+from multihead.readers.values import as_hashable
 from multihead.text.tokenizer import Tokenizer
-
-
-@dataclass(frozen=True)
-class _Origin:
-    """What it takes to parse an example anew: its record, the steps that it has yet to go through, and its keys."""
-
-    record: Record
-    steps: Sequence[BoundOp]
-    keys: Mapping[str, Any]
-    parsed: Example
-    reader: "Reader | None"  # if its file has options of its own
-
-
-@dataclass(frozen=True, slots=True)
-class _Varying(Example):
-    origin: _Origin | None = field(default=None, compare=False, repr=False)
-
-
-@dataclass(frozen=True, slots=True)
-class LabelExample(Example):
-    """An example that is made of a label's name. It comes from no record, so the ops leave it as it is."""
 
 
 class Reader(Configurable):
@@ -170,7 +149,7 @@ class Reader(Configurable):
         """Training examples as the every-pass ops leave them, given a seed for each example and pass."""
         if not self.varies:
             return list(examples)
-        return [self._varied(example, seed) for example, seed in zip(examples, seeds, strict=True)]
+        return [varied(example, seed, self) for example, seed in zip(examples, seeds, strict=True)]
 
     def prepare(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """An input to `predict`, after the maps that run in predict mode and find their inputs in it."""
@@ -254,13 +233,8 @@ class Reader(Configurable):
                 spent = isinstance(self.source, Iterator)
                 remedy = "An iterator can be read once: give a list." if spent else "Check the path and the format."
                 raise DataError(f"{describe_source(self.source)} has no examples.{reasons} {remedy}")
-            origins = {example.where: example.origin for example in examples if isinstance(example, _Varying)}
-            examples = self.link(examples, notes)
-            if origins:  # `link` may have built examples anew
-                examples = [
-                    e if isinstance(e, _Varying) else _Varying(e.inputs, e.target, e.where, e.id, origins.get(e.where))
-                    for e in examples
-                ]
+            origins = origins_of(examples)
+            examples = with_origins(self.link(examples, notes), origins)
         notes.report()
         return examples
 
@@ -335,36 +309,12 @@ class Reader(Configurable):
             # CoNLL-U's `id` column numbers the words of a sentence.
             id = None if isinstance(values.get("id"), list) else values.get("id")
             if origin is not None:
-                whence = _Origin(origin, steps, keys, example, self if self._reads_one_of_a_list else None)
-                yield _Varying(example.inputs, example.target, record.where, id, whence)
+                whence = Origin(origin, steps, keys, example, self if self._reads_one_of_a_list else None)
+                yield VaryingExample(example.inputs, example.target, record.where, id, whence)
             elif compactor:
                 yield Example(compactor.inputs(example.inputs), compactor.target(example.target), record.where, id)
             else:
                 yield Example(example.inputs, example.target, record.where, id)
-
-    def _varied(self, example: Example, seed: int) -> Example:
-        if isinstance(example, LabelExample):
-            return example
-        origin = example.origin if isinstance(example, _Varying) else None
-        if origin is None:
-            raise DataError(f"{example.where or 'An example'} has no record to augment. Use the examples of `read`.")
-        record = augment_record(origin.steps, origin.record, seed)
-        reader, values = origin.reader or self, values_of(record, origin.keys)
-        try:
-            new = reader.parse(convert_cells(reader.columns(), values, record.where), record.where, Notes())
-        except DataError as error:
-            names = listing(step.op.name for step in origin.steps if step.op.every_pass)
-            raise DataError(
-                f"{error}\nThe record was sound before {names} ran. Check the `inputs` and `outputs`."
-            ) from None
-        if new is None or (new.target is None and origin.parsed.target is not None):
-            return example
-        # Whatever `link` made of the example stays, unless the ops changed that very part.
-        changed = {
-            key: value for key, value in new.inputs.items() if not are_equal(value, origin.parsed.inputs.get(key))
-        }
-        target = example.target if are_equal(new.target, origin.parsed.target) else new.target
-        return replace(example, inputs={**example.inputs, **changed}, target=target)
 
 
 def suggestions_of(kind: type[Reader], sample: Sample) -> list[Suggestion]:

@@ -15,7 +15,7 @@ from multihead.core.notes import Notes
 from multihead.core.options import Rate
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
-from multihead.readers.base import LabelExample, Reader
+from multihead.readers.base import Reader
 from multihead.readers.columns import FlagsColumn
 from multihead.readers.formats.printed import parse_texts
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
@@ -29,6 +29,7 @@ from multihead.readers.labels import (
     note_unknown_labels,
     placeholders_among,
 )
+from multihead.readers.ops.varying import LabelExample
 from multihead.readers.sentence import LabelColumns, SentenceReader
 from multihead.readers.values import as_text, is_list
 from multihead.text.tokenizer import Tokenizer
