@@ -81,7 +81,7 @@ class Checkpoints:
             except DamagedError as error:
                 damaged[folder] = error
             else:
-                self._check_identity(found[1].identity)
+                self._check_identity(found[1], folder)
                 break
         if damaged and found is None and RunFolder(self._run).is_finished:
             raise CheckpointError(
@@ -138,18 +138,18 @@ class Checkpoints:
             self._tasks[name].decoder.state = entry["decoder"]["state"]
         self._world.broadcast_from_main(self._network.weights().values())
 
-    def _check_identity(self, saved: Identity) -> None:
+    def _check_identity(self, state: CheckpointState, folder: Path) -> None:
         # A key that only one side has is a setting that a later release added, or follows from one that differs.
-        saved, now = filled_in(saved), filled_in(self._identity)
+        saved, now = filled_in(state.identity), filled_in(self._identity)
         if changed := [key for key, value in saved.items() if not unchanged(value, now.get(key, value))]:
             lines = "".join(
                 f"\n  {key}: {json.dumps(saved[key])} in the checkpoint, {json.dumps(now[key])} now" for key in changed
             )
-            reread = (
-                " If the files are as they were, the release that began the run read them differently: see the "
-                "warnings about the data, or finish the run with that release."
-            ) * any(key.endswith((".train", ".dev")) for key in changed)
-            raise ConfigError(
-                f"Cannot resume {self._run}: the data or the settings have changed.{lines}\n"
-                f"Put them back, or train into another folder.{reread}"
-            )
+            remedy = "Put them back, or train into another folder."
+            if state.format_version < FORMAT_VERSION and any(key.endswith((".train", ".dev")) for key in changed):
+                remedy += (
+                    "\nIf the files are as they were, the earlier release that began the run read them differently. "
+                    "`multihead inspect` shows how they are read now. Train anew, or go on from the weights so far "
+                    f"with `start_from: {folder}`, or finish the run with that release."
+                )
+            raise ConfigError(f"Cannot resume {self._run}: the data or the settings have changed.{lines}\n{remedy}")

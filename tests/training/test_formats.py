@@ -41,6 +41,17 @@ def test_a_saved_run_resumes_from_its_own_config(saved):
     assert len(expected) > 20 and alike([line["losses"] for line in history(saved / "run")], expected, 1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+@pytest.mark.parametrize("saved", [2], indirect=True)
+def test_an_earlier_releases_run_whose_data_reads_otherwise_is_refused_with_a_way_on(saved):
+    file = saved / "requests.train.jsonl"
+    file.write_text("".join(reversed(file.read_text().splitlines(keepends=True))))
+    recipe = ConfigFile(saved / "run" / "config.yaml")
+    with pytest.raises(mh.ConfigError, match=r"read them differently.*`start_from: .*checkpoints.step-20`"):
+        fitted_trainer(recipe).train(recipe.output, dev=recipe.readers("dev"), resume=True)
+
+
 def test_a_readers_options_from_the_first_release_are_still_the_same_options():
     """A resume compares the options of each later phase's reader whole, so a new option needs its old value listed."""
     manifest = json.loads((ROOT / "tests" / "fixtures" / "format-1" / "run" / "model" / "model.json").read_text())
