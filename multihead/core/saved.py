@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -18,6 +19,7 @@ FORMAT_VERSION = 3
 MODEL, MANIFEST, WEIGHTS = "model", "model.json", "model.safetensors"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 MODEL_FILES = (MANIFEST, WEIGHTS, *TOKENIZER_FILES)
+_READ = re.compile(r".*\.(json|safetensors|onnx|model)|(vocab|merges)\.txt", re.IGNORECASE)
 
 
 class DamagedError(CheckpointError):
@@ -64,11 +66,14 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def check_self_contained(folder: Path) -> None:
-    """Refuses a model or a checkpoint with a file that is a link to another place, a pipe or a device."""
+    """Refuses a model or a checkpoint with a file that is a link to another place, a pipe or a device.
+
+    Files that are never read, such as a user's notes, may be anything.
+    """
     home = Path(os.path.realpath(folder))
     # The hub's cache keeps each file of `snapshots/COMMIT` as a link into `blobs`.
     homes = [home, *(above.parent / "blobs" for above in home.parents if above.name == "snapshots")]
-    for file in (path for path in folder.glob("*") if not path.is_dir()):
+    for file in (path for path in folder.glob("*") if _READ.fullmatch(path.name) and not path.is_dir()):
         real = Path(os.path.realpath(file))
         if not any(map(real.is_relative_to, homes)):
             raise CheckpointError(

@@ -111,8 +111,8 @@ class CheckpointState:
         """Raises a DamagedError unless every file of the checkpoint is as it was written."""
         check_self_contained(folder)
         state = cls.read(folder)
-        if strays := [name for name in state.files if Path(name).name != name]:
-            raise DamagedError(f"{folder / STATE} names files outside its folder: {listing(strays, 5)}.")
+        if strays := [name for name in state.files if name not in CHECKPOINT_FILES]:
+            raise DamagedError(f"{folder / STATE} names files that are no part of a checkpoint: {listing(strays, 5)}.")
         if folder.name != f"step-{state.step}":
             raise DamagedError(f"{folder / STATE} says that it is of step {state.step}.")
         for name, expected in state.files.items():

@@ -86,6 +86,12 @@ def test_a_link_out_of_the_folder_is_refused(tmp_path, file):
             use(link.parent)
 
 
+def test_a_users_own_link_beside_the_models_files_is_harmless(nlu, tmp_path):
+    folder = shutil.copytree(nlu, tmp_path / "model")
+    (folder / "README.md").symlink_to(ROOT / "README.md")
+    assert mh.load(folder).predict("go to oslo") == mh.load(nlu).predict("go to oslo")
+
+
 def test_a_pipe_is_not_waited_for(nlu, tmp_path):
     folder = shutil.copytree(nlu, tmp_path / "model", ignore=shutil.ignore_patterns("model.json"))
     os.mkfifo(folder / "model.json")
@@ -102,7 +108,7 @@ def test_a_model_loads_from_the_hubs_cache_and_through_a_link_to_its_folder(nlu,
     assert mh.load(tmp_path / "latest").predict("go to oslo") == mh.load(nlu).predict("go to oslo")
 
 
-@pytest.mark.parametrize("location", ["../private", "{}/private", "inner/link"])
+@pytest.mark.parametrize("location", ["../private", "{}/private", "inner/link", "link"])
 def test_a_graph_takes_no_weights_from_outside(tmp_path, location):
     onnx = pytest.importorskip("onnx")
     folder = shutil.copytree(SAVED / "export", tmp_path / "export")
@@ -110,7 +116,8 @@ def test_a_graph_takes_no_weights_from_outside(tmp_path, location):
     weight = max(graph.graph.initializer, key=lambda tensor: len(tensor.raw_data))
     (tmp_path / "private").write_bytes(weight.raw_data)
     (folder / "inner").mkdir()
-    (folder / "inner" / "link").symlink_to(tmp_path / "private")
+    for link in ("inner/link", "link"):
+        (folder / link).symlink_to(tmp_path / "private")
     onnx.external_data_helper.set_external_data(weight, location.format(tmp_path))
     weight.ClearField("raw_data")
     (folder / "model.onnx").write_bytes(graph.SerializeToString())
@@ -122,7 +129,7 @@ def test_a_checkpoint_lists_no_file_outside(tmp_path):
     folder = shutil.copytree(SAVED / "run" / "checkpoints" / "step-20", tmp_path / "step-20")
     state = json.loads((folder / "state.json").read_text())
     (folder / "state.json").write_text(json.dumps(state | {"files": {"../private": "0:00000000"}}))
-    with pytest.raises(mh.CheckpointError, match="outside its folder"):
+    with pytest.raises(mh.CheckpointError, match="no part of a checkpoint"):
         CheckpointState.read_verified(folder)
 
 
