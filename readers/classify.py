@@ -17,7 +17,7 @@ from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.readers.base import Reader
 from multihead.readers.columns import FlagsColumn
-from multihead.readers.formats.printed import parse_texts
+from multihead.readers.formats.printed import parse_literal
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.labels import (
     NO_LABEL_MARKS,
@@ -102,10 +102,12 @@ class ClassifyReader(SentenceReader):
         return None if label is None else self._names.name(label, where)
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
-        if isinstance(label := values.get("label"), str) and label not in (self._names.fixed or ()):
-            values = values if (listed := parse_texts(label, where)) is label else {**values, "label": listed}
+        items = self._listed(values.get("label"), where)
+        # Several numbers keep their spelling, since `[0, 10]` may name a range.
+        if is_list(items) and (len(items) < 2 or all(isinstance(item, str) for item in items)):
+            values = {**values, "label": items}
         example = super().parse(values, where, notes)
-        if is_list(values.get("label")) and len(values["label"]) > 1 and not _spans_tagged(example.target or ""):
+        if is_list(items) and len(items) > 1 and not _spans_tagged(example.target or ""):
             notes.add(
                 "A list of labels is taken as one label. For a tag per word use the task type sequence_label, "
                 "and for several labels per text, multi_label",
@@ -130,6 +132,13 @@ class ClassifyReader(SentenceReader):
             what = "A label looks like a sequence of tags. For a tag per word, use the task type sequence_label"
             notes.add(what, tagged[0].where, len(tagged))
         return self._without_marks(super().link(examples, notes), notes)
+
+    def _listed(self, value: Any, where: str) -> Any:
+        """The list that a cell spells, or else the cell. A label of the user's or of the model's may have brackets."""
+        if not isinstance(value, str) or not isinstance(items := parse_literal(value, where), list):
+            return value
+        is_flat = all(isinstance(item, str | int | float) for item in items)
+        return items if is_flat and value.strip() not in self._names and value.strip() not in self._trained else value
 
     def _without_marks(self, examples: list[Example], notes: Notes) -> list[Example]:
         """The examples with no target where the label says that there is none."""

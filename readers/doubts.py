@@ -26,13 +26,19 @@ def note_unread_texts(head: Sequence[Record], text: Any, used: Collection[Any], 
         return
     sample = Sample(head)
     taken = [column for column in sample.fields if column.key in used]
-    others = [c for c in sample.running_texts if c.key in sample.columns and c.key not in used]
+    others = [c for c in sample.running_texts if c.key in sample.columns and c.key not in used and not _has_names(c)]
     if unread := [column.key for column in others if not any(_restates(column, other, text) for other in taken)]:
         notes.add(
             f"Only {text!r} is read as text, and not {listing(map(repr, unread), 5)}. "
             f"To read a pair, set `text: [{text}, {unread[0]}]`; to read one, name it as `text`",
             head[0].where,
         )
+
+
+def _has_names(column: SampledColumn) -> bool:
+    """Whether most cells are a few words with capitals, as the names of people and places are."""
+    cells = [words for words in column.items if words]
+    return sum(len(words) < 4 and all(word[:1].isupper() for word in words) for words in cells) > len(cells) / 2
 
 
 def _restates(column: SampledColumn, taken: SampledColumn, text: Any) -> bool:

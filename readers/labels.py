@@ -71,6 +71,10 @@ class LabelNames:
             self.fixed = _distinct(given)
             self._aliases = _numbering(enumerate(self.fixed))
 
+    def __contains__(self, label: str) -> bool:
+        """Whether the option has this as a name, or as what the data has for one."""
+        return label in self._aliases or label in (self.fixed or ())
+
     def name(self, label: str, where: str) -> str:
         """The name that a clean label stands for. One that the option lacks is kept, for `schema` to refuse."""
         name = self._aliases.get(label, label)

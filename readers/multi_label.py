@@ -100,7 +100,12 @@ class MultiLabelReader(SentenceReader):
 
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
         if self._names.fixed is None:
-            note_placeholders([(label, e.where) for e in examples for label in e.target or ()], (), notes)
+            labels = [(label, example.where) for example in examples for label in example.target or ()]
+            note_placeholders(labels, (), notes)
+            if self._separator is None and (odd := [pair for pair in labels if pair[0].startswith(("[", "{"))]):
+                what = f"A label starts with a bracket ({odd[0][0]!r:.40}), so its cell may be a list that was misread"
+                remedy = "Write lists as JSON; if the bracket is part of the name, set `separator` or `labels`"
+                notes.add(f"{what}. {remedy}", odd[0][1], len(odd))
         return super().link(examples, notes)
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
@@ -128,7 +133,7 @@ class MultiLabelReader(SentenceReader):
 
     def _listed(self, value: Any, where: str) -> Any:
         """The list that a cell spells, or else the cell. A label of the user's own may have brackets."""
-        if not isinstance(value, str) or value.strip() in (self._names.fixed or ()):
+        if not isinstance(value, str) or value.strip() in self._names:
             return value
         return parse_labels(value, where) if self._separator is None else parse_literal(value, where, maybe_text=False)
 

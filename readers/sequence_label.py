@@ -17,7 +17,7 @@ from multihead.readers.formats import describe_source
 from multihead.readers.formats.conll import BLANK, FILLERS
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.kinds import split_cell
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
+from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels, placeholders_among
 from multihead.readers.values import as_number
 from multihead.readers.words import NO_LABEL, SAMPLE_SENTENCES, WORD_SPECS, WordReader
 from multihead.text.schemes import OUTSIDE, Scheme
@@ -90,6 +90,8 @@ class SequenceLabelReader(WordReader):
         if labelled and self._tags.chosen is None and not self._names.fixed and (doubt := _why_not_tags(labelled)):
             shown = listing(map(repr, labelled[0].target[:3]))
             notes.add(f"The tags {doubt} ({shown:.80}). Set `label` to the column of the tags", labelled[0].where)
+        elif not self._names.fixed:
+            _note_placeholders(examples, notes)
         return super().link(examples, notes)
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
@@ -104,7 +106,10 @@ class SequenceLabelReader(WordReader):
         if len(seen) == 1:
             warn(f"Every word has the tag {seen[0]!r}, so there is nothing to learn. Check `label`.")
         elif seen and all(tag.isdecimal() for tag in seen):
-            warn("The tags are numbers, so each word is scored alone. To get spans, name the numbers with `labels`.")
+            warn(
+                "The tags are numbers, so each word is scored alone. To get spans, name the numbers with `labels`. "
+                "If another column has the tags, set `label`."
+            )
         return replace(schema, facts={**schema.facts, **scheme.to_facts()})
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
@@ -137,6 +142,17 @@ class SequenceLabelReader(WordReader):
         if (column := str(self._tags.chosen).lower()) in ("lemma", "upos", "xpos", "feats"):
             return column
         return "upos" if _UPOS.fullmatch(" ".join(self.schema.labels) + " ") else None
+
+
+def _note_placeholders(examples: Sequence[Example], notes: Notes) -> None:
+    """`?` and `-` are also the tags of punctuation, so only a negative number is doubted beside other tags."""
+    tags = set(chain.from_iterable(example.target or () for example in examples))
+    for mark in sorted(set(placeholders_among(tags)) - {BLANK}):
+        marked = [example for example in examples if mark in (example.target or ())]
+        if as_number(mark) is not None or all(set(example.target) == {mark} for example in marked):
+            remedy = "If it stands for no tag, skip its sentences with the op drop_labels, or rename it with map_labels"
+            what = f"The tag {mark!r} is read as a class. {remedy}; if it is a class, list it in `labels`"
+            notes.add(what, marked[0].where, len(marked))
 
 
 def _why_not_tags(examples: Sequence[Example]) -> str | None:

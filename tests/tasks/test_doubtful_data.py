@@ -3,6 +3,7 @@
 import json
 import random
 import warnings
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -10,7 +11,7 @@ from typer.testing import CliRunner
 
 import multihead as mh
 from multihead.cli.app import app
-from multihead.readers import ClassifyReader, MatchReader, MultiLabelReader, RegressionReader, ops
+from multihead.readers import ClassifyReader, MatchReader, MultiLabelReader, RegressionReader, SequenceLabelReader, ops
 from tests.formats.reading import write
 from tests.tasks.parts import bound
 
@@ -91,6 +92,46 @@ def test_a_negative_number_that_fits_no_scale_is_doubted(kind, labels, doubted):
     assert ("marks rows with no" in read(kind(rows(labels, text_b="b")))[1]) == doubted
 
 
+@pytest.mark.parametrize(
+    ("first", "last", "mark"), [("0 1 2", "0 -100 1", "-100"), ("0 1 2", "-1 -1 -1", "-1"), ("O B-x O", "? ? ?", "?")]
+)
+def test_a_tag_that_may_be_a_placeholder_stays_with_a_warning_whose_remedies_work(first, last, mark):
+    data = [{"words": ["a", "b", "c"], "tags": tags.split()} for tags in (first, last)]
+    targets, said = read(SequenceLabelReader(data))
+    assert f"The tag {mark!r} is read as a class" in said
+    assert read(SequenceLabelReader(data, labels=sorted({*first.split(), mark}))) == (targets, "")
+    assert read(SequenceLabelReader(data, ops=[ops.DropLabels(labels=[mark])]))[0] == targets[:1]
+    assert read(SequenceLabelReader(data, ops=[ops.MapLabels(mapping={mark: "O"})]))[1] == ""
+
+
+def test_the_tags_of_punctuation_are_not_doubted():
+    assert read(SequenceLabelReader([{"words": "well is it", "tags": ["-", "O", "?"]}]))[1] == ""
+
+
+def test_a_printed_list_is_one_label_for_classify_and_several_items_are_doubted():
+    assert read(ClassifyReader(rows(["[1]", "['no']"]), labels=["no", "yes"])) == (["yes", "no"], "")
+    for cell in ("[ 2 14]", "[2, 14]", "['a' 'b']"):
+        assert "multi_label" in read(ClassifyReader(rows([cell, "[3]"])))[1]
+    ranges = ["[0, 10)", "[10, 20]"]
+    assert read(ClassifyReader(rows(ranges)))[0] == ranges
+    assert read(ClassifyReader(rows(ranges), labels=ranges)) == (ranges, "")
+    for kind, target in ((ClassifyReader, "joy"), (MultiLabelReader, ["joy"])):
+        assert read(kind(rows(["[3]"]), labels={"[3]": "joy"})) == ([target], "")
+
+
+def test_a_model_whose_labels_have_brackets_is_scored_on_those_labels():
+    labels = ["['a']", "[3]"]
+    reader, _ = bound(ClassifyReader(rows(["x", "y"])))
+    trained = reader.bind(reader.tokenizer, replace(reader.schema, labels=tuple(labels)), reader.max_len)
+    assert read(ClassifyReader(rows(labels)), like=trained) == (labels, "")
+
+
+@pytest.mark.parametrize("cell", ["{joy,love}", "[bug],[idea]"])
+def test_labels_that_are_left_with_brackets_are_doubted_until_the_user_settles_it(cell):
+    assert "A label starts with a bracket" in read(MultiLabelReader(rows([cell])))[1]
+    assert read(MultiLabelReader(rows([cell]), separator=",")) == ([cell.split(",")], "")
+
+
 @pytest.mark.parametrize("spell", [int, float, bool, "{:.2E}".format, lambda flag: "Yes" if flag else "no"])
 def test_a_column_for_each_label_gives_the_labels_that_are_set(tmp_path, spell):
     rng = random.Random(0)
@@ -142,6 +183,7 @@ def test_columns_that_add_no_text_are_left_unread_in_silence():
     data = [
         {"text": text, "label": at % 2, "about": about[at % 2], "clean": text.lower(), "tokens": text.split()}
         | {"url": f"example.org/{at}", "day": "2020-01-01 10:00", "mood": "very bad", "slots": "O O O B-day"}
+        | {"place": ["New York, NY", "San Jose", "Cape Town", "Hong Kong", "Port Louis"][at]}
         for at, text in enumerate(TEXTS)
     ]
     assert read(ClassifyReader(data))[1] == ""
