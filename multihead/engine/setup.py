@@ -76,6 +76,12 @@ def _keep_freed_memory() -> bool:
     return bool(mallopt(_M_MMAP_THRESHOLD, 1 << 30) and mallopt(_M_TRIM_THRESHOLD, 1 << 30))
 
 
+def release_freed_memory() -> None:
+    """Gives the system back what the allocator has kept, after work whose arrays are too large to be reused."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextlib.contextmanager
 def _process_state_kept() -> Iterator[None]:
     """Puts back the root logger, the warning filters and the signal handlers, and drops Paddle's start-up notes."""

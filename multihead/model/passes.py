@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from multihead.engine import paddle
+from multihead.engine.setup import release_freed_memory
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -17,6 +18,8 @@ def joined(runs: Sequence[Callable[[], Mapping[Key, paddle.Tensor]]]) -> dict[Ke
     with paddle.no_grad():
         parts = [run() for run in runs]
         outputs = {key: paddle.concat([part[key] for part in parts]) for key in parts[0]}
+    del parts
+    release_freed_memory()
     if not paddle.is_grad_enabled():
         return outputs
     # Paddle goes back into a layer only for an input that needs a gradient.
@@ -37,6 +40,7 @@ class _Rerun(paddle.autograd.PyLayer):
     def backward(context: Any, *grads: paddle.Tensor | None) -> paddle.Tensor:
         wanted = {key: grad for key, grad in zip(context.keys, grads, strict=True) if grad is not None}
         ends = dict.fromkeys(wanted, 0)
+        release_freed_memory()
         for run in context.runs:
             with paddle.enable_grad():
                 outputs, shares = run(), {}
@@ -47,4 +51,5 @@ class _Rerun(paddle.autograd.PyLayer):
                 if not shares:
                     break
                 paddle.autograd.backward([outputs[key] for key in shares], list(shares.values()))
+        release_freed_memory()
         return paddle.zeros([1])
