@@ -34,6 +34,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
 def test_a_pages_python_runs(page, folder, tiny, monkeypatch):
@@ -67,6 +68,7 @@ def test_the_api_reference_is_what_the_docstrings_say():
     assert make_api.PAGE.read_text("utf-8").splitlines() == make_api.page().splitlines(), "Run `make docs`."
 
 
+@pytest.mark.slow
 def test_the_plugin_trains_and_predicts_and_is_imported_only_when_named(folder, tiny):
     page = ROOT / "docs" / "plugins.md"
     (folder / "ordinal.py").write_text(blocks(page, "python")[0] + "\nopen('imported', 'w').close()\n")

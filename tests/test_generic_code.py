@@ -3,6 +3,8 @@
 import ast
 import re
 
+import pytest
+
 from multihead.core.registry import HEADS
 from tests.conftest import ROOT
 
@@ -36,6 +38,7 @@ def strings_and_imports(source):
             yield from (alias.name for alias in node.names)
 
 
+@pytest.mark.slow
 def test_no_generic_source_names_a_kind_of_task():
     texts = [(name, text) for name, source in generic_files("*.py") for text in strings_and_imports(source)]
     texts += [(name, line) for name, source in generic_files("*.js") for line in source.splitlines()]

@@ -7,7 +7,7 @@ from multihead.backbones.modernbert import ModernBert
 from multihead.engine import paddle
 from tests.adapting.parts import TEXTS, close, fitted, logits, random_backbone
 
-pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")]
 
 
 @mh.register_backbone("halved_modernbert")

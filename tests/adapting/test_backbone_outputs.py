@@ -51,6 +51,7 @@ def fitted(folder, kind="generous", **options):
     return trainer
 
 
+@pytest.mark.slow
 def test_a_declared_output_reaches_the_head_in_a_run_and_in_its_export(micro, tmp_path):
     trainer = fitted(micro)
     trainer.train(tmp_path / "run")

@@ -48,6 +48,7 @@ def first(micro, tmp_path_factory):
     return config.parent / "run"
 
 
+@pytest.mark.slow
 def test_added_tasks_learn_and_the_old_ones_keep_every_bit_without_their_data(first, tmp_path):
     shutil.copytree(first / "model", tmp_path / "bare")
     city = {"train": requests(160), "type": "sequence_label", "private_layers": 2}

@@ -5,6 +5,8 @@ import pytest
 import multihead as mh
 from tests.adapting.parts import TEXTS, fitted, random_backbone
 
+pytestmark = pytest.mark.slow
+
 UNREAD = "No task reads the shared layers above 2"
 
 

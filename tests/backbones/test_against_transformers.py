@@ -189,6 +189,7 @@ def test_dropout_sets_every_rate_and_follows_the_seed(pair):
     assert {value for key, value in some.config.items() if "dropout" in key} <= {0.3, None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["ernie", "roberta", "albert", "modernbert"])
 def test_a_trace_with_unknown_sizes_gives_the_same_states(tmp_path, case):
     written(tmp_path, case)

@@ -9,6 +9,8 @@ import multihead as mh
 from tests.conftest import ROOT
 from tests.micro import requests, run_command, write_config, write_rows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def config(micro, tmp_path_factory):

@@ -19,6 +19,8 @@ from multihead.core.batch import Batch
 from multihead.training.from_config import start_config
 from tests.micro import write_backbone, write_config
 
+pytestmark = pytest.mark.slow
+
 
 def gradient(network, task, batches):
     """Of the mean loss in a single pass, as a flat vector for each layer."""

@@ -16,7 +16,7 @@ from multihead.comparing.trials import ReadyRun
 from multihead.config.file import ConfigFile
 from tests.micro import command, history, reviews, same, saved_weights, write_config, write_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")]
 
 
 @pytest.fixture

@@ -29,7 +29,7 @@ from tests.micro import (
     write_rows,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")]
 
 
 def runs(entry, way):

@@ -108,6 +108,7 @@ def test_paths_are_relative_to_the_file_and_overrides_to_the_working_folder(micr
         recipe(config, "tasks.mood.dev=${NOWHERE}/dev.tsv")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")
 def test_yaml_and_python_train_the_same_model(micro, tmp_path):
     train(recipe(write_config(tmp_path, micro), "tasks.mood.mix_ratio={0: 0.5, 2: 1}", "backbone.dropout=0.1"))
@@ -115,6 +116,7 @@ def test_yaml_and_python_train_the_same_model(micro, tmp_path):
     assert same(saved_weights(tmp_path / "run"), saved_weights(tmp_path / "python"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::multihead.MultiheadWarning")
 def test_a_run_set_up_in_python_writes_a_config_that_repeats_it(micro, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -5,7 +5,7 @@ from tests.distributed.mix import alike, largest_gap
 from tests.distributed.parts import train_here
 from tests.micro import history, requests, run_command, write_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")]
 
 
 def test_two_ranks_train_adapters_and_private_layers_on_a_finished_run_as_one_does(mix, tmp_path):

@@ -8,7 +8,7 @@ from tests.distributed.mix import alike, largest_gap, write_mix
 from tests.distributed.parts import train_here
 from tests.micro import history, run_command
 
-pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")]
 
 
 @pytest.mark.parametrize("balancing", ["uncertainty", "pcgrad"])

@@ -14,7 +14,7 @@ from tests.distributed.mix import TEXTS, alike, largest_gap
 from tests.distributed.parts import alive, paddle_launch, ranks_of, running, steps_logged, train_here, wait_until
 from tests.micro import command, history, run_command
 
-pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")]
 
 # Keeps the leader at one step until a signal has reached it, or a file appears.
 HOLD = """

@@ -43,6 +43,7 @@ def test_shares_cover_a_batch_once_and_differ_by_at_most_its_longest_text():
             assert len(piece) == 1 or sum(sizes[place] for place in piece) <= (tokens or 8000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [{"micro_batch_size": 2}, {"micro_batch_tokens": 30, "gradient_checkpointing": True}])
 def test_micro_batches_leave_the_result_as_it_is(mix, tmp_path, limit):
     train_here(mix, tmp_path, **limit)

@@ -11,7 +11,7 @@ from tests.distributed.mix import TEXTS, alike, largest_gap
 from tests.distributed.parts import paddle_launch, running
 from tests.micro import history
 
-pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")]
 
 
 @pytest.fixture(scope="module")

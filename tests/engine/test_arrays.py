@@ -29,6 +29,7 @@ def test_an_array_becomes_the_tensor_that_paddle_makes_of_it(dtype):
     assert kept.numpy().tolist() == expected
 
 
+@pytest.mark.slow
 def test_training_and_predicting_leave_no_objects_behind(micro):
     trainer = three_tasks(micro, epochs=8)
     model = trainer.predictor()

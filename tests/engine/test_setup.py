@@ -44,6 +44,7 @@ def probe(first="", **variables):
     return json.loads(done.stdout), done.stderr
 
 
+@pytest.mark.slow
 @linux
 def test_importing_uses_every_core_in_every_thread_and_leaves_the_host_alone():
     found, printed = probe()
@@ -51,12 +52,14 @@ def test_importing_uses_every_core_in_every_thread_and_leaves_the_host_alone():
     assert (found["untouched"], found["caught"], printed) == (True, [1], "")
 
 
+@pytest.mark.slow
 @linux
 def test_the_ranks_on_a_machine_divide_its_cores():
     found, _ = probe(PADDLE_LOCAL_SIZE="2")
     assert (found["mkl"], found["threads_from"]) == (max(1, machine.cores() // 2), "cores available")
 
 
+@pytest.mark.slow
 @linux
 def test_paddle_imported_after_multihead_does_not_take_the_threads_away():
     found, printed = probe("import multihead, paddle")
@@ -64,6 +67,7 @@ def test_paddle_imported_after_multihead_does_not_take_the_threads_away():
     assert found["left"] is None and "MultiheadWarning" not in printed
 
 
+@pytest.mark.slow
 @linux
 @pytest.mark.skipif(machine.cores() < 2, reason="One thread leaves no core idle.")
 @pytest.mark.parametrize(
@@ -79,6 +83,7 @@ def test_a_single_thread_that_paddle_may_have_chosen_gets_one_warning_with_the_r
     assert printed.count("MultiheadWarning") == 1 and remedy in printed
 
 
+@pytest.mark.slow
 @linux
 @pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "MKL_NUM_THREADS"])
 def test_a_single_thread_that_the_user_chose_gets_no_warning(variable):
@@ -86,6 +91,7 @@ def test_a_single_thread_that_the_user_chose_gets_no_warning(variable):
     assert (found["mkl"], found["threads_from"]) == (1, variable) and "MultiheadWarning" not in printed
 
 
+@pytest.mark.slow
 @linux
 def test_what_the_user_set_stands():
     first = "os.environ['OMP_NUM_THREADS'] = '1'; import paddle"
@@ -93,6 +99,7 @@ def test_what_the_user_set_stands():
     assert (found["mkl"], found["left"], found["kmp_blocktime"], found["allocator"]) == (1, "1", None, None)
 
 
+@pytest.mark.slow
 @linux
 def test_the_tuning_can_be_switched_off():
     found, _ = probe(MULTIHEAD_CPU_SETUP="0")

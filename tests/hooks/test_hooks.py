@@ -190,6 +190,7 @@ def test_hooks_named_in_yaml_run_and_are_written_down(tiny, tmp_path, capsys):
     ]
 
 
+@pytest.mark.slow
 @IN_MEMORY
 def test_a_trace_has_the_parts_of_just_the_steps_asked_for(train, tmp_path):
     train([hooks.ProfilerHook(warm_steps=2, num_steps=3)])
@@ -205,6 +206,7 @@ def test_a_trace_has_the_parts_of_just_the_steps_asked_for(train, tmp_path):
         assert event["ph"] == "X" and inside == (event["name"] not in ("evaluation", "checkpoint"))
 
 
+@pytest.mark.slow
 @IN_MEMORY
 def test_a_hook_stops_the_run_and_gets_its_state_back_on_a_resume(train, tmp_path):
     assert train([StopAt(step=5)]).steps == 5
@@ -214,6 +216,7 @@ def test_a_hook_stops_the_run_and_gets_its_state_back_on_a_resume(train, tmp_pat
     assert later.seen == list(range(1, 9))
 
 
+@pytest.mark.slow
 @IN_MEMORY
 def test_after_a_crash_and_a_resume_no_step_is_lost_or_repeated(train, tmp_path, capsys):
     def own():
@@ -257,6 +260,7 @@ def test_tensorboard_without_its_package_names_the_extra(monkeypatch):
         mh.get_train_hooks("tensorboard")
 
 
+@pytest.mark.slow
 def test_with_no_output_hooks_write_no_file_and_leave_logging_alone(train, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     before, metrics = (logging.root.level, list(logging.root.handlers)), Metrics()

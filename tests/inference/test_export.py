@@ -17,7 +17,7 @@ from multihead.core.plugins import import_plugins
 from multihead.core.registry import BACKBONES, HEADS, READERS
 from tests.inference.models import CONFIGS, LABELLED, TAGGED, every_task, near, random_inputs, write_random
 
-pytestmark = pytest.mark.filterwarnings("ignore:Texts longer")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Texts longer")]
 PLUGIN = Path(__file__).with_name("export_parts.py")
 
 

@@ -152,6 +152,7 @@ print(json.dumps([a == b for a, b in zip(before, host())]))
 """
 
 
+@pytest.mark.slow
 def test_loading_predicting_and_exporting_leave_the_host_alone_and_print_nothing(nlu, tmp_path):
     done = subprocess.run([sys.executable, "-c", HOST, nlu, tmp_path / "out"], capture_output=True, text=True)
     assert done.stderr == ""

@@ -206,6 +206,7 @@ def test_conll_gives_tasks_that_split_text_differently_the_same_words(tmp_path):
     assert (tmp_path / "out.conll").read_text() == "".join("\t".join(cells) + "\n" for cells in columns) + "\n"
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_input(nlu, tmp_path, monkeypatch):
     model, peaks = load_model(nlu), []
     monkeypatch.setattr("multihead.inference.loading.load_model", lambda *_, **__: model)
@@ -233,6 +234,7 @@ def next_words(process):
     return json.loads(process.stdout.readline())["slots"]["words"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["{}\n", '{{"text": "{}"}}\n'])
 def test_a_program_gets_each_answer_before_it_sends_the_next_line(exported, form):
     with command(exported, subprocess.PIPE) as process:
@@ -244,6 +246,7 @@ def test_a_program_gets_each_answer_before_it_sends_the_next_line(exported, form
     assert err.startswith(b"Inputs answered: 3 ")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
 def test_a_person_gets_each_answer_as_they_type(exported):
     keyboard, terminal = os.openpty()

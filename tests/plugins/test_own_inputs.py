@@ -15,7 +15,7 @@ from tests.plugins import own_inputs
 from tests.server.processes import Server
 from tests.server.test_page import BROWSER, fill, shown
 
-pytestmark = pytest.mark.filterwarnings("ignore:Task .* is repeated very often")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Task .* is repeated very often")]
 
 PLUGIN = "tests.plugins.own_inputs"
 TASKS = ("pick", "mention", "plain_pick", "plain_mention")

@@ -98,6 +98,7 @@ def made_up(losses, task="many"):
     return [{"step": at, "tasks": [task], "losses": {task: loss}, "lr": 1e-4} for at, loss in enumerate(losses, 1)]
 
 
+@pytest.mark.slow
 def test_users_text_stays_text_and_nothing_is_fetched(run, rewritten):
     page = rewritten(config=run.config | {"note": runs.HOSTILE + "\x00\ud800"})
     nodes = page.all()
@@ -189,6 +190,7 @@ def test_a_run_with_no_dev_data_and_hardly_a_step_has_a_report(rewritten, steps)
     assert bool(page.all("circle")) == bool(steps)
 
 
+@pytest.mark.slow
 def test_a_long_run_is_thinned_and_its_mix_follows_the_steps(rewritten, tmp_path):
     history = made_up([2.0] * 60_000)[:45_000] + made_up([1.0] * 60_000, "stars")[45_000:]
     page = rewritten(history=history, results={}, best_step=60_000)

@@ -1,5 +1,7 @@
 """What requests do to each other. The server's passes hold 8 inputs, and its queue 6 requests."""
 
+import pytest
+
 from tests.server.processes import answer, until
 
 
@@ -9,6 +11,7 @@ def echoes(connection):
     return [one["witness"]["echo"] for one in body["predictions"]]
 
 
+@pytest.mark.slow
 def test_a_lone_request_runs_alone_and_those_that_come_meanwhile_share_a_pass(server):
     groups = [["a"], ["b1", "b2", "b3"], ["c"]]
     with server.held():

@@ -9,7 +9,7 @@ from tests.server.every_kind import CONTEXT, SENTENCE
 
 playwright = pytest.importorskip("playwright.sync_api", reason="The page's tests need the package playwright.")
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(BROWSER is None, reason="The page's tests need chromium on PATH.")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(BROWSER is None, reason="The page's tests need chromium on PATH.")]
 
 
 @pytest.fixture(scope="module")

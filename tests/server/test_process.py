@@ -9,6 +9,8 @@ import pytest
 
 from tests.server.processes import Server, answer, until
 
+pytestmark = pytest.mark.slow
+
 
 def python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)

@@ -12,6 +12,8 @@ from benchmarks.serving import difference
 from tests.server.every_kind import INPUTS
 from tests.server.processes import until
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_kind_of_task_answers_as_it_does_in_python(server, trained):
     status, body = server.post({"inputs": INPUTS, "top_k": 2})

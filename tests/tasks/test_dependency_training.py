@@ -1,3 +1,5 @@
+import pytest
+
 import multihead as mh
 from multihead import backbones, heads, readers
 
@@ -15,6 +17,7 @@ def conllu(sentence):
     return "".join(f"{n}\t{w}\t_\t{tag}\t_\t_\t{head}\t{rel}\t_\t_\n" for n, (w, tag, head, rel) in enumerate(rows, 1))
 
 
+@pytest.mark.slow
 def test_a_parser_and_a_tagger_share_a_pass_overfit_and_survive_save_and_load(tiny, tmp_path):
     file = tmp_path / "trees.conllu"
     file.write_text("\n".join(map(conllu, SENTENCES)))

@@ -39,6 +39,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")
 @pytest.mark.parametrize("case", CASES)
 def test_a_head_overfits_a_few_rows_and_survives_save_and_load(tiny, tmp_path, case):

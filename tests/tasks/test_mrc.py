@@ -165,6 +165,7 @@ def test_chinese_answers_are_compared_by_character(predicted, answers, marks):
     assert judge_answer(predicted, answers, "首都") == marks
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::multihead.MultiheadWarning")
 def test_squad_files_are_read_with_nothing_to_repair(data):
     examples = MRCReader(data / "squad2/dev-v2.0.json").read()

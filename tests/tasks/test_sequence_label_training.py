@@ -15,6 +15,7 @@ ROWS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crf", [False, True])
 def test_a_tagger_overfits_a_few_rows_and_survives_save_and_load(tiny, tmp_path, crf):
     tagger = mh.Trainer("slots", backbones.load(tiny), heads.SequenceLabel(crf=crf))

@@ -38,6 +38,7 @@ def assert_same(ours, theirs):
     assert (ours.vocab_size, ours.unk_id, ours.mask_id) == (len(theirs), theirs.unk_token_id, theirs.mask_token_id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BARE)
 def test_a_bare_vocabulary_tokenizes_frames_and_cuts_as_transformers_does(name, tmp_path):
     for file in BARE[name]:

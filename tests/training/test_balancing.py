@@ -105,6 +105,7 @@ def test_a_learned_weight_acts_as_a_loss_weight_would(micro):
     assert last.grad_norm == pytest.approx(records[-1].grad_norm) and last.losses == records[-1].losses
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
 @pytest.mark.parametrize("balancing", ["uncertainty", "pcgrad", "equal_norm"])
 def test_a_balanced_run_resumes_exactly(micro, tmp_path, balancing):
@@ -124,6 +125,7 @@ def test_a_gradient_method_whose_tasks_never_meet_is_warned_of(micro):
         three_tasks(micro, balancing="pcgrad", batches_per_step=1, share_batches=False)
 
 
+@pytest.mark.slow
 def test_a_regression_on_any_scale_trains_beside_a_classifier_with_no_setting(micro):
     def scores(scale):
         def rows(count, seed):

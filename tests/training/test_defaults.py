@@ -66,6 +66,7 @@ def test_the_rate_falls_with_the_backbones_size(width, depth, rate):
     assert auto_rate(EncoderInfo("bert", width, depth, 100, width, 512)) == rate
 
 
+@pytest.mark.slow
 def test_an_automatic_run_writes_its_choices_into_a_config_that_repeats_it(micro, tmp_path):
     train, dev = (write_rows(tmp_path / f"{seed}.jsonl", reviews(16, seed)) for seed in (0, 1))
     fitted(micro, heads.Classify(), readers.ClassifyReader(train), batch_size=8).train(tmp_path / "run", dev=dev)

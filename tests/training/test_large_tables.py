@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 import multihead as mh
 from tests.micro import StopAt, history, same, saved_weights, three_tasks, write_backbone
 
-pytestmark = pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")]
 ROWS, IDLE = 17_000, slice(100, None)
 
 

@@ -36,6 +36,7 @@ def test_micro_batches_give_the_loss_and_the_weights_of_the_whole_batch(head, un
     assert alike(losses(run), losses(undivided)) and largest_gap(run, undivided) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["two_terms", "summed_by_hand"])
 def test_two_ranks_give_the_loss_and_the_weights_of_the_whole_batch(head, undivided, micro, tmp_path):
     config, _ = config_with(head, tmp_path, micro)

@@ -104,6 +104,7 @@ def test_the_plan_warns_of_a_task_that_is_starved_or_repeated(sizes, mixing, exp
     assert [expected in warning for warning in warnings] == ([True] if expected else [])
 
 
+@pytest.mark.slow
 def test_the_command_shows_passes_and_warns_on_standard_error(micro, tmp_path):
     config = write_config(tmp_path, micro)
     done = run_command("plan", config, "mixing=proportional", "tasks.mood.mix_ratio=0.125", "--json")

@@ -39,6 +39,7 @@ def assert_equal_runs(run, unbroken):
     assert history(run) == history(unbroken)
 
 
+@pytest.mark.slow
 def test_a_run_resumed_again_and_again_ends_where_an_unbroken_one_does(micro, unbroken, tmp_path):
     for stop in (3, 8, 21, 40):
         assert elaborate(micro, hooks=[StopAt(stop)]).train(tmp_path, dev=dev_readers(), resume=True).steps == stop
@@ -47,6 +48,7 @@ def test_a_run_resumed_again_and_again_ends_where_an_unbroken_one_does(micro, un
         assert_equal_runs(tmp_path, unbroken)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["model.safetensors", "optimizer.safetensors", "state.json"])
 def test_a_truncated_checkpoint_falls_back_to_the_one_before(micro, unbroken, tmp_path, file):
     elaborate(micro, hooks=[StopAt(33)]).train(tmp_path, dev=dev_readers())

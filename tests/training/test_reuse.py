@@ -22,6 +22,7 @@ def numbered(count):
     return [row | {"text": f"{row['text']} {index}"} for index, row in enumerate(reviews(count))]
 
 
+@pytest.mark.slow
 def test_tasks_that_share_a_head_keep_their_own_label_numbers_and_inputs(micro, tmp_path):
     encoder, orders = backbones.load(micro), {"a": ["bad", "good"], "b": ["good", "bad"]}
     rows = {name: [row | {"label": order.index(row["label"])} for row in reviews(32)] for name, order in orders.items()}
@@ -73,6 +74,7 @@ def test_held_out_rows_stay_out_of_every_phase_and_of_what_ops_make(micro, tmp_p
         run_sets(tmp_path / "run", mh.load(tmp_path / "run")._tasks, "dev")
 
 
+@pytest.mark.slow
 def test_after_training_with_averages_the_trainer_saves_the_best_weights(micro, tmp_path):
     contrary = [row | {"label": "good" if row["label"] == "bad" else "bad"} for row in reviews(24, 1)]
     trainer = three_tasks(micro, epochs=10, optimizer={"lr": 3e-3, "ema": 0.5}, defaults=1)  # with random heads
@@ -81,6 +83,7 @@ def test_after_training_with_averages_the_trainer_saves_the_best_weights(micro, 
     assert result.best_step < result.steps and same(saved_weights(tmp_path / "run"), saved_weights(tmp_path / "copy"))
 
 
+@pytest.mark.slow
 def test_a_head_that_is_fitted_again_keeps_its_weights_and_its_labels(micro, tmp_path):
     file = write_rows(tmp_path / "rows.jsonl", reviews(16))
     task = mh.Trainer("mood", backbones.load(micro), heads.Classify())
@@ -111,6 +114,7 @@ def test_saving_and_listing_mistakes_never_replace_other_files(micro, tmp_path):
     assert (tmp_path / "model" / "notes.md").exists() and len(readers.ClassifyReader(file).read()) == 16
 
 
+@pytest.mark.slow
 def test_two_threads_each_train_to_their_seeds_weights(micro):
     def train(trainer):
         trainer.train()
@@ -151,6 +155,7 @@ def test_a_row_that_cannot_be_taken_is_refused_before_training(micro, reader, ro
         mh.Trainer("t", backbones.load(micro), head).fit_reader(reader([row]))
 
 
+@pytest.mark.slow
 def test_a_task_may_reuse_the_head_of_a_later_one(micro, tmp_path):
     encoder, head = backbones.load(micro), heads.Classify()
     trainers = [mh.Trainer("first", encoder, reuse_head_with="second"), mh.Trainer("second", encoder, head)]

@@ -50,6 +50,7 @@ def test_a_task_that_trains_alone_follows_a_setting_that_is_set_after_fitting(mi
     assert task.train().steps == 2
 
 
+@pytest.mark.slow
 def test_the_written_config_repeats_a_run_whose_parts_were_changed(micro, tmp_path):
     trainer, reader = unfitted(micro), readers.ClassifyReader(write_rows(tmp_path / "rows.jsonl", requests(48)))
     task = trainer.trainers["intent"]

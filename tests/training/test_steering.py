@@ -153,6 +153,7 @@ def test_a_capped_evaluation_scores_one_fixed_random_sample(micro, tmp_path):
     assert 0 < accuracy < 1 and (accuracy * 16).is_integer()
 
 
+@pytest.mark.slow
 def test_worker_processes_do_not_change_the_result(micro, tmp_path):
     def train(name, ops, **options):
         data = {"mood": readers.ClassifyReader(reviews(64), ops=ops)}

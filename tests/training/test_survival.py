@@ -14,6 +14,8 @@ import pytest
 import multihead as mh
 from tests.micro import command, history, run_command, same, saved_weights, write_config
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = {"num_epochs": 25, "checkpoint": {"every": 4, "keep": 2}}
 
 

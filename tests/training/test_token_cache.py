@@ -86,6 +86,7 @@ def test_a_run_tokenizes_each_text_once_and_the_next_run_none(micro, tokenized):
     assert tokenized == []
 
 
+@pytest.mark.slow
 def test_of_two_processes_only_one_tokenizes(micro, tmp_path):
     (tmp_path / "witness.py").write_text(WITNESS)
     config = write_config(tmp_path, micro, plugins=["witness.py"], max_steps=4)

@@ -15,6 +15,7 @@ from tests.micro import dev_readers, history, requests, reviews, same, saved_wei
 pytestmark = pytest.mark.filterwarnings("ignore:config.yaml cannot repeat")
 
 
+@pytest.mark.slow
 def test_a_run_learns_every_task_and_its_model_predicts_from_anywhere(micro, tmp_path, capfd):
     trainer = three_tasks(micro, epochs=10, progress=True)
     result = trainer.train(tmp_path / "run", dev=dev_readers())
@@ -32,6 +33,7 @@ def test_a_run_learns_every_task_and_its_model_predicts_from_anywhere(micro, tmp
     assert trainer.predictor().predict(["will it rain in lima"]) == [answer]
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_weights_also_in_a_loop_of_ones_own(micro, tmp_path):
     for name, seed in (("one", 0), ("other", 1)):
         three_tasks(micro, seed=seed).train(tmp_path / name)
@@ -116,6 +118,7 @@ def test_an_auxiliary_task_trains_but_answers_only_by_name_and_has_no_say(micro,
     assert sum("mood" in line["tasks"] for line in history(tmp_path)) == 12
 
 
+@pytest.mark.slow
 def test_one_task_trains_alone_with_no_folder(micro, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mood = mh.Trainer("mood", backbones.load(micro), heads.Classify(), mix_ratio=0.5, batch_size=8)
@@ -128,6 +131,7 @@ def test_one_task_trains_alone_with_no_folder(micro, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_two_tasks_share_a_head_only_when_told_to(micro, tmp_path):
     encoder = backbones.load(micro)
     tasks = [
@@ -145,6 +149,7 @@ def test_two_tasks_share_a_head_only_when_told_to(micro, tmp_path):
     assert {name.split(".")[1] for name in saved_weights(tmp_path) if name.startswith("heads")} == {"a", "c"}
 
 
+@pytest.mark.slow
 def test_a_head_reads_the_layer_that_it_chooses_or_a_learned_mix(micro, tmp_path):
     for layer, expected in ((1, {"0"}), ("mix", {"0", "1"})):
         encoder, head = backbones.load(micro), heads.Classify(layer=layer)
