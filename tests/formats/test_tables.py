@@ -143,7 +143,7 @@ def test_decimal_commas_do_not_hide_the_semicolons(tmp_path):
         ("a.xlsx", b"PK\x03\x04 cut short", "cannot be read as xlsx"),
         ("a.parquet", b"PAR1 cut short", "cannot be read as Parquet"),
         ("a.xls", b"\xd0\xcf\x11\xe0", "Save its data as xlsx"),
-        ("a.tsv.gz", gzip.compress(TSV.encode())[:-12], "damaged gzip"),
+        ("a.tsv.gz", gzip.compress(TSV.encode(), mtime=0)[:-12], "damaged gzip"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_refused_with_the_cause(tmp_path, name, content, message):
