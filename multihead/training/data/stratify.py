@@ -61,11 +61,12 @@ def stratified_order(examples: Sequence[Example], seed: int, *, spare: bool = Fa
     With `spare`, one of each label comes last instead, so that what follows a prefix has them all. An example with
     several labels or tags counts for its rarest.
     """
-    labels = [_labels_of(example.target) for example in examples]
-    counts = Counter(label for found in labels for label in found)
+    # The labels are found twice, since a set kept for each example takes half a gigabyte for a million of them.
+    counts = Counter(label for example in examples for label in _labels_of(example.target))
     strata: defaultdict[Hashable, list[int]] = defaultdict(list)
     for index in permutation(len(examples), seed).tolist():
-        strata[min(labels[index], key=lambda label: (counts[label], label), default=None)].append(index)
+        labels = _labels_of(examples[index].target)
+        strata[min(labels, key=lambda label: (counts[label], label), default=None)].append(index)
     keys, offsets = np.zeros(len(examples)), permutation(len(strata), derive_seed(seed, "strata"))
     for members, offset in zip(strata.values(), offsets.tolist(), strict=True):
         # The members are spread evenly, and each label at its own offset, so that small ones take turns.
