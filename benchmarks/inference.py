@@ -25,7 +25,6 @@ SIDES = ("run", "export", "export_int8", "two_models", "two_heads_sorted")
 EXPORTS = {
     "export": (),
     "export_int8": ("--int8",),
-    "intent": ("--format", "transformers", "--tasks", "intent"),
     "slots": ("--format", "transformers", "--tasks", "slots"),
 }
 Predict = Callable[[list[str]], list[dict[str, Any]]]
@@ -55,16 +54,27 @@ def prepare(run: Path, work: Path) -> dict[str, Any]:
     return json.loads(saved.read_text())
 
 
-def peer(work: Path, *, shared: bool) -> Predict:
-    """Two models on batches in the input's order, or with `shared`, one encoder on batches sorted by length."""
+def peer(run: Path, work: Path, *, shared: bool) -> Predict:
+    """Two models on batches in the input's order, or with `shared`, one encoder on batches sorted by length.
+
+    The intent head comes from the run, since its export would cost the peer an extra layer to average the tokens.
+    """
     import torch
-    from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification, AutoTokenizer, logging
+    from safetensors.torch import load_file
+    from transformers import AutoModel, AutoModelForTokenClassification, AutoTokenizer, logging
 
     logging.disable_progress_bar()
     tokenizer = AutoTokenizer.from_pretrained(work / "slots")
-    intent = AutoModelForSequenceClassification.from_pretrained(work / "intent").eval()
     slots = AutoModelForTokenClassification.from_pretrained(work / "slots").eval()
-    intents, tags = intent.config.id2label, slots.config.id2label
+    second = None if shared else AutoModel.from_pretrained(work / "slots", add_pooling_layer=False).eval()
+    intent = json.loads((run / "model" / "model.json").read_text("utf-8"))["tasks"]["intent"]
+    weights = load_file(run / "model" / "model.safetensors")
+    weight, bias = (weights[f"heads.intent.classifier.{name}"] for name in ("weight", "bias"))
+    intents, tags = intent["schema"]["labels"], slots.config.id2label
+    pool = {
+        "first": lambda states, mask: states[:, 0],
+        "mean": lambda states, mask: (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True),
+    }[intent["head"]["options"]["pooling"]]
 
     @torch.inference_mode()
     def predict(texts: list[str]) -> list[dict[str, Any]]:
@@ -75,11 +85,10 @@ def peer(work: Path, *, shared: bool) -> Predict:
             rows = order[start : start + BATCH_SIZE]
             width = max(len(encodings[row]) for row in rows)
             ids = torch.tensor([encodings[row].ids + [0] * (width - len(encodings[row])) for row in rows])
-            if shared:
-                states = slots.base_model(ids, ids > 0).last_hidden_state
-                logits = intent.classifier(intent.base_model.pooler(states)), slots.classifier(states)
-            else:
-                logits = intent(ids, ids > 0).logits, slots(ids, ids > 0).logits
+            mask = ids > 0
+            states = slots.base_model(ids, mask).last_hidden_state
+            intent_states = states if second is None else second(ids, mask).last_hidden_state
+            logits = pool(intent_states, mask) @ weight + bias, slots.classifier(states)
             best = (values.tolist() for part in logits for values in part.softmax(-1).max(-1))
             for row, score, label, shares, tag_ids in zip(rows, *best, strict=True):
                 spans = spans_of(texts[row], encodings[row].offsets, [tags[tag] for tag in tag_ids], shares)
@@ -106,7 +115,7 @@ def spans_of(text: str, offsets: list[tuple[int, int]], tags: list[str], shares:
 def work_as(side: str, run: Path, work: Path) -> None:
     """Prints its answers, and then does a round for each line on standard input."""
     if side.startswith("two_"):
-        predict = peer(work, shared=side == "two_heads_sorted")
+        predict = peer(run, work, shared=side == "two_heads_sorted")
     else:
         import multihead as mh
 
