@@ -18,7 +18,7 @@ def main() -> None:
 
     data_folder()
     os.environ["OMP_NUM_THREADS"] = "1"
-    settings = f"backbone={options.backbone}", "devices=cpu", f"--steps={options.steps}", "--json"
+    settings = f"backbone={options.backbone}", "devices=cpu", "defaults=1", f"--steps={options.steps}", "--json"
     command = multihead("benchmark", ROOT / "demo" / "snips.yaml", *settings)
     results = alternate({f"{n} ranks": [*command, f"--nproc={n}"] for n in (1, options.nproc)}, options.rounds)
     alone = median(results["1 ranks"], "examples_per_second")
