@@ -9,6 +9,7 @@ from multihead.backbones.checkpoints.names import Names
 from multihead.backbones.checkpoints.reading import read_weights
 from multihead.backbones.checkpoints.weights import Checkpoint
 from multihead.core.encoder import EncoderInfo, OwnHead
+from multihead.core.errors import ConfigError
 from multihead.core.seeds import derive_seed
 from multihead.core.spec import BACKBONE_SPECS, TOKEN_SPECS, Specs
 from multihead.engine import paddle
@@ -91,6 +92,15 @@ class Backbone(paddle.nn.Layer):
     def untied_config(self) -> dict[str, Any]:
         """The config of a backbone like this one, in which no layer runs twice."""
         return dict(self.config)
+
+    def shallower_config(self, depth: int) -> dict[str, Any]:
+        """The config of a backbone like this one, with only its lowest `depth` layers."""
+        if self.names is None:
+            raise ConfigError(
+                f"{type(self).__name__} does not say how to cut it down. Drop `layers`, or give the class a method "
+                "`shallower_config(depth)`."
+            )
+        return self.config | {self.names.depth_keys[0]: depth}
 
     def levels(self) -> dict[str, int]:
         """Each parameter's height, by name: 0 for the embeddings, and n for the layer that gives the states n.

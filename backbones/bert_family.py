@@ -109,6 +109,13 @@ class Albert(Bert):
     def untied_config(self) -> dict[str, Any]:
         return self.config | {"num_hidden_groups": setting(self.config, "num_hidden_layers", Depth, 12)}
 
+    def shallower_config(self, depth: int) -> dict[str, Any]:
+        size, kept = setting(self.config, "inner_group_num", Count, 1), self._order[:depth]
+        config = self.config | {"num_hidden_layers": depth // size, "num_hidden_groups": max(kept) // size + 1}
+        if depth % size or _albert_order(config) != kept:
+            raise ConfigError(f"layers is {depth}, which ends within one of this ALBERT's groups. Keep whole groups.")
+        return config
+
     def levels(self) -> dict[str, int]:
         """A shared layer has the height of its last run."""
         heights = {0: 0} | {index + 1: number for number, index in enumerate(self._order, 1)}

@@ -17,8 +17,9 @@ from multihead.backbones.base import Backbone
 from multihead.backbones.checkpoints.emulation import EMULATED, without_averaging_layers, without_linear_pooler
 from multihead.backbones.checkpoints.sources import Hub, Source, locate, read_config, read_json
 from multihead.backbones.checkpoints.weights import PDPARAMS, Checkpoint, weights_file
+from multihead.core.encoder import OwnHead
 from multihead.core.errors import CheckpointError, ConfigError, listing
-from multihead.core.options import Rate, checked
+from multihead.core.options import Count, Rate, checked
 from multihead.core.registry import BACKBONES
 from multihead.core.saved import MANIFEST, WEIGHTS, DamagedError, model_in, read_trained, weight_shapes
 from multihead.engine import paddle
@@ -40,14 +41,20 @@ _TOKENIZER_SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
 
 
 def load(
-    name: str | os.PathLike[str], *, revision: str | None = None, dropout: float | None = None, type: str | None = None
+    name: str | os.PathLike[str],
+    *,
+    revision: str | None = None,
+    dropout: float | None = None,
+    type: str | None = None,
+    layers: int | None = None,
 ) -> Backbone:
     """The encoder in a local folder, under a name on the Hugging Face hub, or in a finished run.
 
     `revision` is a branch, tag or commit on the hub. `dropout` replaces every dropout rate of the encoder. `type`
-    names a registered backbone to build, in place of the one that the config's `model_type` names.
+    names a registered backbone to build, in place of the one that the config's `model_type` names. `layers` keeps
+    only that many of the encoder's layers, the lowest ones.
     """
-    return open_backbone(name, revision=revision, dropout=dropout, type=type, weights=True)
+    return open_backbone(name, revision=revision, dropout=dropout, type=type, layers=layers, weights=True)
 
 
 def open_backbone(
@@ -56,6 +63,7 @@ def open_backbone(
     revision: str | None = None,
     dropout: float | None = None,
     type: str | None = None,
+    layers: int | None = None,
     weights: bool,
     tokenizer: Tokenizer | None = None,
 ) -> Backbone:
@@ -66,6 +74,7 @@ def open_backbone(
     given = Path(name) if isinstance(name, os.PathLike) else checked("The backbone's name", name, Word)
     revision = checked("The backbone's revision", revision, Word | None)
     dropout = checked("The backbone's dropout", dropout, Rate | None)
+    layers = checked("The backbone's layers", layers, Count | None)
     chosen = None if checked("The backbone's type", type, Word | None) is None else BACKBONES.get(str(type))
 
     source = locate(given, revision)
@@ -74,7 +83,24 @@ def open_backbone(
         backbone = _trained(folder, chosen, dropout, weights)
     else:
         backbone = _pretrained(source, chosen, dropout, weights, tokenizer)
-    backbone.origin = {"name": source.name, "revision": revision, "dropout": dropout, "type": type}
+    origin = {"name": source.name, "revision": revision, "dropout": dropout, "type": type}
+    if layers not in (None, backbone.info.depth):
+        backbone, origin = _lowest_layers(backbone, layers, source, weights), origin | {"layers": layers}
+    backbone.origin = origin
+    return backbone
+
+
+def _lowest_layers(whole: Backbone, depth: int, source: Source, weights: bool) -> Backbone:
+    if depth > whole.info.depth:
+        raise ConfigError(f"layers is {depth}, but {source.name} has {whole.info.depth}. Keep that many or fewer.")
+    backbone = _built(type(whole), whole.shallower_config(depth), whole.tokenizer, source, allocate=weights)
+    if weights:
+        kept = whole.state_dict()
+        for name, weight in backbone.state_dict().items():
+            weight.set_value(kept[name].detach())
+    backbone.saved_in, backbone.sentence_pooling = whole.saved_in, whole.sentence_pooling
+    # A fine-tuned head read the layer that is gone, so it is no start for a new one.
+    backbone.own_head = whole.own_head if whole.own_head.kind in (None, "mlm") else OwnHead()
     return backbone
 
 

@@ -113,6 +113,10 @@ class ModernBert(Backbone):
     def finish(self, states: paddle.Tensor) -> paddle.Tensor:
         return layer_norm(states, self.final_norm.weight, self.final_norm.bias, self.info.norm_eps)
 
+    def shallower_config(self, depth: int) -> dict[str, Any]:
+        kinds = self.config.get("layer_types")
+        return super().shallower_config(depth) | ({"layer_types": kinds[:depth]} if kinds else {})
+
     def levels(self) -> dict[str, int]:
         last = {f"final_norm.{name}": self.info.depth for name, _ in self.final_norm.named_parameters()}
         return super().levels() | last

@@ -105,6 +105,13 @@ class Head(Configurable, paddle.nn.Layer):
         """
         raise NotImplementedError
 
+    def soft_loss(self, scores: Tensors, inputs: Tensors) -> LossTerm | Mapping[str, LossTerm]:
+        """Like `loss`, against a teacher. In place of the targets, `inputs` has the reader's `soft_fields`.
+
+        A head needs this only to learn from a teacher.
+        """
+        raise NotImplementedError
+
     def attach(self, encoder: EncoderInfo, schema: Schema) -> None:
         """Settles which layers the head reads, and builds it."""
         if isinstance(self.layer, str):

@@ -10,7 +10,7 @@ from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import ConfigError, unknown
 from multihead.core.options import NonNegative, Rate
 from multihead.core.records import Schema
-from multihead.core.spec import Spec
+from multihead.core.spec import LABEL_SHARES, SOFT_TARGETS, Spec
 from multihead.engine import paddle
 from multihead.heads.base import HeadContext, Tensors
 from multihead.heads.pooling import Pooling, pooling_of
@@ -29,6 +29,7 @@ class Classify(SentenceHead):
 
     decoder = "classify"
     targets = {"label_ids": Spec("int64", ("sequences",), target=True)}
+    _optional_targets = {"label_shares": LABEL_SHARES}
     problem_type = "single_label_classification"
 
     def __init__(
@@ -59,11 +60,17 @@ class Classify(SentenceHead):
     def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor]:
         ids, count = inputs["label_ids"], len(self.schema.labels)
         known = (ids >= 0).astype("float32")
-        wanted = paddle.nn.functional.one_hot(ids.clip(min=0), count)
+        soft = "label_shares" in inputs
+        wanted = inputs["label_shares"] if soft else paddle.nn.functional.one_hot(ids.clip(min=0), count)
         if self.label_smoothing:
             wanted = wanted * (1 - self.label_smoothing) + self.label_smoothing / count
         log_shares = _log_softmax(scores["logits"].astype("float32"))
         return -(log_shares * (wanted * self.label_weights * known.unsqueeze(1))).sum(), known.sum()
+
+    def soft_loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
+        """Class weights and smoothing are left out, since they have shaped the teacher's answers already."""
+        wanted = inputs[SOFT_TARGETS]
+        return -(_log_softmax(scores["logits"].astype("float32")) * wanted).sum(), float(wanted.shape[0])
 
     def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
         known = targets["label_ids"] >= 0

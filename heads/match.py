@@ -8,7 +8,7 @@ import numpy as np
 from multihead.core.encoder import OwnHead
 from multihead.core.options import NonNegative
 from multihead.core.records import Schema
-from multihead.core.spec import Spec
+from multihead.core.spec import SOFT_TARGETS, Spec
 from multihead.engine import paddle
 from multihead.heads.base import Tensors
 from multihead.heads.pooling import Pooling, pooling_of
@@ -56,6 +56,10 @@ class Match(SentenceHead):
             leads = paddle.gather(logits, ranked[:, 0]) - paddle.gather(logits, ranked[:, 1])
             total = total + paddle.nn.functional.softplus(self.margin - leads).sum()
         return total, alone.sum() + ranked.shape[0]
+
+    def soft_loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
+        logits = scores["logits"].astype("float32")
+        return (paddle.nn.functional.softplus(logits) - logits * inputs[SOFT_TARGETS]).sum(), float(logits.shape[0])
 
     def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
         alone = targets["relevance"] >= 0

@@ -8,7 +8,7 @@ from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, Rate
 from multihead.core.records import Schema
-from multihead.core.spec import TOKEN_STATES, Spec
+from multihead.core.spec import SOFT_TARGETS, TOKEN_STATES, Spec
 from multihead.decoding.mrc import MAX_ANSWER_LEN
 from multihead.engine import paddle
 from multihead.heads.base import Head, Tensors, adopt, linear, logits_of
@@ -66,12 +66,13 @@ class MRC(Head):
 
     def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor]:
         candidates, bounds = inputs["candidates"], inputs["answer_bounds"]
-        logits = paddle.nn.functional.embedding(candidates.clip(min=0), scores["logits"].astype("float32"))
-        logits = logits.transpose([0, 2, 1]) - 1e9 * (candidates < 0).astype("float32").unsqueeze(1)
         wanted = paddle.nn.functional.one_hot(bounds.clip(min=0), candidates.shape[1])
-        losses = paddle.logsumexp(logits, axis=2) - (logits * wanted).sum(axis=2)
         known = (bounds[:, 0] >= 0).astype("float32")
-        return (losses.mean(axis=1) * known).sum(), known.sum()
+        return (_window_losses(scores["logits"], candidates, wanted) * known).sum(), known.sum()
+
+    def soft_loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
+        losses = _window_losses(scores["logits"], inputs["candidates"], inputs[SOFT_TARGETS])
+        return losses.sum(), float(losses.shape[0])
 
     def as_own_head(self) -> OwnHead:
         require_last_layer(self, self.encoder_info)
@@ -83,3 +84,10 @@ class MRC(Head):
     def _sequence_logits(self, inputs: Tensors) -> paddle.Tensor:
         states = inputs["token_states"]
         return self.qa(self.dropout(states if self.pooler is None else self.pooler(states)))
+
+
+def _window_losses(logits: paddle.Tensor, candidates: paddle.Tensor, wanted: paddle.Tensor) -> paddle.Tensor:
+    """`wanted` [sequences, 2, places] has the start's and the end's probability at each of the candidates."""
+    logits = paddle.nn.functional.embedding(candidates.clip(min=0), logits.astype("float32"))
+    logits = logits.transpose([0, 2, 1]) - 1e9 * (candidates < 0).astype("float32").unsqueeze(1)
+    return (paddle.logsumexp(logits, axis=2) - (logits * wanted).sum(axis=2)).mean(axis=1)

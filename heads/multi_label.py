@@ -8,7 +8,7 @@ import numpy as np
 from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.options import Share
 from multihead.core.records import Schema
-from multihead.core.spec import Spec
+from multihead.core.spec import SOFT_TARGETS, Spec
 from multihead.engine import paddle
 from multihead.heads.base import HeadContext, Tensors
 from multihead.heads.pooling import Pooling, pooling_of
@@ -56,6 +56,9 @@ class MultiLabel(SentenceHead):
         known = (flags[:, 0] >= 0).astype("float32")
         losses = paddle.nn.functional.softplus(logits) - logits * flags
         return (losses.sum(axis=1) * known).sum(), known.sum()
+
+    def soft_loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor]:
+        return MultiLabel.loss(self, scores, {"label_flags": inputs[SOFT_TARGETS]})
 
     def _auto_options(self, context: HeadContext) -> dict[str, Any]:
         return super()._auto_options(context) | {"calibrate": not context.legacy}

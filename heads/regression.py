@@ -9,7 +9,7 @@ import numpy as np
 from multihead.core.encoder import OwnHead
 from multihead.core.errors import CheckpointError
 from multihead.core.records import Schema
-from multihead.core.spec import Spec
+from multihead.core.spec import SOFT_TARGETS, Spec
 from multihead.decoding.regression import Scale
 from multihead.engine import paddle
 from multihead.heads.base import Tensors
@@ -50,6 +50,10 @@ class Regression(SentenceHead):
     def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, paddle.Tensor]:
         errors = scores["logits"].astype("float32").squeeze(1) - inputs["values"]
         return (errors * errors * inputs["known"]).sum(), inputs["known"].sum()
+
+    def soft_loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
+        errors = scores["logits"].astype("float32") - inputs[SOFT_TARGETS]
+        return (errors * errors).sum(), float(errors.shape[0])
 
     def columns_in(self, pretrained: OwnHead) -> Sequence[int]:
         # A checkpoint does not record its scale. Most are of the order of 1, and on another they are a bad start.

@@ -28,6 +28,7 @@ class SentenceHead(Head):
     targets: ClassVar[Specs]
     problem_type: ClassVar[str | None] = None
     combines_windows: bool = False
+    _optional_targets: ClassVar[Specs] = {}
     # Each window is scored by itself: in a vector pooled over many windows, one telling passage would drown.
     _window_rule: ClassVar[WindowRule] = "mean_and_max"
 
@@ -141,7 +142,8 @@ class SentenceHead(Head):
         needed = needs(pooling)
         # A subclass's own loss may read the first token, whichever pooling is chosen for it.
         for_loss = {} if is_stock(self, "loss") else {"first_token": FIRST_TOKEN}
-        return {"reader": {**needed["reader"], **self.targets}, "backbone": {**needed["backbone"], **for_loss}}
+        from_reader = {**needed["reader"], **self.targets, **self._optional_targets}
+        return {"reader": from_reader, "backbone": {**needed["backbone"], **for_loss}}
 
     def _auto_options(self, context: HeadContext) -> dict[str, Any]:
         # A subclass with its own scores or inputs was written for the first token, and may have no dense layer.

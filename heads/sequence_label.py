@@ -10,7 +10,7 @@ from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.errors import ConfigError
 from multihead.core.options import Share
 from multihead.core.records import Schema
-from multihead.core.spec import TOKEN_STATES, Spec
+from multihead.core.spec import SOFT_TARGETS, TOKEN_STATES, Spec
 from multihead.decoding.viterbi import neighbours, posterior
 from multihead.engine import paddle
 from multihead.engine.allowance import reserve
@@ -125,6 +125,14 @@ class SequenceLabel(Head):
         else:
             total = paddle.nn.functional.cross_entropy(logits, tensor_of(tags[known]), reduction="sum")
         return total, float(known.sum())
+
+    def soft_loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
+        """Word by word. A CRF's transitions learn from the labelled sentences alone."""
+        wanted = inputs[SOFT_TARGETS]
+        if not wanted.shape[0]:
+            return scores["logits"].sum() * 0.0, 0.0
+        logits = paddle.gather(scores["logits"], inputs["word_firsts"]).astype("float32")
+        return -((logits - paddle.logsumexp(logits, axis=1, keepdim=True)) * wanted).sum(), float(wanted.shape[0])
 
     def _sequence_logits(self, inputs: Tensors) -> paddle.Tensor:
         return self.classifier(self.dropout(self._features(inputs)))

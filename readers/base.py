@@ -7,6 +7,8 @@ from itertools import tee
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import ConfigError, DataError
 from multihead.core.files import expand_path
@@ -14,7 +16,7 @@ from multihead.core.notes import Notes
 from multihead.core.options import Configurable, Count, Rate
 from multihead.core.records import Example, Record, Schema
 from multihead.core.scheduler import Scheduler, is_schedule
-from multihead.core.spec import TOKEN_SPECS, Specs
+from multihead.core.spec import SOFT_TARGETS, TOKEN_SPECS, Specs
 from multihead.readers.columns import Column, Picker, hints_from
 from multihead.readers.compact import Compactor
 from multihead.readers.formats import describe_source, read_records, split_source
@@ -131,6 +133,13 @@ class Reader(Configurable):
         A random choice about an example comes from its own seed, so that its batch mates do not matter.
         """
         raise NotImplementedError
+
+    def soft_fields(self, batch: TaskBatch, targets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """The arrays for the head's `soft_loss`, given a batch in predict mode and each example's soft target.
+
+        One of them must be named `soft_targets`. By default that is the only one, with a row for each example.
+        """
+        return {SOFT_TARGETS: np.stack(targets).astype(np.float32)}
 
     def describe(self, example: Example) -> dict[str, Any]:
         """The example as `multihead inspect --json` prints it."""
@@ -271,6 +280,14 @@ class Reader(Configurable):
     def _label_examples(self, examples: Sequence[Example]) -> list[Example]:
         """Examples that a bound reader makes of its labels' names, to be trained on beside these."""
         return []
+
+    def _inputs_for_teacher(self, example: Example) -> Mapping[str, Any]:
+        """An example's inputs, in a form that leaves a teacher no choice of its own about the soft target's shape."""
+        return example.inputs
+
+    def _target_of(self, prediction: Mapping[str, Any]) -> Any:
+        """The target of an example for which this prediction is right; None if the reader cannot tell."""
+        return None
 
     def _conllu_field(self) -> str | None:
         """The field of CoNLL-U that a bound reader's tags belong in, if its options or its labels tell."""

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.notes import Notes
 from multihead.core.options import Rate
 from multihead.core.records import Example, Schema
-from multihead.core.spec import TOKEN_SPECS, Spec
+from multihead.core.spec import LABEL_SHARES, TOKEN_SPECS, Spec
 from multihead.readers.base import Reader
 from multihead.readers.columns import FlagsColumn
 from multihead.readers.formats.printed import parse_literal
@@ -23,11 +24,15 @@ from multihead.readers.labels import (
     NO_LABEL_MARKS,
     LabelNames,
     LabelsOption,
+    SoftLabel,
     clean_label,
+    expected_labels,
     in_words,
     note_placeholders,
     note_unknown_labels,
+    parse_shares,
     placeholders_among,
+    shares_of,
 )
 from multihead.readers.ops.varying import LabelExample
 from multihead.readers.sentence import LabelColumns, SentenceReader
@@ -38,19 +43,26 @@ _TAG = re.compile(r"O|[BIESLUM](-.+)?")
 _OUT_OF_SCOPE = re.compile(r"oos|ood|out.?of.?(scope|domain)|none.of.the.above|(nlu.)?fallback", re.IGNORECASE)
 # One more example tells where a label has only a few, and must be told from many others.
 _MANY_LABELS, _FEW_EXAMPLES = 10, 50
+# Probabilities that were rounded may add up to this much.
+_MOST_IN_ALL = 1.1
 _BATCH_METHODS = ("augment", "collate", "targets")
 _NLI_LABELS = {"entailment", "neutral", "contradiction", "not_entailment", "non-entailment"}
 
 
 class ClassifyReader(SentenceReader):
-    """`label_ids` is -1 for an example whose label is empty, or unknown to the model.
+    """`label_ids` is -1 for an example whose label is empty, or unknown to the model. A batch with a soft label, which
+    gives each label a probability, also has `label_shares`.
 
     `unknown` is the label to give to texts that fit no class; the data need not have it. `unknown_share` is the share
     of dev's other texts that get it. By default that is fitted to dev's examples of `unknown`, or else 0.02. With
     `learn_names`, a task that has many labels and few examples of each is also trained on the labels' names.
     """
 
-    outputs_attr = {**TOKEN_SPECS, "label_ids": Spec("int64", ("sequences",), target=True)}
+    outputs_attr = {
+        **TOKEN_SPECS,
+        "label_ids": Spec("int64", ("sequences",), target=True),
+        "label_shares": LABEL_SHARES,
+    }
     _label_column = FlagsColumn
     # While a dev or test set is read, the labels that the model can give.
     _trained: tuple[str, ...] = ()
@@ -96,8 +108,8 @@ class ClassifyReader(SentenceReader):
                 yield cls._suggestion(texts, column, about, Fit.ANY_VALUES, labels=names, unknown=unknown)
 
     def parse_target(self, value: Any, where: str) -> str | None:
-        if isinstance(value, Mapping):
-            raise DataError(f"{where}: the label is {value!r:.60}. Set `label` to a column of names or numbers.")
+        if (shares := parse_shares(value, self._names, where)) is not None:
+            return _soft_label(shares, where)
         label = clean_label(as_text(value, where) if is_list(value) else value)
         return None if label is None else self._names.name(label, where)
 
@@ -107,7 +119,8 @@ class ClassifyReader(SentenceReader):
         if is_list(items) and (len(items) < 2 or all(isinstance(item, str) for item in items)):
             values = {**values, "label": items}
         example = super().parse(values, where, notes)
-        if is_list(items) and len(items) > 1 and not _spans_tagged(example.target or ""):
+        is_plain = is_list(items) and not isinstance(example.target, SoftLabel)
+        if is_plain and len(items) > 1 and not _spans_tagged(example.target or ""):
             notes.add(
                 "A list of labels is taken as one label. For a tag per word use the task type sequence_label, "
                 "and for several labels per text, multi_label",
@@ -156,7 +169,9 @@ class ClassifyReader(SentenceReader):
         return [replace(e, target=None) if e.target in marks else e for e in examples] if marks else examples
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
-        schema = self._names.schema(example.target for example in labelled)
+        plain = (example.target for example in labelled if not isinstance(example.target, SoftLabel))
+        soft = (example.target for example in labelled if isinstance(example.target, SoftLabel))
+        schema = self._names.schema(chain(plain, expected_labels(soft)))
         if len(schema.labels) == 1:
             warn(f"Every example has the label {schema.labels[0]!r}, so there is nothing to learn. Check `label`.")
         return schema
@@ -181,8 +196,32 @@ class ClassifyReader(SentenceReader):
         labels = ((example.target, example.where) for example in examples if example.target not in exempt)
         note_unknown_labels("Labels", labels, self._label_index, notes)
 
+    def _target_of(self, prediction: Mapping[str, Any]) -> Any:
+        return prediction.get("label")
+
     def targets(self, examples: Sequence[Example]) -> dict[str, np.ndarray]:
-        return {"label_ids": np.array([self._label_index.get(example.target, -1) for example in examples], np.int64)}
+        ids = np.array([self._label_index.get(example.target, -1) for example in examples], np.int64)
+        if not any(isinstance(example.target, SoftLabel) for example in examples):
+            return {"label_ids": ids}
+        rows = [shares_of(example.target or ()) for example in examples]
+        shares = np.array([[row.get(label, 0.0) for label in self._label_index] for row in rows], np.float32)
+        return {"label_ids": ids, "label_shares": shares}
+
+    def describe(self, example: Example) -> dict[str, Any]:
+        soft = {"probabilities": example.target.shares} if isinstance(example.target, SoftLabel) else {}
+        return super().describe(example) | soft
+
+
+def _soft_label(shares: Mapping[str, float], where: str) -> SoftLabel | None:
+    """Probabilities that add up to less than 1, as those of the few likeliest labels do, are scaled up."""
+    if (total := sum(shares.values())) > _MOST_IN_ALL:
+        raise DataError(
+            f"{where}: the labels' probabilities add up to {total:.3g}. Make them add up to 1; or, if several labels "
+            "may apply to a text, use the task type multi_label."
+        )
+    if not total:
+        return None
+    return SoftLabel(max(shares, key=shares.__getitem__)).with_shares({k: v / total for k, v in shares.items()})
 
 
 def _marks_of_no_label(labels: Collection[str], *, pairs: bool) -> Sequence[str]:

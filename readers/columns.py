@@ -46,7 +46,10 @@ class RawColumn(Column):
 
 
 class FlagsColumn(Column):
-    """Labels that may also come as several columns of flags. `parse` then gets the names of those that are set."""
+    """Labels that may also come as several columns of flags. `parse` then gets the names of those that are set.
+
+    Of a row that has probabilities in place of flags, it gets those by name.
+    """
 
 
 def find(record: Record, wanted: Choice) -> Any:
@@ -73,21 +76,23 @@ def value_of(record: Record, key: Any) -> Any:
     return None if found is None else record.values[found]
 
 
-def _flagged(record: Record, keys: tuple[Any, ...]) -> list[str] | None:
+def _flagged(record: Record, keys: tuple[Any, ...]) -> list[str] | dict[str, float] | None:
     """The names of the columns that are set, or their places if they have none. None if the row is not labelled."""
     cells = [value_of(record, key) for key in keys]
     if all(map(is_empty, cells)) or all(as_number(cell) == -1 for cell in cells):
         return None
-    names = []
-    for place, (key, cell) in enumerate(zip(keys, cells, strict=True)):
-        if flag := as_flag(cell):
-            names.append(key if isinstance(key, str) else str(place))
-        elif flag is None and not is_empty(cell):
+    names = [key if isinstance(key, str) else str(place) for place, key in enumerate(keys)]
+    shares = [0.0 if is_empty(cell) else as_number(cell) for cell in cells]
+    if all(share is not None and 0 <= share <= 1 for share in shares) and not {0, 1}.issuperset(shares):
+        return {name: share or 0.0 for name, share in zip(names, shares, strict=True)}
+    for key, cell in zip(keys, cells, strict=True):
+        if as_flag(cell) is None and not is_empty(cell):
             raise DataError(
                 f"{record.where}: column {key!r} has {cell!r:.60}, but `label` lists it as the column of one label.\n"
-                "Write 1 where that label applies and 0 where it does not, or take the column off the list."
+                "Write 1 where that label applies and 0 where it does not, or its probability in every such column; "
+                "or take the column off the list."
             )
-    return names
+    return [name for name, cell in zip(names, cells, strict=True) if as_flag(cell)]
 
 
 def values_of(record: Record, keys: Mapping[str, Any]) -> dict[str, Any]:

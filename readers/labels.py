@@ -2,18 +2,23 @@
 
 import functools
 import json
+import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.records import Schema
+from multihead.readers.formats.printed import parse_literal
+from multihead.readers.values import as_number, is_empty, is_list
 
 LabelsOption = str | Path | list[Any] | dict[Any, Any] | None
 
@@ -98,6 +103,77 @@ class LabelNames:
         if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
             warn(f"Some labels differ only in case, and are kept apart: {listing(alike)}.")
         return Schema(labels, tuple(counts[label] for label in labels))
+
+
+class _Soft:
+    """A target that also has each label's probability. All but the loss take it for the plain one that it is."""
+
+    shares: Mapping[str, float]
+
+    def with_shares(self, shares: Mapping[str, float]) -> Self:
+        self.shares = shares
+        return self
+
+    def __repr__(self) -> str:  # a checkpoint tells its data by this
+        return repr(self.shares)
+
+
+class SoftLabel(_Soft, str):
+    """The likeliest label."""
+
+
+class SoftLabels(_Soft, list[str]):
+    """The labels that are at least as likely as not."""
+
+
+def parse_shares(value: Any, names: LabelNames, where: str) -> dict[str, float] | None:
+    """Each label's probability, or None if the value is no soft label.
+
+    One is a mapping from labels to probabilities, a list of `{label, score}`, or a list in the order of `labels`.
+    """
+    if isinstance(value, str):
+        if not value.lstrip().startswith(("[", "{")) or value.strip() in names:
+            return None
+        value = parse_literal(value, where)
+    if is_list(value) and len(value) and all(isinstance(v, Mapping) and {"label", "score"} <= v.keys() for v in value):
+        value = {entry["label"]: entry["score"] for entry in value}
+    elif (
+        is_list(value)
+        and len(value) == len(names.fixed or ())
+        and any(isinstance(v, float | np.floating) for v in value)
+    ):
+        if not all(isinstance(share, Real) and 0 <= float(share) <= 1 for share in value):
+            return None
+        return dict(zip(names.fixed or (), map(float, value), strict=True))
+    if not isinstance(value, Mapping):
+        return None
+    shares: defaultdict[str, float] = defaultdict(float)
+    for key, cell in value.items():
+        label, share = clean_label(key), 0.0 if is_empty(cell) else as_number(cell)
+        if label is None or share is None or not 0 <= share <= 1:
+            raise DataError(
+                f"{where}: the label is {value!r:.60}. Set `label` to a column of names or numbers, or give each "
+                "label a probability from 0 to 1."
+            )
+        shares[names.name(label, where)] += share
+    return dict(shares)
+
+
+def shares_of(target: str | Iterable[str]) -> Mapping[str, float]:
+    """The probabilities of a label or a list of labels, be it soft or plain."""
+    if isinstance(target, _Soft):
+        return target.shares
+    return dict.fromkeys([target] if isinstance(target, str) else target, 1.0)
+
+
+def expected_labels(targets: Iterable[SoftLabel | SoftLabels]) -> Iterator[str]:
+    """Each label as often as some soft targets have it: the sum of its probabilities, rounded up."""
+    totals: defaultdict[str, float] = defaultdict(float)
+    for target in targets:
+        for label, share in target.shares.items():
+            totals[label] += share
+    for label, total in totals.items():
+        yield from [label] * math.ceil(total)
 
 
 def placeholders_among(labels: Collection[str]) -> list[str]:

@@ -175,6 +175,9 @@ class MatchReader(SentenceReader):
     ) -> Iterator[Record]:
         return _noting_minus_one(records, picker, notes) if labelled and not self.ops else records
 
+    def _target_of(self, prediction: Mapping[str, Any]) -> Relevance | None:
+        return Relevance(prediction["score"]) if "score" in prediction else None
+
     def _label_key(self, target: Any) -> str:
         return repr(target.label)
 

@@ -11,7 +11,7 @@ from multihead.core.errors import DataError
 from multihead.core.notes import Notes
 from multihead.core.options import Count, Whole
 from multihead.core.records import Example, Schema
-from multihead.core.spec import TOKEN_SPECS, Spec
+from multihead.core.spec import SOFT_TARGETS, TOKEN_SPECS, Spec
 from multihead.decoding.mrc import Passage
 from multihead.readers.answers import START_NAMES, Answer, answers_of, locate
 from multihead.readers.base import Reader
@@ -143,8 +143,32 @@ class MRCReader(Reader):
                 if not whole:
                     cut.add(index)
         tokens = Tokens.pack(sequences)
-        fields = {} if mode == "predict" else _targets(tokens, passages, bounds)
+        fields = {}
+        if mode != "predict":
+            fields = {"candidates": _candidates(tokens, passages), "answer_bounds": np.array(bounds, np.int64)}
         return TaskBatch(examples, tokens, fields, np.array(owners, np.int64), passages, sorted(cut))
+
+    def soft_fields(self, batch: TaskBatch, targets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """`soft_targets` [sequences, 2, places] has the start's and the end's probability at each of the `candidates`.
+
+        What falls outside a window counts as no answer there, as a labelled answer does.
+        """
+        assert batch.owners is not None
+        candidates = _candidates(batch.tokens, batch.details)
+        shares = np.zeros((len(candidates), 2, candidates.shape[1]), np.float32)
+        for (starts, ends), owner, passage in zip(shares, batch.owners, batch.details, strict=True):
+            if len(passage.offsets):
+                begins, stops = passage.offsets.T
+                inside = targets[owner][(targets[owner][:, 1] > begins[0]) & (targets[owner][:, 0] < stops[-1])]
+                np.add.at(starts, 1 + np.searchsorted(stops, inside[:, 0], "right"), inside[:, 2])
+                np.add.at(ends, np.searchsorted(begins, inside[:, 1]), inside[:, 3])
+        shares[:, :, 0] = np.maximum(1 - shares.sum(axis=2), 0)
+        return {"candidates": candidates, SOFT_TARGETS: shares}
+
+    def _target_of(self, prediction: Mapping[str, Any]) -> list[Answer] | None:
+        if "answer" not in prediction:
+            return None
+        return [Answer(prediction["answer"], prediction["start"])] if prediction["answer"] else []
 
 
 def _mended(example: Example, notes: Notes) -> list[Answer]:
@@ -182,9 +206,9 @@ def _bounds(
     return [(a, b) if b - a == most else (0, 0) for a, b in parts], most == last - first
 
 
-def _targets(tokens: Tokens, passages: Sequence[Passage], bounds: Sequence[tuple[int, int]]) -> dict[str, np.ndarray]:
+def _candidates(tokens: Tokens, passages: Sequence[Passage]) -> np.ndarray:
     candidates = np.full((len(passages), 1 + max(len(passage.offsets) for passage in passages)), -1, np.int64)
     for row, start, passage in zip(candidates, tokens.offsets, passages, strict=False):
         row[0] = start
         row[1 : 1 + len(passage.offsets)] = start + passage.first + np.arange(len(passage.offsets))
-    return {"candidates": candidates, "answer_bounds": np.array(bounds, np.int64)}
+    return candidates

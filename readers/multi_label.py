@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
@@ -19,7 +20,17 @@ from multihead.readers.base import Reader
 from multihead.readers.columns import FlagsColumn
 from multihead.readers.formats.printed import parse_labels, parse_literal
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_placeholders, note_unknown_labels
+from multihead.readers.labels import (
+    LabelNames,
+    LabelsOption,
+    SoftLabels,
+    clean_label,
+    expected_labels,
+    note_placeholders,
+    note_unknown_labels,
+    parse_shares,
+    shares_of,
+)
 from multihead.readers.sentence import LabelColumns, SentenceReader
 from multihead.readers.values import is_list
 
@@ -30,7 +41,7 @@ _NUMBERS = re.compile(r"[0-9\s]+")
 class MultiLabelReader(SentenceReader):
     """A target is a list of labels. An empty list says that none applies; an empty cell says nothing.
 
-    A row of `label_flags` is all -1 for an example that says nothing.
+    A row of `label_flags` is all -1 for an example that says nothing, and has a soft label's probabilities.
     """
 
     outputs_attr = {**TOKEN_SPECS, "label_flags": Spec("float32", ("sequences", "labels"), target=True)}
@@ -82,6 +93,8 @@ class MultiLabelReader(SentenceReader):
         return super(MultiLabelReader, reader).stream(mode, notes, like)
 
     def parse_target(self, value: Any, where: str) -> list[str]:
+        if (shares := parse_shares(value, self._names, where)) is not None:
+            return SoftLabels(label for label, share in shares.items() if share >= 0.5).with_shares(shares)
         value = self._listed(value, where)
         parts = self._split(value) if isinstance(value, str) else value if is_list(value) else [value]
         if any(is_list(part) or isinstance(part, Mapping) for part in parts):
@@ -109,7 +122,9 @@ class MultiLabelReader(SentenceReader):
         return super().link(examples, notes)
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
-        schema = self._names.schema(label for example in labelled for label in example.target)
+        plain = (label for e in labelled if not isinstance(e.target, SoftLabels) for label in e.target)
+        soft = (example.target for example in labelled if isinstance(example.target, SoftLabels))
+        schema = self._names.schema(chain(plain, expected_labels(soft)))
         if labelled and not schema.labels:
             raise DataError(f"{labelled[0].where}: no row has any label. Set `label` to the column that holds them.")
         return replace(schema, facts={**schema.facts, "examples": len(labelled)})
@@ -125,8 +140,16 @@ class MultiLabelReader(SentenceReader):
             if example.target is None:
                 row[:] = -1
             else:
-                row[[self._label_index[label] for label in example.target if label in self._label_index]] = 1
+                shares = {label: p for label, p in shares_of(example.target).items() if label in self._label_index}
+                row[[self._label_index[label] for label in shares]] = list(shares.values())
         return {"label_flags": flags}
+
+    def describe(self, example: Example) -> dict[str, Any]:
+        soft = {"probabilities": example.target.shares} if isinstance(example.target, SoftLabels) else {}
+        return super().describe(example) | soft
+
+    def _target_of(self, prediction: Mapping[str, Any]) -> Any:
+        return prediction.get("labels")
 
     def _label_key(self, target: Any) -> str:
         return repr(sorted(target))

@@ -1,10 +1,11 @@
 """A number for a text, or for a pair of texts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from multihead.core.batch import TaskBatch
 from multihead.core.errors import DataError, warn
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
@@ -70,3 +71,10 @@ class RegressionReader(SentenceReader):
         values = [0.0 if e.target is None else (e.target - scale.mean) / scale.std for e in examples]
         known = [example.target is not None for example in examples]
         return {"values": np.array(values, np.float32), "known": np.array(known, np.float32)}
+
+    def soft_fields(self, batch: TaskBatch, targets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        scale = Scale.of(self.schema)
+        return super().soft_fields(batch, [(value - scale.mean) / scale.std for value in targets])
+
+    def _target_of(self, prediction: Mapping[str, Any]) -> Any:
+        return prediction.get("value")

@@ -138,6 +138,9 @@ class SequenceLabelReader(WordReader):
         count = max(1, int(share * len(words)))
         return replace(example, inputs={**example.inputs, "words": words[:count]}, target=example.target[:count])
 
+    def _target_of(self, prediction: Mapping[str, Any]) -> Any:
+        return tuple(prediction.get("tags", ())) or None
+
     def _conllu_field(self) -> str | None:
         if (column := str(self._tags.chosen).lower()) in ("lemma", "upos", "xpos", "feats"):
             return column

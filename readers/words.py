@@ -13,7 +13,7 @@ from multihead.core.errors import ConfigError, DataError, listing
 from multihead.core.notes import Notes
 from multihead.core.options import Whole
 from multihead.core.records import Example, Record, Schema
-from multihead.core.spec import TOKEN_SPECS, Spec, Specs
+from multihead.core.spec import SOFT_TARGETS, TOKEN_SPECS, Spec, Specs
 from multihead.readers.base import Reader
 from multihead.readers.columns import Column, Picker, RawColumn
 from multihead.readers.formats.conll import SPAN_TAG
@@ -140,6 +140,14 @@ class WordReader(Reader):
         text = example.inputs["text"]
         places = self._splitter.split(text)
         return Sentence(text, [text[start:end] for start, end in places], places)
+
+    def soft_fields(self, batch: TaskBatch, targets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """A soft target has a row for each word."""
+        places = {"word_firsts": batch.details.firsts, "word_bounds": batch.details.bounds}
+        return places | {SOFT_TARGETS: np.concatenate(targets).astype(np.float32)}
+
+    def _inputs_for_teacher(self, example: Example) -> Mapping[str, Any]:
+        return {**example.inputs, "words": list(self.sentence(example).words)}
 
     def word_labels(self, example: Example) -> Sequence[str]:
         """Each word's label, as `multihead inspect` shows it."""

@@ -10,12 +10,17 @@ from multihead.config.file import ConfigFile
 from multihead.core.errors import ConfigError
 from multihead.core.registry import HEADS
 from multihead.core.scheduler import as_schedule
+from multihead.planning.automatic import MOST_PASSES
 from multihead.planning.budgets import exact
+from multihead.planning.plan import Plan
+from multihead.training.data.soft_targets import TAUGHT_SUFFIX
 from multihead.training.setup.building import TrainingSetup
 
 # These settle a task's budget or how it gets on with others. Left out, a change to them retrains only the joint run.
 _RUN_KEYS = ("sampling_reference", "sampling", "share_batches", "mixing", "batches_per_step", "max_steps")
 _TASK_KEYS = ("loss_weight", "metric_weight", "reuse_head_with", "private_layers")
+# Alone, a task is a plain model, which learns from its labelled data and nothing else.
+_TEACHING_KEYS = ("teacher", "unlabelled", "unlabelled_epochs")
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,9 @@ def alone(config_file: ConfigFile, setup: TrainingSetup, name: str) -> ConfigFil
     def moved(value: Any) -> Any:
         return _schedule({start: as_schedule(value).at(stretch.first) for start, stretch in starts.items()})
 
-    config = {key: value for key, value in config_file.content.items() if key not in _RUN_KEYS} | {"balancing": "none"}
-    task = {key: value for key, value in config_file.tasks[name].items() if key not in _TASK_KEYS}
+    config = {key: value for key, value in config_file.content.items() if key not in (*_RUN_KEYS, *_TEACHING_KEYS)}
+    config["balancing"] = "none"
+    task = {key: value for key, value in config_file.tasks[name].items() if key not in (*_TASK_KEYS, *_TEACHING_KEYS)}
     for options, key in ((config, "batch_size"), (task, "batch_size"), (task, "train"), (task, "ops")):
         if len(as_schedule(options.get(key)).values) > 1:
             options[key] = moved(options[key])
@@ -67,12 +73,13 @@ def alone(config_file: ConfigFile, setup: TrainingSetup, name: str) -> ConfigFil
 def _stretches(setup: TrainingSetup, name: str) -> list[_Stretch]:
     """Those in which the task trains. A step in which its loss has no weight is not one of its own."""
     plan, task = setup.plan, setup.tasks[name]
-    found, before = list[_Stretch](), None
+    found, before, longer = list[_Stretch](), None, _for_taught_steps(plan, name)
     end = min(exact(setup.num_epochs), Fraction(len(plan.epoch_ends)))
     for phase, stop in zip(plan.phases, [*(Fraction(p.first_epoch) for p in plan.phases[1:]), end], strict=True):
         first = phase.first_epoch
         settings = id(task.data.at(first)), task.batch_size.at(first), setup.frozen_layers.at(first)
         steps = phase.budgets.get(name, 0) if task.settings.loss_weight.at(first) else 0
+        steps = round(steps * longer)
         if settings == before:
             first, steps = found[-1].first, found.pop().steps + steps
         found.append(_Stretch(first, stop - first, steps))
@@ -82,6 +89,16 @@ def _stretches(setup: TrainingSetup, name: str) -> list[_Stretch]:
             f"Task {name!r} is never trained, so there is nothing to compare. Raise max_steps or its loss_weight."
         )
     return [stretch for stretch in found if stretch.steps]
+
+
+def _for_taught_steps(plan: Plan, name: str) -> float:
+    """How many times its steps a taught task gets alone, so that a gain is not just that of longer training.
+
+    Its steps on unlabelled text count too, for as many passes as its labelled data can make use of.
+    """
+    labelled, taught = plan.tasks[name], plan.budgets.get(name + TAUGHT_SUFFIX, 0)
+    steps = min(labelled.steps + taught, MOST_PASSES * labelled.steps_per_epoch)
+    return max(1.0, steps / max(labelled.steps, 1))
 
 
 def _ratio(setup: TrainingSetup, name: str, stretch: _Stretch) -> float:

@@ -68,7 +68,8 @@ def survey(setup: TrainingSetup, dev: Sequence[LabelledSet], compared: Sequence[
         for row in _rows(len(data.examples), -(-_INPUTS // len(dev)), derive_seed("inputs", data.name))
     ]
     decoders = {name: setup.tasks[name].decoder for name in compared}
-    return Survey(decoders, setup.plan.budgets, sizes, {name: _halves(setup, name) for name in setup.tasks}, inputs)
+    halves = {name: _halves(setup, name) for name in setup.tasks if name not in setup.taught}
+    return Survey(decoders, setup.plan.budgets, sizes, halves, inputs)
 
 
 def _halves(setup: TrainingSetup, name: str) -> tuple[Batches, Batches]:

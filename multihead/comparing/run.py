@@ -9,7 +9,7 @@ from typing import Any
 
 from multihead.comparing.measuring import Serving, Survey, open_model, serving, start_and_end
 from multihead.comparing.report import write_page
-from multihead.comparing.run_cache import GRADIENTS, SUMMARY, RunCache, digest, read_saved, write_saved
+from multihead.comparing.run_cache import GRADIENTS, SUMMARY, RunCache
 from multihead.comparing.summary import Arm, Comparison, TaskComparison
 from multihead.comparing.trials import Trial, Trials
 from multihead.config.file import ConfigFile
@@ -23,6 +23,7 @@ from multihead.core.plugins import import_plugins
 from multihead.core.scheduler import as_schedule
 from multihead.report.terminal import console
 from multihead.runs.layout import REPORT
+from multihead.training.cached_runs import digest, read_saved, write_saved
 
 Place = str | os.PathLike[str]
 
@@ -58,12 +59,18 @@ def run_comparison(config_file: ConfigFile, count: int, output: Place | None) ->
 
 
 def _compared(config_file: ConfigFile) -> list[str]:
-    """The tasks that are not auxiliary. What would stop the comparison later stops it now."""
+    """The tasks that have labelled data and are not auxiliary. What would stop the comparison later stops it now."""
     if Launch.from_environ().size > 1:
         raise ConfigError("compare takes no launcher. Start it several times over instead: they share out the runs.")
-    if len(config_file.tasks) < 2:
+    settings = {name: TaskSettings(**config_file.task_options(name)) for name in config_file.tasks}
+    if len(settings) < 2 and not any(task.teacher for task in settings.values()):
         raise ConfigError(f"{config_file.path} has one task, so alone and together are the same. Add another.")
-    names = [name for name in config_file.tasks if not TaskSettings(**config_file.task_options(name)).auxiliary]
+    names = [name for name, task in config_file.tasks.items() if task.get("train") and not settings[name].auxiliary]
+    if not names and not all(task.auxiliary for task in settings.values()):
+        raise ConfigError(
+            f"{config_file.path} has no task with `train` data, so there is no plain model to compare with. "
+            "The report of `multihead train` sets each task beside its teacher."
+        )
     unscored = [
         name
         for name in names

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from multihead.comparing.measuring import Serving
-from multihead.comparing.run_cache import Finished
 from multihead.decoding.base import Decoder
+from multihead.training.cached_runs import Finished
 
 Metrics = Mapping[str, float]
 Verdict = Literal["helped", "hurt", "within noise", "unknown"]

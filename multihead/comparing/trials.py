@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from multihead.comparing.alone import alone
 from multihead.comparing.measuring import Survey, survey
-from multihead.comparing.run_cache import CachedRun, Finished, RunCache, RunKey, trained_elsewhere
+from multihead.comparing.run_cache import RunCache, trained_elsewhere
 from multihead.config.file import ConfigFile
 from multihead.core.errors import ConfigError
 from multihead.core.jsonable import to_jsonable
+from multihead.training.cached_runs import CachedRun, Finished, RunKey
 from multihead.training.from_config import start_config, train_config
 from multihead.training.validation import dev_sets
 

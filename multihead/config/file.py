@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from multihead.config.sections import AdamW
-from multihead.config.settings import Epochs, RunSettings, TaskSettings
+from multihead.config.settings import ALONE, Epochs, RunSettings, TaskSettings
 from multihead.config.yaml_text import overridden, parse_yaml, read_config, resolve_path
 from multihead.core.errors import ConfigError, unknown
 from multihead.core.files import checked_path
@@ -16,8 +16,9 @@ from multihead.core.plugins import import_plugins
 from multihead.core.registry import HEADS, READERS
 from multihead.core.saved import model_in, read_trained
 from multihead.core.scheduler import Scheduler, as_schedule, is_schedule
+from multihead.inference.loading import load_model
 from multihead.model.manifest import rebuilding
-from multihead.model.task import check_name
+from multihead.model.task import check_name, teaching_task
 from multihead.readers.base import Reader, file_readers
 from multihead.readers.formats.data_file import DataFile
 from multihead.runs.folder import is_run_config
@@ -26,9 +27,9 @@ from multihead.runs.layout import check_apart, find_start_model
 SPLITS = ("train", "dev", "test")
 _TOP_KEYS = ("backbone", "output", "plugins", "num_epochs", "sampling_reference", "tasks")
 _TASK_KEYS = ("type", "head", *SPLITS)
-_BACKBONE_KEYS = ("name", "revision", "dropout", "type")
+_BACKBONE_KEYS = ("name", "revision", "dropout", "type", "layers")
 # A section may be given as the value of its main option alone.
-_MAIN_OPTIONS = {"backbone": "name", "mixing": "type", "lora": "rank", "head": "type"}
+_MAIN_OPTIONS = {"backbone": "name", "mixing": "type", "lora": "rank", "head": "type", "teacher": "model"}
 
 
 class ConfigFile:
@@ -72,11 +73,17 @@ class ConfigFile:
         return None if given is None else checked_path(self._resolve("start_from", given))
 
     def reader(self, task: str, split: str) -> Any:
-        """For train, a reader or a `Scheduler` of them; for dev and test, a reader, a dict by name, or None."""
+        """For train, a reader or a `Scheduler` of them; for dev and test, a reader, a dict by name, or None.
+
+        A task that learns from its teacher alone has a training reader with no source.
+        """
         if task not in self.tasks:
             raise ConfigError(unknown("task", task, self.tasks))
         config, key = self.tasks[task], f"tasks.{task}.{split}"
         given, ops = config.get(split), config.get("ops")
+        if split == "train" and given is None:
+            cls = READERS.get(config["type"])
+            return cls(None, **self._reader_options(task, key, ops, {}))
         if split == "train":
             files, chains = as_schedule(given), as_schedule(ops)
             epochs = sorted({*files.values, *chains.values})
@@ -99,30 +106,26 @@ class ConfigFile:
     def run_options(self) -> dict[str, Any]:
         """The keyword arguments of a `MultiHeadTrainer`."""
         named = {key: self.content[key] for key in ("num_epochs", "sampling_reference") if key in self.content}
-        return _options_for(RunSettings, self.content) | named | {"start_from": self.start_from}
+        located = {"start_from": self.start_from, "unlabelled": self._unlabelled("", self.content)}
+        return _options_for(RunSettings, self.content) | named | located
 
     def task_options(self, task: str) -> dict[str, Any]:
         """The keyword arguments of a task's `Trainer`."""
-        return _options_for(TaskSettings, self.tasks[task])
+        config, key = self.tasks[task], f"tasks.{task}."
+        located = {"teacher": self._teacher(key, config.get("teacher")), "unlabelled": self._unlabelled(key, config)}
+        return _options_for(TaskSettings, config) | located
 
     def backbone_options(self) -> dict[str, Any]:
         """The arguments of `backbones.load`."""
-        given = self.content.get("backbone")
-        options = dict(given) if isinstance(given, Mapping) else {"name": given}
-        if problems := _unknown_keys(options, _BACKBONE_KEYS, ""):
-            raise ConfigError("\n".join(problems))
-        name = options.get("name")
-        if self.content.get("start_from") is not None:
-            if name is not None:
-                raise ConfigError("start_from brings that run's own backbone. Name one or the other.")
-            return options | {"name": self.start_from}
-        if not isinstance(name, str):
-            raise ConfigError("Name a Hugging Face model or a folder, such as sentence-transformers/all-MiniLM-L6-v2.")
-        folder = self._resolve("backbone.name", name)
-        return options | {"name": folder if checked_path(folder).is_dir() or name.startswith((".", "~", "$")) else name}
+        options = backbone_arguments(self.content.get("backbone"))
+        if self.content.get("start_from") is None:
+            return options | {"name": self._folder_or_hub_name("backbone.name", options.get("name"))}
+        if options.get("name") is not None:
+            raise ConfigError("start_from brings that run's own backbone. Name one or the other.")
+        return options | {"name": self.start_from}
 
     def heads(self) -> dict[str, Any]:
-        """Each task's new head, or None where it takes another task's or a saved one. This alone needs Paddle."""
+        """Each task's new head, or None where it takes another task's, a saved one or one like its teacher's."""
         saved = _saved_heads(self.start_from) if self.start_from else {}
         return {name: self._head(name, saved.get(name)) for name in self.tasks}
 
@@ -149,6 +152,8 @@ class ConfigFile:
             checked("num_epochs", config.get("num_epochs", "auto"), Epochs)
         with _collecting(problems, "backbone"):
             self.backbone_options()
+        with _collecting(problems, ""):
+            self._unlabelled("", config)
         with _collecting(problems, "output"):
             if isinstance(config.get("start_from"), str) and self.start_from:
                 check_apart(self.output, model_in(self.start_from))
@@ -168,13 +173,18 @@ class ConfigFile:
 
     def _check_task(self, name: str, task: Any) -> list[str]:
         check_name(name)
+        teacher = TaskSettings(teacher=self.task_options(name)["teacher"]).teacher if isinstance(task, dict) else None
+        is_finished = teacher is not None and teacher.model is not None
+        if teacher and is_finished and task.get("type") is None:
+            tasks = load_model(teacher.model).tasks
+            task["type"] = READERS.name_of(type(teaching_task(tasks, teacher.task, name).reader))
         if not isinstance(task, dict) or task.get("type") is None:
             raise ConfigError(f"Give the task a `type`, one of: {', '.join(READERS.names())}.")
         known = [*_TASK_KEYS, *parameters(TaskSettings), *list(parameters(READERS.get(task["type"])))[1:]]
         problems = _unknown_keys(task, known, f"tasks.{name}: ")
         with _collecting(problems, f"tasks.{name}"):
-            TaskSettings(**_options_for(TaskSettings, task))
-            if task.get("train") is None:
+            TaskSettings(**self.task_options(name))
+            if task.get("train") is None and not is_finished:
                 raise ConfigError("Give the task its training data, as `train`.")
             for split in SPLITS:
                 self.reader(name, split)
@@ -185,18 +195,56 @@ class ConfigFile:
         cls = READERS.get(self.tasks[task]["type"])
         entry = {str(k): v for k, v in given.items()} if isinstance(given, Mapping) else {"path": given}
         paths, paths_key = entry.pop("path", None), f"{key}.path" if isinstance(given, Mapping) else key
-        options = (
-            _options_for(cls, self.tasks[task]) | ({"ops": ops or ()} if "ops" in self.tasks[task] else {}) | entry
-        )
-        if isinstance(options.get("labels"), str):
-            options["labels"] = self._resolve(
-                f"{key}.labels" if "labels" in entry else f"tasks.{task}.labels", options["labels"]
-            )
+        options = self._reader_options(task, key, ops, entry)
         if isinstance(paths, list):
             reader = cls([self._file(f"{paths_key}.{index}", file) for index, file in enumerate(paths)], **options)
             file_readers(reader)
             return reader
         return cls(self._resolve(paths_key, paths), **options)
+
+    def _reader_options(self, task: str, key: str, ops: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
+        config = self.tasks[task]
+        options = _options_for(READERS.get(config["type"]), config) | ({"ops": ops or ()} if "ops" in config else {})
+        options |= entry
+        if isinstance(options.get("labels"), str):
+            options["labels"] = self._resolve(
+                f"{key}.labels" if "labels" in entry else f"tasks.{task}.labels", options["labels"]
+            )
+        return options
+
+    def _teacher(self, prefix: str, given: Any) -> Any:
+        """The option, with the folders that it names made absolute."""
+        key = f"{prefix}teacher"
+        if isinstance(given, str) and given != ALONE:
+            return self._folder_or_hub_name(key, given)
+        if not isinstance(given, Mapping):
+            return given
+        teacher = dict(given)
+        if isinstance(teacher.get("model"), str):
+            teacher["model"] = self._folder_or_hub_name(f"{key}.model", teacher["model"])
+        if teacher.get("backbone") is not None:
+            options = backbone_arguments(teacher["backbone"])
+            teacher["backbone"] = options | {"name": self._folder_or_hub_name(f"{key}.backbone", options.get("name"))}
+        return teacher
+
+    def _unlabelled(self, prefix: str, config: Mapping[str, Any]) -> Any:
+        """A path, a mapping with a `path` and its options, or a list of either."""
+
+        def located(key: str, given: Any) -> Any:
+            if isinstance(given, list):
+                return [located(f"{key}.{index}", file) for index, file in enumerate(given)]
+            if isinstance(given, Mapping):
+                return {**given, "path": self._resolve(f"{key}.path", given.get("path"))}
+            return Path(self._resolve(key, given))
+
+        given = config.get("unlabelled")
+        return given if given is None or given is False else located(f"{prefix}unlabelled", given)
+
+    def _folder_or_hub_name(self, key: str, name: Any) -> str:
+        if not isinstance(name, str):
+            raise ConfigError("Name a Hugging Face model or a folder, such as sentence-transformers/all-MiniLM-L6-v2.")
+        folder = self._resolve(key, name)
+        return folder if checked_path(folder).is_dir() or name.startswith((".", "~", "$")) else name
 
     def _file(self, key: str, given: Any) -> str | DataFile:
         if not isinstance(given, Mapping):
@@ -210,7 +258,7 @@ class ConfigFile:
         """`saved` is the head of the task that this one goes on from, whose options are the defaults."""
         task, problems = self.tasks[name], list[str]()
         options = {"type": task["head"]} if isinstance(task.get("head"), str) else task.get("head") or {}
-        if (task.get("reuse_head_with") or saved) and not options:
+        if (task.get("reuse_head_with") or saved or task.get("train") is None) and not options:
             return None
         with _collecting(problems, f"tasks.{name}.head"):
             options = dict(checked("head", options, dict[str, Any]))
@@ -242,6 +290,14 @@ class ConfigFile:
         return beside if key != "output" and not checked_path(here).exists() and Path(beside).exists() else here
 
 
+def backbone_arguments(given: Any) -> dict[str, Any]:
+    """Those of `backbones.load`, out of a name or a mapping."""
+    options = dict(given) if isinstance(given, Mapping) else {"name": given}
+    if problems := _unknown_keys(options, _BACKBONE_KEYS, ""):
+        raise ConfigError("\n".join(problems))
+    return options
+
+
 def _saved_heads(run: Path) -> dict[str, dict[str, Any]]:
     """By task, as a config gives them."""
     folder = find_start_model(run)
@@ -257,7 +313,8 @@ def _spelled_out(config: dict[str, Any], keys: list[str]) -> Any:
     for key in section:
         given = given.get(key) if isinstance(given, dict) else None
     if section != keys and section[-1] in _MAIN_OPTIONS and type(given) in (str, int):
-        return overridden(config, section, {_MAIN_OPTIONS[section[-1]]: given})
+        spelled = {} if (section[-1], given) == ("teacher", ALONE) else {_MAIN_OPTIONS[section[-1]]: given}
+        return overridden(config, section, spelled)
     return config
 
 

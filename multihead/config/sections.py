@@ -1,6 +1,7 @@
 """The parts of a run's settings that have options of their own."""
 
 import math
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -122,6 +123,45 @@ class Mixing(Settings):
                 f"mixing.temperature is {temperature:g}, which leaves all to the largest task. "
                 "1 is proportional to size, and higher values are more even."
             )
+
+
+class Teacher(Settings):
+    """The model that a task learns from: a finished `model`, or else one that is first trained on the task alone.
+
+    `model` is a predictor, or what `mh.load` opens, and `task` says which of its tasks teaches.
+
+    The other options are those of the teacher's own run. By default it has the student's backbone with all its layers,
+    and the student's `batch_size`, `max_len` and `optimizer`. On another `backbone`, its rate suits that one.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        task: str | None = None,
+        backbone: str | Path | dict[str, Any] | None = None,
+        num_epochs: Positive | Literal["auto"] = "auto",
+        batch_size: Count | None = None,
+        max_len: Count | None = None,
+        optimizer: dict[str, Any] | None = None,
+        lora: Any = None,
+    ) -> None:
+        self.model = model
+        self.task = task
+        self.backbone = backbone
+        self.num_epochs = num_epochs
+        self.batch_size = batch_size
+        self.max_len = max_len
+        self.optimizer = optimizer
+        self.lora = lora
+        if model is None and task is not None:
+            raise ConfigError("teacher.task names a task of a finished model. Give that `model` too.")
+        if model is not None and (trained := [key for key in self.stated() if key not in ("model", "task")]):
+            raise ConfigError(f"teacher.{trained[0]} is for a teacher that is yet to be trained. Drop it, or `model`.")
+
+    def stated(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        return {key: value for key, value in self.get_config().items() if value is not None and value != "auto"}
 
 
 class Checkpointing(Settings):

@@ -1,20 +1,24 @@
 """The options of a task and of a run. They stand apart from the trainers so that a config is checked without Paddle."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from multihead.config.sections import AdamW, Checkpointing, Evaluating, LoRA, Mixing
+from multihead.config.sections import AdamW, Checkpointing, Evaluating, LoRA, Mixing, Teacher
 from multihead.core.errors import ConfigError, unknown
 from multihead.core.options import Count, NonNegative, Positive, Settings, Whole, parameters
 from multihead.core.registry import HOOKS
 from multihead.core.scheduler import Scheduler, checked_schedule
+from multihead.inference.predictor import Predictor
 
 Section = TypeVar("Section")
 Epochs = Positive | Literal["auto"]
 
 NEWEST_DEFAULTS = 2
+# The `teacher` that is the task itself, trained without the others.
+ALONE = "alone"
 
 
 def checked_devices(given: Any) -> str | list[int]:
@@ -45,6 +49,23 @@ def _parse_lora(given: Any) -> LoRA | None:
     if not isinstance(given, int | Mapping | LoRA):
         raise ConfigError(f"lora is {given!r:.60}. Give true, a rank such as 8, or a mapping of its options.")
     return _parse_section("lora", LoRA, None if given is True else {"rank": given} if isinstance(given, int) else given)
+
+
+def _parse_teacher(given: Any) -> Teacher | None:
+    if given is None or given is False:
+        return None
+    if isinstance(given, Mapping | Teacher):
+        teacher = _parse_section("teacher", Teacher, given)
+    else:
+        teacher = Teacher() if given == ALONE else Teacher(given)
+    if not isinstance(teacher.model, str | os.PathLike | Predictor | None) or teacher.model == "":
+        raise ConfigError(
+            f"teacher is {teacher.model!r:.60}. Give {ALONE}, a finished model's folder or hub name, or a mapping such "
+            "as {backbone: google-bert/bert-base-uncased}."
+        )
+    _parse_section("teacher.optimizer", AdamW, teacher.optimizer)
+    _parse_lora(teacher.lora)
+    return teacher
 
 
 def _parse_section(name: str, cls: type[Section], given: Any) -> Section:
@@ -96,10 +117,12 @@ class TaskSettings(Settings):
     mix_ratio: Scheduler[float]
     batch_size: Scheduler[int] | None
     loss_weight: Scheduler[float]
+    teacher: Teacher | None
     _parsers = {
         "mix_ratio": _schedule_parser("mix_ratio", NonNegative, 1),
         "batch_size": lambda given: None if given is None else checked_schedule("batch_size", given, Count),
         "loss_weight": _schedule_parser("loss_weight", NonNegative),
+        "teacher": _parse_teacher,
     }
 
     def __init__(
@@ -112,6 +135,8 @@ class TaskSettings(Settings):
         metric_weight: NonNegative = 1.0,
         reuse_head_with: str | None = None,
         private_layers: Whole | None = None,
+        teacher: Any = None,
+        unlabelled: Any = None,
     ) -> None:
         self.mix_ratio = mix_ratio
         self.auxiliary = auxiliary
@@ -120,6 +145,8 @@ class TaskSettings(Settings):
         self.metric_weight = metric_weight
         self.reuse_head_with = reuse_head_with
         self.private_layers = private_layers
+        self.teacher = teacher
+        self.unlabelled = unlabelled
 
 
 class RunSettings(Settings):
@@ -168,6 +195,8 @@ class RunSettings(Settings):
         lora: Any = None,
         start_from: str | Path | None = None,
         old_tasks: Literal["keep", "drop", "drift"] = "keep",
+        unlabelled: Any = None,
+        unlabelled_epochs: Epochs = "auto",
         optimizer: Any = None,
         checkpoint: Any = None,
         evaluation: Any = None,
@@ -195,6 +224,8 @@ class RunSettings(Settings):
         self.lora = lora
         self.start_from = start_from
         self.old_tasks = old_tasks
+        self.unlabelled = unlabelled
+        self.unlabelled_epochs = unlabelled_epochs
         self.optimizer = optimizer
         self.checkpoint = checkpoint
         self.evaluation = evaluation

@@ -38,6 +38,11 @@ class Example:
         return re.sub(r"(, part \d+)+$", "", self.where) if ", part " in self.where else self.where
 
 
+@dataclass(frozen=True, slots=True)
+class TaughtExample(Example):
+    """An unlabelled text. Its `target` is a teacher's soft target, as `Decoder.soft_targets` gave it."""
+
+
 @dataclass(frozen=True)
 class Schema:
     """What a task's training data settles. It is saved with the model, so `facts` must fit in JSON."""

@@ -12,12 +12,13 @@ class Spec:
     """An array's dtype and its axes, each a name or a fixed size.
 
     Axes of one name have one size within a batch. A `target` array is needed for the loss alone,
-    and is absent in prediction.
+    and is absent in prediction. An `optional` one may be absent from any batch, and a reader need not give it.
     """
 
     dtype: str
     axes: tuple[str | int, ...]
     target: bool = False
+    optional: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "axes", (self.axes,) if isinstance(self.axes, str) else tuple(self.axes))
@@ -39,6 +40,10 @@ EMBEDDING_TABLE = Spec("float32", ("vocabulary", "embedding"))
 BACKBONE_SPECS: Specs = {"token_states": TOKEN_STATES, "first_token": FIRST_TOKEN, "embedding_table": EMBEDDING_TABLE}
 # Document `i` is read in the sequences from `window_offsets[i]` up to `window_offsets[i + 1]`.
 WINDOW_OFFSETS = "window_offsets"
+# Each label's probability, in a batch where the data gives soft labels.
+LABEL_SHARES = Spec("float32", ("sequences", "labels"), target=True, optional=True)
+# A batch that has this array is trained with its head's `soft_loss`.
+SOFT_TARGETS = "soft_targets"
 # How the scores of a document's windows become its own: see `heads.pooling`.
 WindowRule = Literal["mean_and_max", "midrange"]
 
@@ -63,6 +68,8 @@ def mismatches(needs: Specs, gives: Specs, taker: str, giver: str) -> list[str]:
     found = []
     for name, need in needs.items():
         given = gives.get(name)
+        if given is None and need.optional:
+            continue
         if given is None:
             found.append(f"{taker} needs {name!r} as {need}, but {giver} gives only: {listing(gives)}.")
         elif (given.dtype, given.axes) != (need.dtype, need.axes):
@@ -103,7 +110,7 @@ def check_arrays(arrays: Mapping[str, Any], specs: Specs, giver: str, *, targets
     sizes = {"sequences": (len(arrays["offsets"]) - 1, "offsets")}
     problems = []
     for name, spec in specs.items():
-        if spec.target and not targets:
+        if (spec.target and not targets) or (spec.optional and name not in arrays):
             continue
         array = arrays.get(name)
         if not hasattr(array, "dtype") or array is None:

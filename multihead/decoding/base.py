@@ -84,6 +84,8 @@ class Decoder:
 
     view: View = View()
     lower_is_better: ClassVar[frozenset[str]] = frozenset()
+    # The keys of `state` that turn soft targets into answers. A student starts with its teacher's.
+    _taught_state: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, schema: Schema, options: Mapping[str, Any]) -> None:
         self.schema = schema
@@ -97,6 +99,14 @@ class Decoder:
     def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
         """What the methods below need of each example: by default, its prediction."""
         return self.decode(scores, batch)
+
+    def soft_targets(self, scores: Scores, batch: TaskBatch) -> Sequence[np.ndarray]:
+        """What a student should learn of each example, such as each label's probability. Only a teacher needs this.
+
+        The student may have another tokenizer, so places are counted in words or characters. An array that has a
+        column for each of the schema's labels gets its columns put in the order of the student's.
+        """
+        raise NotImplementedError
 
     def tune(self, judged: Judged) -> Judged:
         """Fits `state` to a dev set, and returns the examples as they are judged afterwards."""

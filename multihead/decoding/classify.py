@@ -59,10 +59,13 @@ class ClassifyDecoder(Decoder):
         scope = self.state.get("scope", ())
         return scope if len(scope) == (2 if self._unknown_column is None else 3) else None
 
+    @property
+    def _temperature(self) -> float:
+        return self.state.get("temperature", 1.0) if self._calibrates else 1.0
+
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         logits = scores["logits"].astype(np.float64)
-        temperature = self.state.get("temperature", 1.0) if self._calibrates else 1.0
-        shares = np.exp(log_softmax(logits.take(self._columns, axis=1) / temperature))
+        shares = np.exp(log_softmax(logits.take(self._columns, axis=1) / self._temperature))
         best = best_columns(shares, top_k) if top_k else shares.argmax(1)[:, None]
         ranked = [
             [{"label": self._classes[i], "score": value} for i, value in zip(ids, values, strict=True)]
@@ -71,6 +74,10 @@ class ClassifyDecoder(Decoder):
         if self._unknown is None:
             return [{**answers[0], "top_k": answers} if top_k else answers[0] for answers in ranked]
         return [self._scoped(*pair, top_k) for pair in zip(ranked, self._in_scope(logits).tolist(), strict=True)]
+
+    def soft_targets(self, scores: Scores, batch: TaskBatch) -> Sequence[np.ndarray]:
+        """Each label's calibrated probability."""
+        return list(np.exp(log_softmax(scores["logits"].astype(np.float64) / self._temperature)).astype(np.float16))
 
     def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
         predictions = self.decode(scores, batch)

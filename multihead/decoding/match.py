@@ -43,6 +43,10 @@ class MatchDecoder(Decoder):
             shares = shares[np.searchsorted(owners, np.arange(len(batch.examples)))]
         return [{"score": share} for share in shares.tolist()]
 
+    def soft_targets(self, scores: Scores, batch: TaskBatch) -> Sequence[np.ndarray]:
+        """The probability of a match. A ranker's are often close to 0 or 1, and so they keep all their digits."""
+        return list(sigmoid(scores["logits"]).astype(np.float32))
+
     def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
         predictions = self.decode(scores, batch)
         if (owners := batch.document_owners) is not None:

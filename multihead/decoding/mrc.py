@@ -17,6 +17,7 @@ from multihead.decoding.metrics import best_columns, log_softmax, mean
 
 MAX_ANSWER_LEN = 64
 N_BEST = 20
+_LEAST_SHARE = 1e-5
 _HAN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f]")
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -49,17 +50,44 @@ class MRCDecoder(Decoder):
     """
 
     view = View("excerpt", "answer", input="context")
+    _taught_state = ("null_threshold",)
 
     @property
     def threshold(self) -> float:
         fixed = self.options.get("null_threshold")
         return self.state.get("null_threshold", 0.0) if fixed is None else fixed
 
+    @property
+    def _may_abstain(self) -> bool:
+        """A model that never met a question without an answer has not learnt to say so."""
+        return self.schema.facts.get("unanswerable", True) or self.options.get("null_threshold") is not None
+
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         rankings = self._rank(scores, batch, max(N_BEST, top_k or 0))
         return [
             self._answer(example, ranking, top_k) for example, ranking in zip(batch.examples, rankings, strict=True)
         ]
+
+    def soft_targets(self, scores: Scores, batch: TaskBatch) -> Sequence[np.ndarray]:
+        """A row for each likely piece: its ends in characters, and the probabilities of a start and an end there.
+
+        What those leave of 1 is the probability of no answer. As in `decode`, a piece counts in the window where it
+        scores highest, and no answer where it scores lowest.
+        """
+        logits, windows = scores["logits"].astype(np.float64), [list[tuple[int, Passage]]() for _ in batch.examples]
+        owners = range(len(batch.details)) if batch.owners is None else batch.owners.tolist()
+        for owner, start, passage in zip(owners, batch.tokens.offsets.tolist(), batch.details, strict=False):
+            windows[owner].append((start, passage))
+        targets = []
+        for context in windows:
+            places, pieces = np.unique(np.concatenate([p.offsets for _, p in context]), axis=0, return_inverse=True)
+            best = np.full((len(places) + 1, 2), -np.inf)
+            np.maximum.at(best, pieces, np.concatenate([logits[at + p.first :][: len(p.offsets)] for at, p in context]))
+            if self._may_abstain or not len(places):
+                best[-1] = min((logits[at] for at, _ in context), key=np.sum)
+            shares = np.exp(log_softmax(best.T)).T[:-1]
+            targets.append(np.hstack([places, shares])[shares.max(axis=1) > _LEAST_SHARE])
+        return targets
 
     def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
         rankings = self._rank(scores, batch, N_BEST)
@@ -110,10 +138,8 @@ class MRCDecoder(Decoder):
             window = logits[start + passage.first :][: len(passage.offsets)]
             for span, logit in _best_spans(window, passage.offsets, longest, count):
                 spans[owner][span] = max(logit, spans[owner].get(span, logit))
-        # A model that never met a question without an answer has not learnt to say so.
-        may_abstain = self.schema.facts.get("unanswerable", True) or self.options.get("null_threshold") is not None
         return [
-            Ranking(sorted(found.items(), key=lambda item: -item[1])[:count], null if may_abstain else None)
+            Ranking(sorted(found.items(), key=lambda item: -item[1])[:count], null if self._may_abstain else None)
             for found, null in zip(spans, nulls, strict=True)
         ]
 

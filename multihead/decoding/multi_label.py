@@ -50,6 +50,7 @@ class MultiLabelDecoder(Decoder):
     """
 
     view = View("labels", "labels", score="scores")
+    _taught_state = ("threshold", "thresholds")
 
     def __init__(self, schema: Schema, options: Mapping[str, Any]) -> None:
         super().__init__(schema, options)
@@ -67,6 +68,10 @@ class MultiLabelDecoder(Decoder):
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         return self._choose(self._shares(scores["logits"]), top_k)
+
+    def soft_targets(self, scores: Scores, batch: TaskBatch) -> Sequence[np.ndarray]:
+        """Each label's calibrated probability."""
+        return list(self._shares(scores["logits"]).astype(np.float16))
 
     def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
         shares = self._shares(scores["logits"])

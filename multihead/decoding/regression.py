@@ -34,6 +34,11 @@ class RegressionDecoder(Decoder):
         values = scale.mean + scale.std * scores["logits"][:, 0].astype(np.float64)
         return [{"value": value} for value in values.tolist()]
 
+    def soft_targets(self, scores: Scores, batch: TaskBatch) -> Sequence[np.ndarray]:
+        """The value, on the user's scale."""
+        scale = Scale.of(self.schema)
+        return list(scale.mean + scale.std * scores["logits"].astype(np.float64))
+
     def metrics(self, judged: Judged) -> dict[str, float]:
         right = np.array([example.target for example, _ in judged], np.float64)
         predicted = np.array([prediction["value"] for _, prediction in judged], np.float64)

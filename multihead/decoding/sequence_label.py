@@ -13,7 +13,7 @@ from multihead.core.batch import TaskBatch, offsets_of
 from multihead.core.records import Example, Schema
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.calibration import for_each, observations, observed, observed_again
-from multihead.decoding.metrics import Tally, ratio
+from multihead.decoding.metrics import Tally, log_softmax, ratio
 from multihead.decoding.span_scores import Tagged, fit_span_scores, least_score, span_scores
 from multihead.decoding.viterbi import (
     DenseTransitions,
@@ -66,6 +66,15 @@ class SequenceLabelDecoder(Decoder):
                     for tag_ids, score in paths
                 ]
         return found
+
+    def soft_targets(self, scores: Scores, batch: TaskBatch) -> Sequence[np.ndarray]:
+        """The probabilities [words, tags]: with a CRF, its marginals."""
+        logits, bounds = self._word_scores(scores, batch.details), batch.details.bounds
+        if "transitions" in scores:
+            shares = posterior(logits, bounds, scores["transitions"] + self._penalties).marginals
+        else:
+            shares = np.exp(log_softmax(logits))
+        return np.split(shares.astype(np.float16), bounds[1:-1])
 
     def observe(self, scores: Scores, batch: TaskBatch) -> list[Prediction]:
         predictions = self.decode(scores, batch)

@@ -18,6 +18,7 @@ from multihead.readers.ops.pipeline import BoundOp, bind_ops
 
 Key = str | int
 FILE_OPTIONS = ("format", "encoding", "header", "delimiter", "quoting")
+_FLAGS = "Choose the columns with --text or --column KEY=NAME: by name, or by index (from 0) if the file has no header."
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,14 @@ class RowReader:
     """`chosen` gives columns by the key of the input that they hold, or as `id`, and must fit every record.
 
     Any other column is sought where the task's training file had it, and under its usual names. With `all_needed`,
-    a record that one of the tasks cannot use is an error; otherwise only one that none can use.
+    a record that one of the tasks cannot use is an error; otherwise only one that none can use. `remedy` tells
+    how to choose columns, where that is not done with the command's flags.
     """
 
-    def __init__(self, parsers: Mapping[str, InputParser], chosen: Mapping[str, Key], *, all_needed: bool) -> None:
-        self._parsers, self._chosen, self._all_needed = parsers, chosen, all_needed
+    def __init__(
+        self, parsers: Mapping[str, InputParser], chosen: Mapping[str, Key], *, all_needed: bool, remedy: str = ""
+    ) -> None:
+        self._parsers, self._chosen, self._all_needed, self._remedy = parsers, chosen, all_needed, remedy
         self._pickers = {name: _picker(parser, chosen) for name, parser in parsers.items()}
         self._ops = {name: [op for op in p.reader.ops if "predict" in op.modes] for name, p in parsers.items()}
         self._configs = [parser.reader.get_config() for parser in parsers.values()]
@@ -94,20 +98,15 @@ class RowReader:
     def _require_chosen(self, record: Record) -> None:
         for key, wanted in self._chosen.items():
             if find(record, wanted) is None:
-                raise DataError(
-                    f"{record.where}: no column {wanted!r}. The columns are: {_shown(record)}.\n"
-                    f"Choose one of those names, or an index from 0, with {_flag(key)}."
-                )
+                remedy = self._remedy or f"Choose one of those names, or an index from 0, with {_flag(key)}."
+                raise DataError(f"{record.where}: no column {wanted!r}. The columns are: {_shown(record)}.\n{remedy}")
 
     def _usable(self, found: Mapping[str, Example | None], record: Record) -> dict[str, Example]:
         usable = {name: example for name, example in found.items() if example is not None}
         if not usable or (self._all_needed and len(usable) < len(found)):
             lacking = {name: parser.columns for name, parser in self._parsers.items() if name not in usable}
             needs = "; ".join(f"{name!r} reads {listing(map(_wanted, columns))}" for name, columns in lacking.items())
-            raise DataError(
-                f"{record.where}: the columns are {_shown(record)}, but {needs}.\nChoose the columns with --text or "
-                "--column KEY=NAME: by name, or by index (from 0) if the file has no header."
-            )
+            raise DataError(f"{record.where}: the columns are {_shown(record)}, but {needs}.\n{self._remedy or _FLAGS}")
         if self._all_needed:
             return usable
         # In a table of inputs for several tasks, a row leaves the columns of the others empty.

@@ -12,7 +12,7 @@ import numpy as np
 from multihead.core.batch import Batch, TaskBatch, Tokens
 from multihead.core.errors import ConfigError, missing_extra
 from multihead.core.machine import thread_count
-from multihead.core.saved import DamagedError
+from multihead.core.saved import DamagedError, checksum
 from multihead.core.spec import WINDOW_OFFSETS, WindowRule
 from multihead.inference.onnx_graph import STATES, WANTED, HeadPorts, padded, port
 from multihead.model.manifest import rebuilding
@@ -31,12 +31,19 @@ class OnnxRuntime:
             self._ports = {name: HeadPorts(**entry) for name, entry in described["tasks"].items()}
             self._depth = described["depth"]
             self.unread_layers = range(described.get("depth_read", self._depth) + 1, self._depth + 1)
-        self._session = _open(file)
+        self._file, self._session = file, _open(file)
         self._gated = any(given.name == WANTED for given in self._session.get_overridable_initializers())
         self._unused = {given.name: _empty(given) for given in self._session.get_inputs()}
         promised = {STATES, *(port(task, key) for task, ports in self._ports.items() for key in ports.scores)}
         if promised != {output.name for output in self._session.get_outputs()}:
             raise DamagedError(f"{file} has other tasks than the model.json beside it. Export the model again.")
+
+    @property
+    def size(self) -> int:
+        return self._file.stat().st_size
+
+    def fingerprint(self) -> str:
+        return checksum(self._file)
 
     def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
         rigid = [name for name in batch.tasks if not self._ports[name].divisible]

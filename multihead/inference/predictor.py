@@ -178,3 +178,8 @@ class Predictor:
                 f"This batch was made for task {maker.name!r}, which reads otherwise. Use batches({name!r})."
             )
         return self._model.predict_batch(task, batch, checked("top_k", top_k, Count | None))
+
+
+def model_of(predictor: Predictor) -> InferenceModel:
+    """The model behind a predictor that the user hands to the package."""
+    return InferenceModel(predictor._runtime, predictor._tasks)

@@ -21,6 +21,13 @@ class Runtime(Protocol):
     def unread_layers(self) -> range:
         """The shared layers that no task reads. It stops after the last layer, even when it is empty."""
 
+    @property
+    def size(self) -> int:
+        """The bytes of the weights."""
+
+    def fingerprint(self) -> str:
+        """Names the weights by their content."""
+
     def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
         """Each task's scores, by name."""
 

@@ -1,5 +1,7 @@
 """One backbone and the heads that read it, some through private layers."""
 
+import math
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ from multihead.backbones.branch import Branch
 from multihead.core.batch import PASS_TOKENS, Batch, Tokens, split_tokens
 from multihead.core.errors import ConfigError, SpecError
 from multihead.core.seeds import derive_seed
-from multihead.core.spec import BACKBONE_SPECS, Specs, reader_inputs
+from multihead.core.spec import BACKBONE_SPECS, SOFT_TARGETS, Specs, reader_inputs
 from multihead.engine import devices, paddle
 from multihead.engine.arrays import tensor_of
 from multihead.engine.backend import Backend
@@ -90,6 +92,18 @@ class Network:
         )
         return range(highest + 1, self.backbone.info.depth + 1)
 
+    @property
+    def size(self) -> int:
+        """The bytes of the weights."""
+        return sum(4 * math.prod(weight.shape) for weight in self.weights().values())
+
+    def fingerprint(self) -> str:
+        """Names the weights as they are now."""
+        total = 0
+        for _, weight in sorted(self.weights(merged=True).items()):
+            total = zlib.crc32(weight.numpy().tobytes(), total)
+        return f"{total:08x}"
+
     def private_layers(self, task: str) -> int:
         return self.branches[task].count if task in self.branches else 0
 
@@ -123,7 +137,9 @@ class Network:
         arrays = {}
         for name, task in batch.tasks.items():
             given, specs = task.arrays, reader_inputs(self.heads[name], task.fields)
-            arrays[name] = {key: tensor_of(given[key]) for key, spec in specs.items() if targets or not spec.target}
+            keys = [key for key, spec in specs.items() if targets or not spec.target]
+            taught = task.fields if targets and SOFT_TARGETS in task.fields else ()
+            arrays[name] = {key: tensor_of(given[key]) for key in dict.fromkeys((*keys, *taught)) if key in given}
         passes: tuple[Passes, ...] = ()
         if pass_tokens and len(batch.tokens.token_ids) > pass_tokens and len(batch.tokens.lengths) > 1:
             parts = {names: split_tokens(own, pass_tokens) for names, own in batch.by_tokens().items()}
@@ -162,7 +178,8 @@ class Network:
         for task, tensors in inputs.items():
             head = self.heads[task]
             scores = head(tensors)
-            loss = head.loss(scores, tensors) if isinstance(scores, Mapping) else None
+            measure = head.soft_loss if SOFT_TARGETS in tensors else head.loss
+            loss = measure(scores, tensors) if isinstance(scores, Mapping) else None
             for name, term in loss.items() if isinstance(loss, Mapping) else [("loss", loss)]:
                 if not (isinstance(term, tuple) and len(term) == 2):
                     raise SpecError(

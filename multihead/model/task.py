@@ -1,15 +1,15 @@
 """A task as a finished model knows it, whichever runtime computes its scores."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from multihead.core.batch import Mode, TaskBatch, flat
-from multihead.core.errors import ConfigError
+from multihead.core.errors import ConfigError, listing, unknown
 from multihead.core.notes import Notes
-from multihead.core.records import Example, digest
+from multihead.core.records import Example, TaughtExample, digest
 from multihead.core.spec import check_arrays
 from multihead.decoding.base import Decoder
 from multihead.readers.base import Reader
@@ -56,7 +56,11 @@ class Task:
     auxiliary: bool = False
 
     def collate(self, examples: Sequence[Example], mode: Mode, seeds: Sequence[int]) -> TaskBatch:
-        """The reader's batch, held to its specs."""
+        """The reader's batch, held to its specs. Taught examples are read as inputs to predict, plus soft targets."""
+        if mode != "predict" and examples and isinstance(examples[0], TaughtExample):
+            batch = self.collate([Example(e.inputs, where=e.where) for e in examples], "predict", seeds)
+            soft = self.reader.soft_fields(batch, [example.target for example in examples])
+            return replace(batch, examples=examples, fields={**batch.fields, **soft})
         batch = self.reader.collate(examples, mode, seeds)
         giver = f"{type(self.reader).__name__} (task {self.name!r})"
         check_arrays(batch.arrays, self.reader.outputs_attr, giver, targets=mode != "predict")
@@ -101,6 +105,18 @@ class Task:
         if labels is not None and "labels" in config and config["labels"] is None:
             return type(given)(**config | {"labels": labels})
         return given
+
+
+def teaching_task(tasks: Mapping[str, Task], chosen: str | None, student: str) -> Task:
+    """The task of a model that teaches: the one that is `chosen`, or else the student's namesake, or the only one."""
+    if chosen is not None and chosen not in tasks:
+        raise ConfigError(f"The teacher of task {student!r}: {unknown('task', chosen, tasks)}")
+    if chosen is None and student not in tasks and len(tasks) > 1:
+        raise ConfigError(
+            f"The teacher of task {student!r} has several tasks: {listing(tasks)}. "
+            "Choose one, as in teacher: {model: RUN, task: NAME}."
+        )
+    return tasks.get(chosen or student) or next(iter(tasks.values()))
 
 
 def check_name(name: str, what: str = "task") -> None:

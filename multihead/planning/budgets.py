@@ -33,7 +33,7 @@ class DataSummary:
 
 @dataclass(frozen=True)
 class TaskRequest:
-    """What one task asks of the plan."""
+    """What one task asks of the plan. With a `rate`, it gets that many batches an epoch, whatever others get."""
 
     name: str
     data: Scheduler[DataSummary]
@@ -41,6 +41,7 @@ class TaskRequest:
     mix_ratio: Scheduler[float]
     labels: tuple[str, ...] = ()
     auxiliary: bool = False
+    rate: Fraction | None = None
 
     def steps_per_epoch(self, epoch: int) -> int:
         return max(1, self.data.at(epoch).examples // self.batch_size.at(epoch))
@@ -82,19 +83,23 @@ def batch_rates(
     requests: Sequence[TaskRequest], reference: str, mixing: Mixing | None, epoch: int, epochs: int
 ) -> dict[str, Fraction]:
     """Each task's batches in an epoch, before its mix_ratio."""
+    fixed = {task.name: task.rate for task in requests if task.rate is not None}
+    if not (requests := [task for task in requests if task.rate is None]):
+        return fixed
     if mixing is None:
         steps = next(task for task in requests if task.name == reference).steps_per_epoch(epoch)
-        return {task.name: Fraction(steps) for task in requests}
+        return {task.name: Fraction(steps) for task in requests} | fixed
     # Tasks on the same texts have one share between them, and a task that sits the epoch out has none.
     sets = {task.name: (task.data.at(epoch).texts, task.batch_size.at(epoch)) for task in requests}
     sizes = {sets[task.name]: task.steps_per_epoch(epoch) for task in requests if task.mix_ratio.at(epoch)}
     shares = _mixed_shares(mixing, sizes, epoch, epochs) if sizes else {}
-    return {task.name: shares.get(sets[task.name], Fraction(task.steps_per_epoch(epoch))) for task in requests}
+    return {task.name: shares.get(sets[task.name], Fraction(task.steps_per_epoch(epoch))) for task in requests} | fixed
 
 
 def budget_warnings(tasks: Mapping[str, TaskPlan], epochs: Fraction) -> Iterator[str]:
     """Names the tasks that are starved, and those that are repeated very often. An auxiliary one may starve."""
-    if len(tasks) == 1:
+    tasks = {name: task for name, task in tasks.items() if not task.taught}
+    if len(tasks) < 2:
         return
     busiest = max(tasks, key=lambda name: tasks[name].steps)
     for name, task in tasks.items():

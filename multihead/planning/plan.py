@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+STAGE_COLUMNS = ("stage", "tasks", "model", "steps", "examples", "TFLOP", "share")
+
 
 @dataclass(frozen=True)
 class Draw:
@@ -74,7 +76,11 @@ class Phase:
 
 @dataclass(frozen=True)
 class TaskPlan:
-    """`examples` and `steps_per_epoch` are those of the first epoch. `passes` is how often the data is seen."""
+    """`examples` and `steps_per_epoch` are those of the first epoch. `passes` is how often the data is seen.
+
+    If it is `taught`, the examples are texts that a teacher labels. A task that has labelled data too has a second
+    entry for those, named `TASK/unlabelled`.
+    """
 
     examples: int
     steps_per_epoch: int
@@ -82,6 +88,22 @@ class TaskPlan:
     passes: float
     labels: tuple[str, ...]
     auxiliary: bool
+    taught: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A part of a run with teachers. `kind` is "train teacher", "label" or "train student".
+
+    `work` is a rough count of the encoder's floating-point operations, or None for an export, whose size is not known.
+    """
+
+    kind: str
+    tasks: tuple[str, ...]
+    model: str
+    steps: int | None
+    examples: int
+    work: float | None
 
 
 @dataclass(frozen=True)
@@ -89,7 +111,7 @@ class Plan:
     """`epoch_ends` gives the number of steps done as each epoch ends.
 
     `notes` say why tasks do not share a pass, and `warnings` name those that are starved or repeated very often.
-    With a `mixing` there is no `sampling_reference`.
+    With a `mixing` there is no `sampling_reference`. A run with teachers has `stages`, of which it plans the last.
     """
 
     tasks: Mapping[str, TaskPlan]
@@ -98,6 +120,7 @@ class Plan:
     epoch_ends: tuple[int, ...]
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    stages: tuple[Stage, ...] = ()
 
     @property
     def total_steps(self) -> int:
@@ -135,6 +158,7 @@ class Plan:
             ],
             "notes": list(self.notes),
             "warnings": list(self.warnings),
+            "stages": [asdict(stage) | {"tasks": list(stage.tasks)} for stage in self.stages],
         }
 
 
@@ -151,6 +175,19 @@ def _draws(phase: Phase, step: int) -> tuple[Draw, ...]:
 def roles(plan: Plan, task: str) -> list[str]:
     held = {"reference": task == plan.sampling_reference, "auxiliary": plan.tasks[task].auxiliary}
     return [role for role, holds in held.items() if holds]
+
+
+def stage_rows(plan: Plan) -> list[list[str]]:
+    """The cells of the stages, under `STAGE_COLUMNS`."""
+    total = sum(stage.work or 0 for stage in plan.stages)
+    return [
+        [
+            *(f"{number}. {stage.kind}", ", ".join(stage.tasks), stage.model),
+            *("-" if stage.steps is None else f"{stage.steps:,}", f"{stage.examples:,}"),
+            *((f"{stage.work / 1e12:,.1f}", f"{stage.work / total:.0%}") if stage.work else ("unknown", "-")),
+        ]
+        for number, stage in enumerate(plan.stages, 1)
+    ]
 
 
 def remarks(plan: Plan) -> list[str]:

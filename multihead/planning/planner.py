@@ -89,12 +89,15 @@ def make_plan(
             passes=round(seen[task.name], 3),
             labels=task.labels,
             auxiliary=task.auxiliary,
+            taught=task.rate is not None,
         )
         for task in requests
     }
     notes = tuple(_why_apart(requests, budgets[0], share))
     warnings = () if ends[-1] == max_steps else tuple(budget_warnings(tasks, epochs))
-    return Plan(tasks, None if mixing else reference, tuple(phases), tuple(ends), notes, warnings)
+    return Plan(
+        tasks, None if mixing or tasks[reference].taught else reference, tuple(phases), tuple(ends), notes, warnings
+    )
 
 
 def _sharing(

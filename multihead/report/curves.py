@@ -138,7 +138,7 @@ def _tick(value: float) -> str:
 
 def colour(plan: Plan, task: str) -> str:
     """The class that gives a task its colour, all through the page."""
-    return f"c{list(plan.tasks).index(task) % _COLOURS}"
+    return f"c{list(plan.tasks).index(task.partition('/')[0]) % _COLOURS}"
 
 
 def curves(plan: Plan, history: History, saved: int) -> Markup:
@@ -163,7 +163,7 @@ def curves(plan: Plan, history: History, saved: int) -> Markup:
             keys = {name.partition("/")[2]: line.look for name, line in zip(sets, lines, strict=True) if name != task}
             what = f"dev {metrics[sets[0]]}"
             yield _figure(look, task, what, line_chart(f"{task}: {what}", steps, lines), keys)
-        elif scores:
+        elif scores and "/" not in task:
             yield _figure(look, task, "dev score", tag("p.empty", "This task has no dev data."))
 
     rate = Line(thinned([(record["step"], record["lr"]) for record in history]), "dash0")

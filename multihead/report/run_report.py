@@ -6,11 +6,12 @@ from typing import Any
 
 from multihead.config.yaml_text import dump_yaml
 from multihead.inference.evaluation import EvalResult
-from multihead.planning.plan import Plan, remarks, roles
+from multihead.planning.plan import STAGE_COLUMNS, Plan, remarks, roles, stage_rows
 from multihead.report.curves import colour, curves
 from multihead.report.markup import Markup, counted, table, tag, write_document
 from multihead.report.mistakes import label_tables, worst_examples
 from multihead.report.reliability import reliability_plot
+from multihead.report.teachers import TEACHER_COLUMNS, TeacherAndStudent, teacher_rows
 from multihead.report.verdict import COLUMNS, Verdict, show_score
 
 
@@ -22,6 +23,7 @@ def write_report(
     best_step: int,
     config: Mapping[str, Any],
     verdicts: Mapping[str, Verdict],
+    teachers: Mapping[str, TeacherAndStudent],
 ) -> None:
     """`history` is `metrics.jsonl`, and `results` are the dev sets under the weights of `best_step`."""
     anchors = {name: f"set-{at}" for at, name in enumerate(results)}
@@ -30,6 +32,7 @@ def write_report(
         _heading(plan, history[-1]["step"] if history else best_step, best_step, config),
         _score_cards(plan, results, anchors),
         tag("section", tag("h2", "Verdict", tag("span", "on dev")), _verdict_view(verdicts)),
+        [tag("section", tag("h2", "Teachers"), _teachers_view(teachers))] if teachers else [],
         tag("section", tag("h2", "Plan"), _plan_view(plan)),
         tag("section", tag("h2", "Training", tag("span", "by step")), curves(plan, history, best_step)),
         (_dev_set(plan, name, result, anchors[name]) for name, result in results.items()),
@@ -94,7 +97,19 @@ def _verdict_view(verdicts: Mapping[str, Verdict]) -> Iterator[Markup]:
     )
 
 
+def _teachers_view(teachers: Mapping[str, TeacherAndStudent]) -> Iterator[Markup]:
+    yield table(TEACHER_COLUMNS, teacher_rows(teachers), texts=3)
+    yield tag(
+        "p.quiet",
+        "Agreement is the student's score on unlabelled texts that it did not train on, with the teacher's answers "
+        "taken as right. A model's size is that of its weights, for all its tasks. The time is for one task, on a "
+        "sample of the unlabelled texts in batches.",
+    )
+
+
 def _plan_view(plan: Plan) -> Iterator[Markup]:
+    if plan.stages:
+        yield table(STAGE_COLUMNS, stage_rows(plan), texts=3)
     rows = []
     for name, task in plan.tasks.items():
         first = [tag(f"i.dot.{colour(plan, name)}"), name, (tag("span.role", role) for role in roles(plan, name))]

@@ -1,6 +1,6 @@
 """A plan and its scores as tables for the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -10,7 +10,7 @@ from rich.text import Text
 
 from multihead.core.printable import printable, printable_line
 from multihead.inference.intervals import Estimate
-from multihead.planning.plan import Plan, remarks, roles
+from multihead.planning.plan import STAGE_COLUMNS, Plan, remarks, roles, stage_rows
 from multihead.report.verdict import COLUMNS, Verdict, show_interval
 
 
@@ -50,7 +50,18 @@ def show_plan(plan: Plan) -> RenderableType:
         changes = ", ".join(f"{name} = {value}" for name, value in phase.changes.items())
         lines.append(f"Phase from epoch {phase.first_epoch} (step {phase.first_step}): {changes}. Steps: {steps}.")
     lines.append(f"Overall steps: {plan.total_steps}. Epochs: {len(plan.epoch_ends)}.")
-    return Group(rows, *map(printable_line, lines))
+    stages: list[Any] = [show_table(STAGE_COLUMNS, stage_rows(plan), texts=3), Text()] if plan.stages else []
+    return Group(*stages, rows, *map(printable_line, lines))
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[str]], *, texts: int) -> Table:
+    """The first `texts` columns are set to the left, and the numbers after them to the right."""
+    made = table(*columns)
+    for column in made.columns[:texts]:
+        column.justify = "left"
+    for row in rows:
+        made.add_row(*row)
+    return made
 
 
 def show_verdicts(verdicts: Mapping[str, Verdict]) -> RenderableType:

@@ -30,6 +30,8 @@ from multihead.text.tokenizer import Tokenizer
 CONFIG, METRICS, SCORES, REPORT = "config.yaml", "metrics.jsonl", "scores.json", "report.html"
 DEV_ROWS = "dev_rows.json"
 CHECKPOINTS, PROFILE, TENSORBOARD, LOCK = "checkpoints", "profile", "tensorboard", ".lock"
+# The teachers that a run trains, and every teacher's soft targets. They outlast the run, for the next one to reuse.
+TEACHERS = "teachers"
 TRACE, EVENT_FILES = "trace.json", "events.out.tfevents.*.multihead"
 # While a run is being replaced, all its files but its model wait in this folder.
 PREVIOUS = ".previous"

@@ -11,6 +11,8 @@ from multihead.training.data.sets import sources_of
 from multihead.training.loop import Result, Session
 from multihead.training.setup.building import check_buildable
 from multihead.training.setup.planning import PlannedRun, plan_run
+from multihead.training.setup.stages import with_stages
+from multihead.training.setup.teachers import Splits
 from multihead.training.trainer import MultiHeadTrainer, Trainer, keep_defaults_of, start_session
 
 
@@ -25,7 +27,7 @@ def plan_config(config: ConfigFile) -> PlannedRun:
     """Reads the data and plans the run, with no weights."""
     run = _plan(config, build_trainer(config, weights=False))
     check_buildable(run)
-    return run
+    return with_stages(run)
 
 
 def start_config(config: ConfigFile, *, resuming: Path | None = None) -> Session:
@@ -45,12 +47,16 @@ def train_config(
     overwrite: bool = False,
 ) -> Result:
     """Trains into `output`, or else the config's own. `session` is the config's, if it has been started already."""
-    splits = {split: config.readers(split) for split in ("dev", "test")}
-    output = output or config.output
+    splits, output = _splits(config), output or config.output
     session = session or start_config(config, resuming=output if resume else None)
     return session.train(output, splits, resume=resume, overwrite=overwrite)
 
 
 def _plan(config: ConfigFile, trainer: MultiHeadTrainer) -> PlannedRun:
     sources = {name: sources_of(name, reader) for name, reader in config.readers("train").items()}
-    return plan_run(trainer, trainer.trainers, sources, trainer.sampling_reference, trainer.num_epochs, config.dev_rows)
+    reference, epochs = trainer.sampling_reference, trainer.num_epochs
+    return plan_run(trainer, trainer.trainers, sources, reference, epochs, config.dev_rows, _splits(config))
+
+
+def _splits(config: ConfigFile) -> Splits:
+    return {split: config.readers(split) for split in ("dev", "test")}

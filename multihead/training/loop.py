@@ -7,9 +7,9 @@ import json
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from multihead.config.yaml_text import dump_yaml
 from multihead.core.errors import ConfigError, listing, warn
@@ -18,7 +18,8 @@ from multihead.core.saved import MANIFEST, MODEL
 from multihead.inference.evaluation import EvalResult, evaluate, read_sets
 from multihead.model.store import write_model
 from multihead.report.run_report import write_report
-from multihead.report.terminal import show_plan, show_verdicts
+from multihead.report.teachers import TEACHER_COLUMNS, TeacherAndStudent, teacher_rows
+from multihead.report.terminal import show_plan, show_table, show_verdicts
 from multihead.report.verdict import verdicts
 from multihead.runs.folder import RunFolder
 from multihead.runs.layout import REPORT, SCORES, check_apart
@@ -28,7 +29,8 @@ from multihead.training.hooks.base import HookChain, Run
 from multihead.training.progress import Clock, Display, Interrupts, StepRecord, exit_for
 from multihead.training.setup.building import TrainingSetup
 from multihead.training.setup.head_fitting import HeadFit, fit_new_heads, whole_fits
-from multihead.training.setup.identity import Splits, check_ranks_agree, run_config, run_identity
+from multihead.training.setup.identity import check_ranks_agree, run_config, run_identity
+from multihead.training.setup.teachers import Splits
 from multihead.training.step import Stepper
 from multihead.training.validation import Validation, dev_sets
 
@@ -43,12 +45,23 @@ class Result:
     scores: Mapping[str, Mapping[str, float]]
 
 
+class Teachers(Protocol):
+    """The stages of a run that come before its first step."""
+
+    def teach(self, run: Path | None, dev: Mapping[str, Any]) -> None:
+        """Trains the teachers and has them label their texts, once. Every process must call this."""
+
+    def beside_students(self, results: Mapping[str, EvalResult]) -> dict[str, TeacherAndStudent]:
+        """Measures each teacher and its student, whose dev `results` these are."""
+
+
 class Session:
     """A set-up run, with the feeder and the stepper that carry it out."""
 
-    def __init__(self, setup: TrainingSetup) -> None:
-        network, tasks, settings, world, plan = setup.network, setup.tasks, setup.settings, setup.world, setup.plan
+    def __init__(self, setup: TrainingSetup, teachers: Teachers | None = None) -> None:
+        network, tasks, settings, world, plan = setup.network, setup.trained, setup.settings, setup.world, setup.plan
         self.setup = setup
+        self.teachers = teachers
         self._fits: Mapping[str, HeadFit] | None = None
         self.feeder = Feeder(tasks, plan, network, settings, world)
         self.stepper = Stepper(
@@ -81,7 +94,9 @@ class Session:
             )
         with ExitStack() as stack:
             folder = RunFolder(output or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="multihead-"))))
-            return _Loop(self, validation, folder, config, output).run(resume=resume, overwrite=overwrite)
+            return _Loop(self, validation, folder, config, output, splits["dev"]).run(
+                resume=resume, overwrite=overwrite
+            )
 
 
 class _Loop:
@@ -92,12 +107,15 @@ class _Loop:
         folder: RunFolder,
         config: Mapping[str, Any],
         output: Path | None,
+        dev: Mapping[str, Any],
     ) -> None:
         self._setup = setup = session.setup
         self._stepper = stepper = session.stepper
         self._world = world = setup.world
         self._feeder = session.feeder
         self._fit_heads = session.fit_heads
+        self._teachers = session.teachers
+        self._dev = dev
         self._validation = validation
         self._folder = folder
         self._config = config
@@ -209,6 +227,8 @@ class _Loop:
             )
         self._world.run_on_main(start_files)
         self._display.say(show_plan(self._setup.plan))
+        if self._teachers:
+            self._teachers.teach(self._output, self._dev)
         if resumed:
             self._display.say(f"Resuming from step {self._step}.")
         if not self._step:
@@ -237,6 +257,7 @@ class _Loop:
         setup, history = self._setup, self._folder.log.history()
         training = {name: task.data.at(0).examples for name, task in setup.tasks.items()}
         found = verdicts(results, training, self._validation.frozen, history, best_step)
+        teachers = self._teachers.beside_students(results) if self._teachers else {}
         if output := self._output:
             summary = {
                 "steps": self._step,
@@ -244,9 +265,12 @@ class _Loop:
                 "dev": {name: result.metrics for name, result in results.items()},
                 "verdict": {name: verdict.to_dict() for name, verdict in found.items()},
             }
+            summary |= {"teachers": {name: asdict(pair) for name, pair in teachers.items()}} if teachers else {}
             atomic_write(output / SCORES, json.dumps(summary, indent=1) + "\n")
-            write_report(output / REPORT, setup.plan, history, results, best_step, self._config, found)
+            write_report(output / REPORT, setup.plan, history, results, best_step, self._config, found, teachers)
             self._display.say(f"Saved the weights of step {best_step} to {output / MODEL}.")
+        if teachers:
+            self._display.say(show_table(TEACHER_COLUMNS, teacher_rows(teachers), texts=3))
         self._display.say(show_verdicts(found))
 
     def _keep_best_weights(self) -> tuple[int, dict[str, EvalResult]]:

@@ -31,6 +31,8 @@ from multihead.training.progress import StepRecord
 from multihead.training.setup.building import set_up
 from multihead.training.setup.identity import check_ranks_agree
 from multihead.training.setup.planning import PlannedRun, plan_run
+from multihead.training.setup.stages import with_stages
+from multihead.training.teaching import Teaching
 
 Place = str | os.PathLike[str]
 
@@ -46,10 +48,10 @@ def start_session(settings: RunSettings, plan: Callable[[], PlannedRun]) -> Sess
     """Plans and sets up a run in every process, and gives them all the same weights."""
     devices.select(settings.devices)
     with (world := get_world()).synchronized():
-        setup = set_up(plan(), world)
+        setup = set_up(with_stages(plan()), world)
         check_ranks_agree(setup)
         world.broadcast_from_main(setup.network.weights().values())
-    return Session(setup)
+    return Session(setup, Teaching(setup) if setup.taught else None)
 
 
 def keep_defaults_of(run: Path, settings: RunSettings, world: World) -> None:
@@ -82,6 +84,9 @@ class MultiHeadTrainer(RunSettings):
     `start_from` is a finished run, whose backbone the tasks must have. `old_tasks` says what becomes of those of its
     tasks that this run does not train: "keep" them as they are, which freezes the trunk, "drop" them, or let them
     "drift" on a trunk that trains. Nothing else is frozen unless `frozen_layers` says so.
+
+    `unlabelled` is the text for each task that has a `teacher` and none of its own: a path, a mapping with a `path` and
+    its columns, a list of either, or inputs as `predict` takes them. `unlabelled_epochs` is the passes over it.
 
     Each option is an attribute too. If one changes between fitting and the first step, the run is planned again.
     Under a launch of several processes, each must make the same calls to fit and to train.
@@ -116,6 +121,7 @@ class MultiHeadTrainer(RunSettings):
             )
         self._fitted: _Fitted | None = None
         self._fetched = 0
+        self._splits: dict[str, Mapping[str, Any]] = {"dev": {}, "test": {}}
 
     def fit_readers_with_mixratio(
         self,
@@ -125,8 +131,8 @@ class MultiHeadTrainer(RunSettings):
     ) -> Plan:
         """Binds each task's reader, or `Scheduler` of readers, and plans the run.
 
-        `readers` is a dict by task, or a list in the trainers' order. A task's budget is
-        `floor(num_epochs * mix_ratio * steps_per_epoch(sampling_reference))`, unless `mixing` is set.
+        `readers` is a dict by task, or a list in the trainers' order. A task with a finished teacher needs none. A
+        task's budget is `floor(num_epochs * mix_ratio * steps_per_epoch(sampling_reference))`, unless `mixing` is set.
         """
         names = list(self.trainers)
         if not isinstance(readers, Mapping):
@@ -136,13 +142,16 @@ class MultiHeadTrainer(RunSettings):
         for name in readers:
             if name not in names:
                 raise ConfigError(unknown("task", name, names))
-        if missing := [name for name in names if name not in readers]:
+        taught = [name for name, task in self.trainers.items() if task.teacher and task.teacher.model is not None]
+        if missing := [name for name in names if name not in readers and name not in taught]:
             raise ConfigError(f"These tasks have no reader: {listing(missing)}. Give one for each.")
-        sources = {name: sources_of(name, readers[name]) for name in names}
+        given = [name for name in names if name not in taught or readers.get(name) is not None]
+        sources = {name: sources_of(name, readers[name]) for name in given}
 
         def plan() -> PlannedRun:
             epochs = checked("num_epochs", self.num_epochs if num_epochs is None else num_epochs, Epochs)
-            return plan_run(self, self.trainers, sources, sampling_reference or self.sampling_reference, epochs)
+            reference = sampling_reference or self.sampling_reference
+            return plan_run(self, self.trainers, sources, reference, epochs, splits=self._splits)
 
         return self._fit(plan).setup.plan
 
@@ -164,7 +173,7 @@ class MultiHeadTrainer(RunSettings):
         """Runs the plan, and saves the run in `output` if there is one. The trainer ends with the weights saved.
 
         `dev` gives a task a reader, or a dict of them by name. `test` is only checked and written down, for
-        `multihead evaluate`.
+        `multihead evaluate`. The texts of both are left out of any unlabelled text.
         """
         output = self.output if output is None else output
         path = None if output is None else checked_path(checked("output", output, str | Path))
@@ -173,7 +182,10 @@ class MultiHeadTrainer(RunSettings):
             keep_defaults_of(path, self, setup.world)
             if began_with := setup.world.run_on_main(lambda: first_release_tokenizer(path)):
                 setup.backbone.tokenizer = began_with
-        return self._session.train(path, {"dev": dev or {}, "test": test or {}}, resume=resume, overwrite=overwrite)
+        self._splits, fitted = {"dev": dev or {}, "test": test or {}}, self._as_fitted
+        if fitted.session.teachers and (dev or test) and not (self._fetched or fitted.session.stepper.global_step):
+            self._fit(fitted.plan)  # the teachers' texts were chosen before these sets were known
+        return self._session.train(path, self._splits, resume=resume, overwrite=overwrite)
 
     def get_one_batch(self) -> StepBatch:
         """The plan's next batch, for a loop of one's own."""
@@ -181,6 +193,8 @@ class MultiHeadTrainer(RunSettings):
         index = self._within_plan(max(self._fetched, session.stepper.global_step))
         self._fetched = index + 1
         with session.setup.world.synchronized():
+            if session.teachers:
+                session.teachers.teach(None, {})
             return session.feeder.batch(index)
 
     def train_one_step(self, batch: StepBatch) -> StepRecord:
@@ -265,7 +279,10 @@ class Trainer(TaskDefinition):
     backbone's top layers the task has its own copy of. Left out, it has those of the head that it reuses or goes on
     from, and otherwise none.
 
-    A task that reuses a head, or goes on from its namesake in `start_from`, needs none of its own.
+    `teacher` is "alone", a finished model, or a dict of a `Teacher`'s options. It labels the task's `unlabelled` text,
+    which by default is the run's. With none, or with False, it labels the training texts.
+
+    A task that reuses a head, goes on from its namesake in `start_from` or has a finished teacher needs no head.
     After `fit_reader` it trains alone, with the methods of a `MultiHeadTrainer`.
     """
 

@@ -21,7 +21,7 @@ def read_split(
     """The split's sets, under `TASK` or `TASK/SET`. Train is the whole file, with what `dev_fraction` holds out."""
     trains = as_schedule(config_file.reader(task, "train"))
     if split == "train":
-        return {task: trains.at(epoch).read(mode or "train")}
+        return {task: trains.at(epoch).read(mode or "train")} if config_file.tasks[task].get("train") else {}
     first: Reader = trains.at(0)
     if given := config_file.reader(task, split):
         return {name: _read(reader, first, mode) for name, reader in named_sets(task, given).items()}

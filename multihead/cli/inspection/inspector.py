@@ -22,7 +22,7 @@ from multihead.core.seeds import derive_seed
 from multihead.inference.evaluation import LabelledSet
 from multihead.inference.runtime import BATCH_SIZE, in_batches
 from multihead.model.task import Task
-from multihead.planning.plan import Plan
+from multihead.planning.plan import Draw, Plan
 from multihead.report.terminal import table
 from multihead.training.data.sampling import BatchSampler
 from multihead.training.from_config import plan_config
@@ -62,13 +62,18 @@ class Shown:
 def training_batches(sampler: BatchSampler, plan: Plan, tasks: Mapping[str, Task], epoch: int) -> Iterator[list[Shown]]:
     """The batches of an epoch that train any of these tasks."""
     steps = map(plan.step, range((0, *plan.epoch_ends)[epoch], plan.epoch_ends[epoch]))
-    draws = [(step, draw) for step in steps for draw in step.draws if any(name in tasks for name in draw.tasks)]
+    draws = [(step, draw) for step in steps for draw in step.draws if _is_labelled(plan, draw, tasks)]
     if not draws:
         raise ConfigError(f"Epoch {epoch} has no step of {', '.join(tasks)}. `multihead plan` shows the phases.")
     for step, draw in draws:
         parts = sampler.whole_batch([draw], epoch).tasks
         place = {"step": step.index + 1, "epoch": epoch, "tasks": list(draw.tasks)}
         yield [Shown(tasks[name], part, "train", place) for name, part in parts.items() if name in tasks]
+
+
+def _is_labelled(plan: Plan, draw: Draw, tasks: Mapping[str, Task]) -> bool:
+    """A batch of unlabelled texts has no targets until the teachers have run."""
+    return any(name in tasks and not plan.tasks[name].taught for name in draw.tasks)
 
 
 def scoring_batches(task: Task, name: str, examples: Sequence[Example], mode: Mode) -> Iterator[list[Shown]]:
@@ -126,6 +131,9 @@ class Inspector:
                 reader.check(sets[key], notes)
             notes.report()
             yield Text(f"{visible(name)} ({READERS.name_of(type(reader))})", "bold")
+            if not sets:
+                yield Text("It has no labelled data, and learns from its teacher.")
+                continue
             yield show_sizes(reader, sets)
             yield from show_labels(reader, sets)
             for data in splits[split].values():
@@ -161,7 +169,7 @@ class Inspector:
 
     def _sets(self, name: str, split: str, mode: Mode | None) -> dict[str, Sequence[Example]]:
         """A split's sets, under `SPLIT` or `SPLIT/SET`."""
-        if split == "train" and mode is None:
+        if split == "train" and mode is None and name not in self._run.taught:
             return {split: self._tasks[name].data.at(self._epoch).examples}
         sets = read_split(self._config_file, name, split, self._epoch, mode)
         return {split + key.removeprefix(name): data for key, data in sets.items()}

@@ -126,7 +126,7 @@ class Feeder:
         if any(task.head.couples_examples for task in tasks):
             return [positions] if number % ranks == rank else []
         rows = [row for _, row in positions]
-        sizes = np.max([task.data.at(epoch).sizes[rows] for task in tasks], axis=0).tolist()
+        sizes = np.max([task.sizes(epoch, rows) for task in tasks], axis=0).tolist()
         tokens = settings.micro_batch_tokens
         if not tokens and self._divides_long and max(sizes) > LONG_EXAMPLE:
             tokens = LONG_EXAMPLE

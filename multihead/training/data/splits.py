@@ -92,7 +92,7 @@ def _dev_rows(config: ConfigFile, task: str, source: Source) -> Sequence[int]:
 def dev_rows_of(config: ConfigFile, task: str) -> list[int]:
     """The records that a run of the config holds out for a task, which depend on the tasks that have the same texts."""
     stratify = config.content.get("defaults") != 1
-    names = config.tasks if stratify else [task]
+    names = [name for name, options in config.tasks.items() if options.get("train")] if stratify else [task]
     sources = {name: Source(as_schedule(config.reader(name, "train")).at(0)) for name in names}
     return choose_dev_rows(sources, int(config.content.get("seed", 0)), stratify=stratify)[task]
 

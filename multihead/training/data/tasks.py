@@ -1,9 +1,11 @@
 """A task as training knows it: first as the user defined it, and then with its data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from multihead.backbones.base import Backbone
 from multihead.config.settings import TaskSettings
@@ -17,14 +19,15 @@ from multihead.training.data.sets import TrainingSet
 
 
 class TaskDefinition(TaskSettings):
-    """A named head on a backbone. A task that reuses a head, or goes on from a saved one, needs none of its own."""
+    """A named head on a backbone. A task that reuses a head, or has a saved one or a teacher's to go by, needs none."""
 
     def __init__(self, name: str, backbone: Any, head: Any = None, **options: Any) -> None:
         super().__init__(**options)
         check_name(name)
         if not isinstance(backbone, Backbone):
             raise ConfigError(f"Task {name!r} got {backbone!r:.60} as its backbone. Give it backbones.load(name).")
-        if not (isinstance(head, Head) or (head is None and (self.reuse_head_with or backbone.saved_in))):
+        has_pattern = self.reuse_head_with or backbone.saved_in or (self.teacher and self.teacher.model is not None)
+        if not (isinstance(head, Head) or (head is None and has_pattern)):
             raise ConfigError(f"Task {name!r} got {head!r:.60} as its head. Give it one, such as heads.Classify().")
         self.name = name
         self.backbone = backbone
@@ -42,6 +45,10 @@ class PreparedTask(Task):
     settings: TaskSettings
     data: Scheduler[TrainingSet]
     batch_size: Scheduler[int]
+
+    def sizes(self, epoch: int, rows: Sequence[int]) -> np.ndarray:
+        """The tokens of each of these examples."""
+        return self.data.at(epoch).sizes[list(rows)]
 
     def for_model(self, **changes: Any) -> Task:
         """The task as a finished model knows it, without its data."""
@@ -62,6 +69,8 @@ def tokenize(tasks: PreparedTasks) -> dict[str, PreparedTask]:
     cache, notes = TokenCache(), Notes()
 
     def tokenize_set(task: PreparedTask, data: TrainingSet) -> TrainingSet:
+        if not data.pool:
+            return data
         surveyed, sizes = task.for_model(reader=data.reader).survey(
             data.pool, "train", notes, cache, data.summary.texts
         )

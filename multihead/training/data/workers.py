@@ -15,7 +15,7 @@ from dataclasses import replace
 from multihead.core.batch import Batch, TaskBatch
 from multihead.core.errors import ConfigError
 from multihead.core.plugins import import_plugins, loaded_files
-from multihead.core.records import Example
+from multihead.core.records import Example, TaughtExample
 from multihead.core.scheduler import Scheduler
 from multihead.model.task import Task
 from multihead.text.tokenizer import original
@@ -32,7 +32,9 @@ def collate(tasks: Tasks, epoch: int, micro_batches: Sequence[Rows]) -> list[Bat
 
     def task_batch(name: str, examples: Sequence[Example], seeds: Sequence[int]) -> TaskBatch:
         task = tasks[name].at(epoch)
-        return task.collate(task.reader.augment(examples, seeds), "train", seeds)
+        # A teacher's target is for the text that the teacher saw.
+        varied = examples if isinstance(examples[0], TaughtExample) else task.reader.augment(examples, seeds)
+        return task.collate(varied, "train", seeds)
 
     return [Batch.merge({name: task_batch(name, *chosen) for name, chosen in rows.items()}) for rows in micro_batches]
 

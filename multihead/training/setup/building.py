@@ -2,10 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from multihead.backbones.adapters import adapt, adaptable_layers, merge
 from multihead.backbones.base import Backbone
+from multihead.backbones.loading import open_backbone
+from multihead.config.file import backbone_arguments
+from multihead.config.settings import ALONE
 from multihead.core.errors import ConfigError, listing
+from multihead.core.jsonable import to_jsonable
 from multihead.core.seeds import derive_seed
 from multihead.distributed.world import World
 from multihead.engine import devices
@@ -26,6 +31,7 @@ class TrainingSetup(PlannedRun):
     """All that is settled before the first step. `tasks` are those that train, and `model_tasks` adds carried ones.
 
     `origins` names the weights that the run begins with. `trained_before` lists the parts that an earlier run changed.
+    `teacher_origins` names each task's teacher by its content.
     """
 
     world: World
@@ -33,24 +39,43 @@ class TrainingSetup(PlannedRun):
     model_tasks: Mapping[str, Task]
     origins: Mapping[str, str | None]
     trained_before: tuple[str, ...]
+    teacher_origins: Mapping[str, Any]
 
 
 def set_up(run: PlannedRun, world: World) -> TrainingSetup:
     run = replace(run, tasks=tokenize(run.tasks))
     network, warm_start = _build_network(run), run.warm_start
     trained = {name: task.for_model() for name, task in run.tasks.items()}
+    owners = {name: of for name, of in network.owners.items() if name in run.tasks or name not in run.taught}
     # A carried task keeps its head as it was, even if a task that shared it goes on.
-    tasks = {
-        name: replace(trained.get(name) or warm_start.tasks[name], head_of=of) for name, of in network.owners.items()
-    }
+    tasks = {name: replace(trained.get(name) or warm_start.tasks[name], head_of=of) for name, of in owners.items()}
     origins = {
         "backbone": backbone_fingerprint(run.backbone),
         "start_from": model_fingerprint(warm_start.folder) if warm_start.folder else None,
     }
     changed = tuple(_describe(prefix) for prefix, part in network.parts(run.tasks).items() if was_trained(part))
     return TrainingSetup(
-        **vars(run), world=world, network=network, model_tasks=tasks, origins=origins, trained_before=changed
+        **vars(run),
+        world=world,
+        network=network,
+        model_tasks=tasks,
+        origins=origins,
+        trained_before=changed,
+        teacher_origins={task.student: _teacher_origin(run, task.student) for task in run.taught.values()},
     )
+
+
+def _teacher_origin(run: PlannedRun, student: str) -> Any:
+    """A teacher that is yet to be trained goes by its options and first weights. Its data is the student's."""
+    if student in run.finished_teachers:
+        return run.finished_teachers[student].fingerprint
+    teacher = run.tasks[student].settings.teacher
+    assert teacher is not None
+    stated = teacher.stated()
+    if teacher.backbone is not None:
+        options = backbone_arguments(teacher.backbone)
+        stated["backbone"] = options | {"name": backbone_fingerprint(open_backbone(**options, weights=True))}
+    return to_jsonable(stated) or ALONE
 
 
 def check_buildable(run: PlannedRun) -> None:
@@ -87,7 +112,7 @@ def _build_network(run: PlannedRun) -> Network:
 
     # The saved model's tasks keep their order, and the new ones follow.
     heads = {name: head for name, head in saved_heads.items() if name in (*run.tasks, *run.warm_start.carried)}
-    heads |= {name: task.head for name, task in run.tasks.items()}
+    heads |= {name: task.head for name, task in (*run.tasks.items(), *run.taught.items())}
     precision = Precision.resolve(settings.precision)
     backend = precision.backend(settings.fused)
     network = Network(backbone, heads, backend, precision=precision, recompute=settings.gradient_checkpointing)

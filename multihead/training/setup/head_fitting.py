@@ -42,9 +42,9 @@ def fit_new_heads(setup: TrainingSetup) -> dict[str, HeadFit]:
     """
     fits: dict[str, HeadFit] = {}
     for owner, tasks in by_head(setup.tasks).items():
-        head, sharing = tasks[owner].head, tasks.values()
+        head, sharing = tasks[owner].head, [task for task in tasks.values() if task.data.at(0).examples]
         assert head.attachment is not None
-        if not (head.attachment.is_new and is_untrained(head)):
+        if not (sharing and head.attachment.is_new and is_untrained(head)):
             continue
         samples = {task.name: bounded_sample(task.data.at(0), setup.settings.seed) for task in sharing}
         batches = (inputs for task in sharing for inputs in _frozen_inputs(setup.network, task, samples[task.name]))

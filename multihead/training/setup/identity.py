@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from multihead.config.settings import NEWEST_DEFAULTS, RunSettings, TaskSettings
+from multihead.config.file import backbone_arguments
+from multihead.config.sections import Teacher
+from multihead.config.settings import ALONE, NEWEST_DEFAULTS, RunSettings, TaskSettings
 from multihead.core.errors import ConfigError, listing
+from multihead.core.files import expand_path
 from multihead.core.jsonable import to_jsonable
 from multihead.core.options import parameters
 from multihead.core.plugins import in_script, plugins_of
@@ -18,10 +21,11 @@ from multihead.readers.formats.data_file import DataFile
 from multihead.readers.labels import with_labels_read
 from multihead.runs.fingerprints import data_fingerprint
 from multihead.training.data.tasks import PreparedTask
+from multihead.training.data.unlabelled import files_of
 from multihead.training.setup.building import TrainingSetup
+from multihead.training.setup.teachers import Splits
 
-Splits = Mapping[str, Mapping[str, Any]]
-_DATA_KEYS = ("train", "dev", "test", "labels")
+_DATA_KEYS = ("train", "dev", "test", "labels", "teacher", "unlabelled")
 
 
 def run_config(setup: TrainingSetup, output: Path | None, splits: Splits, lost: list[str]) -> dict[str, Any]:
@@ -40,6 +44,7 @@ def run_config(setup: TrainingSetup, output: Path | None, splits: Splits, lost: 
         "sampling_reference": setup.plan.sampling_reference,
         **{key: settings[key] for key in parameters(RunSettings)},
         "defaults": setup.settings.defaults or NEWEST_DEFAULTS,
+        "unlabelled": _unlabelled(settings["unlabelled"], "unlabelled", lost),
         "evaluation": setup.evaluation,
         "tasks": {name: _task_config(setup, task, splits, lost) for name, task in setup.tasks.items()},
     }
@@ -53,7 +58,7 @@ def run_config(setup: TrainingSetup, output: Path | None, splits: Splits, lost: 
 def run_identity(setup: TrainingSetup, dev: Sequence[LabelledSet]) -> dict[str, Any]:
     """The settings that bear on the result, by their dotted keys, in JSON's types. Data counts by its content."""
     config = run_config(setup, None, {}, [])
-    skipped = ("plugins", "backbone", "output", "tasks", "start_from", *RunSettings.INCIDENTAL)
+    skipped = ("plugins", "backbone", "output", "tasks", "start_from", "unlabelled", *RunSettings.INCIDENTAL)
     found = dict(_flat({key: value for key, value in config.items() if key not in skipped}))
     found |= {"tasks": list(setup.tasks), "steps": setup.plan.budgets, "dev sets": [data.name for data in dev]}
     # Under a mixing, any reference is as good as the default.
@@ -64,8 +69,11 @@ def run_identity(setup: TrainingSetup, dev: Sequence[LabelledSet]) -> dict[str, 
         found |= _flat(options, f"tasks.{name}.")
         found[f"tasks.{name}.labels"] = task.reader.schema.labels
         found[f"tasks.{name}.train"] = to_jsonable(task.data.map(lambda data: data_fingerprint(data.examples)))
+        found[f"tasks.{name}.teacher"] = setup.teacher_origins.get(name)
         later = list(task.data.values.values())[1:]
         found[f"tasks.{name} in later phases"] = to_jsonable([_reader_options(data.reader) for data in later])
+    for taught in setup.taught.values():
+        found[f"tasks.{taught.student}.unlabelled"] = taught.examples.pool.fingerprint
     found |= {f"tasks.{data.name}.dev": data_fingerprint(data.examples) for data in dev}
     return dict(json.loads(json.dumps(found)))
 
@@ -121,7 +129,8 @@ def _task_config(setup: TrainingSetup, task: PreparedTask, splits: Splits, lost:
         return {"path": paths, **differing} if differing else paths
 
     config: dict[str, Any] = {"type": READERS.name_of(type(task.reader))}
-    config["train"] = task.data.map(lambda data: entry("train", data.reader))
+    if task.name not in setup.taught:
+        config["train"] = task.data.map(lambda data: entry("train", data.reader))
     for split, by_task in splits.items():
         if isinstance(given := by_task.get(task.name), Mapping):
             config[split] = {key: entry(split, task.reader_for(value)) for key, value in given.items()}
@@ -129,10 +138,39 @@ def _task_config(setup: TrainingSetup, task: PreparedTask, splits: Splits, lost:
             config[split] = entry(split, task.reader_for(given))
     config |= shared | {key: settings[key] for key in parameters(TaskSettings)}
     config |= {"mix_ratio": task.settings.mix_ratio, "private_layers": setup.network.private_layers(task.name)}
+    config["teacher"] = _teacher(task.settings.teacher)
+    config["unlabelled"] = _unlabelled(task.settings.unlabelled, f"tasks.{task.name}.unlabelled", lost)
     if config.get("max_len", 0) is None and setup.settings.max_len is None:
         config["max_len"] = task.reader.max_len
     config["reuse_head_with"] = None if task.head_of == task.name else task.head_of
     return config | {"head": {"type": HEADS.name_of(type(task.head)), **task.head.get_config()}}
+
+
+def _teacher(teacher: Teacher | None) -> Any:
+    """The option as a config gives it. A folder is made absolute, and a name on the hub stays."""
+
+    def located(name: Any) -> Any:
+        return Path(name) if isinstance(name, str) and expand_path(name).is_dir() else name
+
+    if teacher is None:
+        return None
+    stated = teacher.stated()
+    if "model" in stated:
+        stated["model"] = located(stated["model"])
+    if "backbone" in stated:
+        options = backbone_arguments(stated["backbone"])
+        stated["backbone"] = options | {"name": located(options.get("name"))}
+    return stated or ALONE
+
+
+def _unlabelled(source: Any, place: str, lost: list[str]) -> Any:
+    if source is None or source is False:
+        return source
+    if (files := files_of(source)) is None:
+        lost.append(f"{place} (texts in memory)")
+        return None
+    entries = [file | {"path": Path(file["path"])} if len(file) > 1 else Path(file["path"]) for file in files]
+    return entries if len(entries) > 1 else entries[0]
 
 
 def _file_entry(file: Any, path: Path) -> Any:

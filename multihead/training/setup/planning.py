@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Literal
 
 from multihead.backbones.base import Backbone
@@ -11,19 +12,31 @@ from multihead.config.sections import BASE_RATE, Evaluating, offer_rate
 from multihead.config.settings import RunSettings
 from multihead.core.errors import ConfigError, unknown, warn
 from multihead.core.scheduler import Scheduler
-from multihead.planning.automatic import LEAST_EPOCHS, MOST_PASSES, auto_epochs, auto_evaluation_interval, auto_rate
+from multihead.planning.automatic import (
+    LEAST_EPOCHS,
+    MOST_PASSES,
+    auto_epochs,
+    auto_evaluation_interval,
+    auto_rate,
+    auto_taught_steps,
+)
 from multihead.planning.budgets import TaskRequest, budget_warnings, exact
 from multihead.planning.plan import Plan
 from multihead.planning.planner import make_plan
+from multihead.training.data.soft_targets import TaughtTask
 from multihead.training.data.tasks import PreparedTask, PreparedTasks
 from multihead.training.optim.balancing import BALANCERS
 from multihead.training.setup.reading import Definitions, Sources, read_tasks
+from multihead.training.setup.teachers import FinishedTeacher, Splits, taught_tasks
 from multihead.training.setup.warm_start import WarmStart
 
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """All that the settings and the data settle. `dev_rows` are the records that each task holds out."""
+    """All that the settings and the data settle. `dev_rows` are the records that each task holds out.
+
+    `taught` has the tasks' parts that train on soft targets, and `finished_teachers` is by student.
+    """
 
     settings: RunSettings
     backbone: Backbone
@@ -34,6 +47,14 @@ class PlannedRun:
     frozen_layers: Scheduler[int]
     dev_rows: Mapping[str, Sequence[int]]
     auto_evaluation_interval: int | None
+    sources: Sources
+    taught: Mapping[str, TaughtTask]
+    finished_teachers: Mapping[str, FinishedTeacher]
+
+    @property
+    def trained(self) -> PreparedTasks:
+        """All that the plan's steps train, by the plan's names."""
+        return {**self.tasks, **self.taught}
 
     @property
     def evaluation(self) -> Evaluating:
@@ -53,27 +74,44 @@ def plan_run(
     reference: str | None,
     num_epochs: float | Literal["auto"],
     dev_rows: Mapping[str, Sequence[int]] | None = None,
+    splits: Splits | None = None,
 ) -> PlannedRun:
-    """Reads the data and plans. With no `reference`, the first task is the sampling reference."""
+    """Reads the data and plans. With no `reference`, the first task that has labelled data is the sampling reference.
+
+    The texts of `splits` are kept from the teachers.
+    """
     if reference and reference not in definitions:
         raise ConfigError(unknown("sampling_reference", reference, definitions))
     if settings.mixing and reference:
         warn("sampling_reference has no effect with `mixing`, which goes by every task's size. Leave it out.")
-    backbone, reference = next(iter(definitions.values())).backbone, reference or next(iter(definitions))
+    backbone = next(iter(definitions.values())).backbone
     warm_start, legacy = WarmStart.open(settings, backbone, definitions), settings.defaults == 1
-    tasks, dev_rows = read_tasks(settings, definitions, sources, warm_start, dev_rows or {})
-    requests, notes = [_request(task) for task in tasks.values()], list(warm_start.notes(tasks))
+    teachers = {
+        name: FinishedTeacher.describe(name, task.teacher)
+        for name, task in definitions.items()
+        if task.teacher and task.teacher.model is not None
+    }
+    tasks, dev_rows = read_tasks(settings, definitions, sources, warm_start, dev_rows or {}, teachers)
+    taught, about_texts = taught_tasks(settings, tasks, teachers, splits or {})
+    requests = [_request(task) for name, task in tasks.items() if name not in taught]
+    if reference in taught:
+        raise ConfigError(f"sampling_reference is {reference!r}, which has no `train` data. Choose a task with some.")
+    reference, notes = reference or next(iter([*(r.name for r in requests), *tasks])), [*warm_start.notes(tasks)]
+    notes += about_texts
     for name, task in tasks.items():
         if count := len(task.data.at(0).label_examples):
             notes.append(f"{name} has few examples of {count:,} labels, and is also trained on their names.")
 
     if num_epochs != "auto":
         epochs = num_epochs
-    elif legacy:
+    elif legacy or not requests:
         epochs = LEAST_EPOCHS
     else:
         epochs = auto_epochs(requests, reference, settings.mixing)
         notes.append(f"num_epochs is {epochs}, chosen from the size of the data.")
+    # With no labelled data, an epoch can only mean a pass over the unlabelled text.
+    passes = settings.unlabelled_epochs if requests or settings.unlabelled_epochs != "auto" else num_epochs
+    requests += [_taught_request(task, passes, epochs) for task in taught.values()]
     if offer_rate(settings.optimizer, BASE_RATE if legacy else auto_rate(backbone.info)) and not legacy:
         notes.append(f"optimizer.lr is {settings.optimizer.lr:g}, chosen from the size of the backbone.")
     depth = max(1, backbone.info.depth)  # the embeddings freeze with the first layer, even where there is none
@@ -95,7 +133,7 @@ def plan_run(
         batches_per_step=settings.batches_per_step or ("groups" if per_task_gradients else 1),
         schedules={"frozen_layers": frozen} | loss_weights,
     )
-    _check_everything_trains(plan, tasks)
+    _check_everything_trains(plan, {**tasks, **taught})
     if per_task_gradients and _tasks_never_meet(plan):
         warn(f"balancing: {settings.balancing} has no effect, as no step holds two tasks. Leave batches_per_step out.")
     if num_epochs == "auto" and epochs > MOST_PASSES and plan.total_steps != settings.max_steps:
@@ -105,12 +143,23 @@ def plan_run(
         warn(warning)
     interval = auto_evaluation_interval(plan.epoch_ends) if num_epochs == "auto" else None
     plan = replace(plan, notes=(*notes, *plan.notes))
-    return PlannedRun(settings, backbone, tasks, warm_start, plan, epochs, frozen, dev_rows, interval)
+    return PlannedRun(
+        settings, backbone, tasks, warm_start, plan, epochs, frozen, dev_rows, interval, sources, taught, teachers
+    )
 
 
 def _request(task: PreparedTask) -> TaskRequest:
     summaries, labels = task.data.map(lambda data: data.summary), task.reader.schema.labels
     return TaskRequest(task.name, summaries, task.batch_size, task.settings.mix_ratio, labels, task.auxiliary)
+
+
+def _taught_request(task: TaughtTask, passes: float | Literal["auto"], epochs: float) -> TaskRequest:
+    """Its `mix_ratio` counts only where it is 0, or else tasks on the same texts could not share their batches."""
+    request = _request(task)
+    one_pass = request.steps_per_epoch(0)
+    steps = auto_taught_steps(one_pass) if passes == "auto" else math.ceil(exact(passes) * one_pass)
+    taking_part = task.settings.mix_ratio.map(lambda ratio: float(ratio > 0))
+    return replace(request, mix_ratio=taking_part, rate=Fraction(steps) / (exact(epochs) or 1))
 
 
 def _tasks_never_meet(plan: Plan) -> bool:

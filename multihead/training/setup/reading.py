@@ -14,10 +14,11 @@ from multihead.core.scheduler import Scheduler
 from multihead.core.spec import check_io
 from multihead.heads.base import Head, HeadContext, decide_options
 from multihead.model.manifest import new_task
-from multihead.training.data.sets import Source, TrainingSet, read_phases
+from multihead.training.data.sets import Source, TrainingSet, read_phases, sources_of
 from multihead.training.data.stratify import choose_dev_rows
 from multihead.training.data.tasks import PreparedTask, TaskDefinition
 from multihead.training.setup.provenance import is_untrained
+from multihead.training.setup.teachers import FinishedTeacher
 from multihead.training.setup.warm_start import WarmStart
 
 Definitions = Mapping[str, TaskDefinition]
@@ -30,24 +31,36 @@ def read_tasks(
     sources: Sources,
     warm_start: WarmStart,
     dev_rows: Mapping[str, Sequence[int]],
+    teachers: Mapping[str, FinishedTeacher],
 ) -> tuple[dict[str, PreparedTask], dict[str, Sequence[int]]]:
-    """Gives the tasks, and the records that each holds out. Those in `dev_rows` have been settled elsewhere."""
-    heads = _heads(definitions, warm_start)
+    """Gives the tasks, and the records that each holds out. Those in `dev_rows` have been settled elsewhere.
+
+    A task that has a finished teacher may have no source, or one whose reader has no data.
+    """
+    heads = _heads(definitions, warm_start, teachers)
+    readers = {name: sources[name].at(0).reader if name in sources else None for name in teachers}
+    unlabelled = [name for name, reader in readers.items() if reader is None or reader.source is None]
+    sources = {**sources, **{name: sources_of(name, teachers[name].reader(readers[name])) for name in unlabelled}}
     sharing = {name: [other for other in heads if heads[other] is head] for name, head in heads.items()}
     saved_tasks = {name: warm_start.saved_task(name, sharing[name]) for name in definitions}
     for name, definition in definitions.items():
         for source in sources[name].values.values():
             if saved := saved_tasks[name]:
                 saved.check_parts(source.reader, heads[name])
+            if name in teachers:
+                teachers[name].check_reader(source.reader)
             check_io(name, source.reader, definition.backbone, heads[name])
 
     firsts = {name: sources[name].at(0) for name in definitions}
     chosen = choose_dev_rows(firsts, settings.seed, stratify=settings.defaults != 1)
     held_out = {name: dev_rows.get(name, rows) for name, rows in chosen.items()}
-    data = {name: read_phases(name, sources[name], held_out.get(name, ())) for name in definitions}
+    data = {name: Scheduler({0: TrainingSet(firsts[name].reader, ())}) for name in unlabelled}
+    data |= {name: read_phases(name, sources[name], held_out.get(name, ())) for name in firsts if name not in data}
     schemas: dict[str, Schema] = {}
     for names in dict.fromkeys(map(tuple, sharing.values())):
-        schemas |= _learn_schemas({name: list(data[name].values.values()) for name in names})
+        labelled = {name: list(data[name].values.values()) for name in names if name not in unlabelled}
+        learned = _learn_schemas(labelled) if labelled else {}
+        schemas |= _with_teachers_labels(names, learned, teachers)
 
     tasks = {}
     for name, definition in definitions.items():
@@ -76,7 +89,7 @@ def read_tasks(
 def _with_label_examples(task: PreparedTask, tasks: Mapping[str, PreparedTask]) -> PreparedTask:
     """A task whose data changes by epoch goes without, as does one whose texts could share another's pass."""
     data, *later = task.data.values.values()
-    if later or not (made := data.reader._label_examples(data.examples)):
+    if later or not data.examples or not (made := data.reader._label_examples(data.examples)):
         return task
     others = (phase for other in tasks.values() if other is not task for phase in other.data.values.values())
     if any(other.summary.texts == data.summary.texts for other in others):
@@ -84,11 +97,12 @@ def _with_label_examples(task: PreparedTask, tasks: Mapping[str, PreparedTask]) 
     return replace(task, data=Scheduler({0: replace(data, label_examples=made)}))
 
 
-def _heads(definitions: Definitions, warm_start: WarmStart) -> dict[str, Head]:
-    """Each task's head: its own, the one that it reuses, or else one like that which it goes on from."""
+def _heads(definitions: Definitions, warm_start: WarmStart, teachers: Mapping[str, FinishedTeacher]) -> dict[str, Head]:
+    """Each task's head: its own, the one that it reuses, or else one like that which it goes on from or learns from."""
     for name, definition in definitions.items():
         if definition.head is None and not definition.reuse_head_with:
-            definition.head = warm_start.new_head(name)
+            is_new = name in teachers and name not in warm_start.tasks
+            definition.head = teachers[name].new_head() if is_new else warm_start.new_head(name)
         if (other := definition.reuse_head_with) in warm_start.tasks and other not in definitions:
             raise ConfigError(
                 f"Task {name!r} would train the head of {other!r}, which is not a task of this run. To train that "
@@ -134,6 +148,17 @@ def _learn_schemas(sets: Mapping[str, Sequence[TrainingSet]]) -> dict[str, Schem
         facts = reader.learn(examples(name)).facts if len(sets) > 1 and reader.own_facts else {}
         schemas[name] = replace(pooled, facts={**pooled.facts, **{k: facts[k] for k in reader.own_facts if k in facts}})
     return schemas
+
+
+def _with_teachers_labels(
+    sharing: Sequence[str], learned: Mapping[str, Schema], teachers: Mapping[str, FinishedTeacher]
+) -> dict[str, Schema]:
+    """The schemas of tasks that share a head. `learned` has those of the ones that have labelled data."""
+    shared = next(iter(learned.values()), None)
+    for name in (name for name in sharing if name in teachers):
+        shared = teachers[name].schema(shared)
+    assert shared is not None
+    return {name: replace(learned.get(name, shared), labels=shared.labels, counts=shared.counts) for name in sharing}
 
 
 def _bind(name: str, backbone: Backbone, schema: Schema, max_len: int | None, data: TrainingSet) -> TrainingSet:

@@ -53,7 +53,7 @@ class SavedTask:
                     f"Task {self.name!r} has a {part} of the type {now}, but goes on from one of the type "
                     f"{saved}. Keep that type. {_ANEW}"
                 )
-        if is_namesake and _input_ops(reader) != (saved_ops := _input_ops(self.task.reader)):
+        if is_namesake and input_ops(reader) != (saved_ops := input_ops(self.task.reader)):
             warn(f"Task {self.name!r} was trained with other ops on its inputs: {saved_ops or 'none'}.")
         if is_namesake and WINDOW_OFFSETS in self.task.reader.outputs_attr.keys() - reader.outputs_attr:
             warn(f"Task {self.name!r} was trained to read long texts in windows. Set `windows` again to keep that.")
@@ -102,6 +102,11 @@ class WarmStart:
         manifest = read_trained(folder)
         if backbone.saved_in != folder:
             raise ConfigError(f"start_from needs that run's own backbone. Give the tasks backbones.load({str(run)!r}).")
+        if "layers" in backbone.origin:
+            raise ConfigError(
+                "start_from keeps that run's heads, which need all its layers. For a smaller model, drop start_from, "
+                f"and give {run} as the backbone and as each task's `teacher`."
+            )
         with rebuilding(folder, manifest):
             tasks = rebuild_tasks(manifest, backbone.tokenizer)
             for task in tasks.values():
@@ -196,5 +201,6 @@ def _same_weights(backbone: Backbone, saved: Backbone) -> bool:
     return now.keys() == before.keys() and all(np.array_equal(now[name].numpy(), before[name].numpy()) for name in now)
 
 
-def _input_ops(reader: Reader) -> list[object]:
+def input_ops(reader: Reader) -> list[object]:
+    """The ops that a reader runs on inputs to predict, in a form that can be compared."""
     return list(to_jsonable([op for op in reader.ops if "predict" in op.modes]))

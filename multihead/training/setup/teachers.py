@@ -1,0 +1,209 @@
+"""What teachers settle before any is trained: what a finished one lends its student, and the texts to be labelled."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from multihead.config.sections import Teacher
+from multihead.config.settings import RunSettings
+from multihead.core.encoder import EncoderInfo
+from multihead.core.errors import ConfigError, DataError, listing, warn
+from multihead.core.notes import Notes
+from multihead.core.options import parameters
+from multihead.core.records import Example, Schema
+from multihead.core.registry import HEADS, READERS
+from multihead.core.scheduler import Scheduler
+from multihead.decoding.base import Decoder
+from multihead.heads.base import Head
+from multihead.inference.evaluation import named_sets
+from multihead.inference.loading import load_model
+from multihead.inference.model import InferenceModel
+from multihead.inference.predictor import Predictor, model_of
+from multihead.model.network import Network
+from multihead.model.task import Task, teaching_task
+from multihead.readers.base import Reader
+from multihead.readers.formats import describe_source
+from multihead.training.data.soft_targets import TAUGHT_SUFFIX, TaughtExamples, TaughtSet, TaughtTask
+from multihead.training.data.tasks import PreparedTask, PreparedTasks
+from multihead.training.data.unlabelled import TextPool, files_of, read_rows, text_key
+
+# The dev and test data, by split and then by task.
+Splits = Mapping[str, Mapping[str, Any]]
+
+# These options of a head suit the teacher's encoder, and the student's may call for others.
+_OF_THE_ENCODER = ("pooling", "pooler_activation", "layer", "init")
+
+
+def open_teacher(model: Any, *, fused: bool = True) -> InferenceModel:
+    """A finished teacher's model, given as a predictor or as what `mh.load` opens."""
+    return model_of(model) if isinstance(model, Predictor) else load_model(model, fused=fused)
+
+
+@dataclass(frozen=True)
+class FinishedTeacher:
+    """What is kept of the finished model that teaches the task `student`. Its weights are loaded when they are needed.
+
+    `encoder` is None for an export.
+    """
+
+    student: str
+    task: Task
+    fingerprint: str
+    encoder: EncoderInfo | None
+
+    @classmethod
+    def describe(cls, student: str, teacher: Teacher) -> "FinishedTeacher":
+        model = open_teacher(teacher.model)
+        task, runtime = teaching_task(model.tasks, teacher.task, student), model.runtime
+        encoder = runtime.backbone.info if isinstance(runtime, Network) else None
+        return cls(student, task, f"task {task.name} of the weights {runtime.fingerprint()}", encoder)
+
+    def new_head(self) -> Head:
+        options = {key: value for key, value in self.task.decoder.options.items() if key not in _OF_THE_ENCODER}
+        return HEADS.get(self.task.head_type)(**options)
+
+    def reader(self, given: Reader | None) -> Reader:
+        """The reader of a student that has no labelled data: like the teacher's, but for the options `given`."""
+        cls: Any = type(given or self.task.reader)
+        defaults = {key: parameter.default for key, parameter in parameters(cls).items()}
+        config = {} if given is None else given.get_config()
+        stated = {key: value for key, value in config.items() if value not in (defaults[key], [])}
+        inherited = {key: value for key, value in self.task.reader.get_config().items() if key in defaults}
+        return cls(**inherited | stated | {"source": None, "dev_fraction": 0.0})
+
+    def check_reader(self, reader: Reader) -> None:
+        ours, theirs = type(reader), type(self.task.reader)
+        if not (issubclass(ours, theirs) or issubclass(theirs, ours)):
+            raise ConfigError(
+                f"Task {self.student!r} is of the type {READERS.name_of(ours)}, but its teacher's task "
+                f"{self.task.name!r} is of the type {READERS.name_of(theirs)}. Choose a teacher of the same type."
+            )
+
+    def schema(self, learned: Schema | None) -> Schema:
+        """The student's: that which its labelled data settled, if it has any, with the teacher's other labels added."""
+        taught = self.task.reader.schema
+        if learned is None or not taught.labels:
+            return learned or taught
+        counts = dict(zip(learned.labels, learned.counts, strict=False))
+        if strangers := [repr(label) for label, count in counts.items() if count and label not in taught.labels]:
+            raise DataError(
+                f"The data of task {self.student!r} has labels that its teacher lacks: {listing(strangers)}. That has: "
+                f"{listing(taught.labels)}.\nRename them with `labels` or the op map_labels, or skip them with "
+                "drop_labels."
+            )
+        # A count of 0 would say that the label is never trained.
+        counts |= {label: counts.get(label) or 1 for label in taught.labels}
+        return replace(learned, labels=tuple(counts), counts=tuple(counts.values()))
+
+
+def hand_over(teacher: Task, student: Task) -> None:
+    """Gives the student the thresholds that its teacher answers with. Its own dev data, if any, tunes them again."""
+    state = teacher.decoder.state
+    student.decoder.state = {key: state[key] for key in student.decoder._taught_state if key in state} | (
+        student.decoder.state
+    )
+
+
+def taught_tasks(
+    settings: RunSettings, tasks: PreparedTasks, finished: Mapping[str, FinishedTeacher], splits: Splits
+) -> tuple[dict[str, TaughtTask], list[str]]:
+    """The part of each task that trains on its teacher's soft targets, and what the plan should say of their texts."""
+    students = {name: task for name, task in tasks.items() if task.settings.teacher}
+    for name, task in tasks.items():
+        if name in students:
+            _check_teachable(task, finished[name].task if name in finished else task)
+        elif _is_given(task.settings.unlabelled):
+            raise ConfigError(f"Task {name!r} has `unlabelled` text, but no teacher to label it. Add `teacher: alone`.")
+    if not students:
+        if _is_given(settings.unlabelled):
+            raise ConfigError("There is `unlabelled` text, but no task has a teacher. Give one `teacher: alone`.")
+        return {}, []
+
+    barred = {text_key(task.reader, example) for task in tasks.values() for example in _scored(task, splits)}
+    pools, notes = {name: TextPool(task.reader, barred) for name, task in students.items()}, Notes()
+    sources = {name: _source_of(task, settings) for name, task in students.items()}
+    names = {name: _source_name(source) for name, source in sources.items() if _is_given(source)}
+    for source_name in dict.fromkeys(names.values()):
+        readers = {name: students[name].reader for name in names if names[name] == source_name}
+        for row in read_rows(sources[next(iter(readers))], readers, notes):
+            for name, example in row.examples.items():
+                pools[name].add(example)
+    notes.report()
+
+    taught, said = {}, dict[str, list[str]]()
+    for name, task in students.items():
+        pool, labelled = pools[name], task.data.at(0).examples
+        origin = _complete(task, pool, sources[name] if name in names else None)
+        said.setdefault(_describe_pool(pool, origin), []).append(name)
+        examples, key = TaughtExamples(pool), name + TAUGHT_SUFFIX * bool(labelled)
+        parts: dict[str, Any] = vars(task) | {"name": key, "data": Scheduler({0: TaughtSet(task.reader, examples)})}
+        taught[key] = TaughtTask(**parts, student=name, examples=examples)
+    return taught, [
+        f"The texts for the teacher{'s' * (len(who) > 1)} of {listing(who)}: {what}" for what, who in said.items()
+    ]
+
+
+def _check_teachable(task: PreparedTask, teacher: Task) -> None:
+    lacking = []
+    if type(teacher.decoder).soft_targets is Decoder.soft_targets:
+        lacking.append(f"the decoder {type(teacher.decoder).__name__} has no method `soft_targets`")
+    if type(task.head).soft_loss is Head.soft_loss:
+        lacking.append(f"the head {type(task.head).__name__} has no method `soft_loss`")
+    if lacking:
+        raise ConfigError(
+            f"Task {task.name!r} cannot learn from a teacher: {', and '.join(lacking)}. Drop its `teacher`, so that it "
+            "trains on its own data beside the others; or, for a part of your own, write the method."
+        )
+
+
+def _is_given(source: Any) -> bool:
+    return source is not None and source is not False
+
+
+def _source_of(task: PreparedTask, settings: RunSettings) -> Any:
+    return settings.unlabelled if task.settings.unlabelled is None else task.settings.unlabelled
+
+
+def _source_name(source: Any) -> str:
+    """Equal for the tasks that can share one reading."""
+    return repr(files_of(source) or id(source))
+
+
+def _scored(task: PreparedTask, splits: Splits) -> Iterator[Example]:
+    """The task's dev and test examples. Whatever is amiss in them is reported when they are read to be scored."""
+    yield from task.data.at(0).held_out
+    for given in (by_task[task.name] for by_task in splits.values() if task.name in by_task):
+        for source in named_sets(task.name, given, task.reader).values():
+            yield from task.reader_for(source).stream("eval", Notes(), like=task.reader)
+
+
+def _complete(task: PreparedTask, pool: TextPool, source: Any) -> str:
+    """Finishes a pool, with the task's training texts if it has no others. Returns where its texts came from."""
+    files = files_of(source)
+    origin = describe_source([file["path"] for file in files] if files else source)
+    if len(pool):
+        pool.finish(hold_out=True)
+        return origin
+    lack = "it has no `unlabelled` text" if source is None else f"{origin} has no text that it can use"
+    lack += f", but for {pool.left_out:,} that are dev or test texts" * bool(pool.left_out)
+    if not (labelled := task.data.at(0).examples):
+        raise DataError(f"Task {task.name!r} has no `train` data, and {lack}. Give it texts for its teacher to label.")
+    if source is not None:
+        warn(
+            f"Task {task.name!r}: {lack}, so its teacher labels the training texts. Give the task its own `unlabelled`."
+        )
+    for example in labelled:
+        pool.add(example)
+    if not len(pool):
+        raise DataError(
+            f"Every training text of task {task.name!r} is a dev or test text too. Give it `unlabelled` text."
+        )
+    pool.finish(hold_out=False)
+    return "the training data"
+
+
+def _describe_pool(pool: TextPool, origin: str) -> str:
+    copies = f", and {pool.copies:,} altered copies" * bool(pool.copies)
+    others = {"dev or test texts": pool.left_out, "repeats": pool.repeats, "to measure agreement": len(pool.held_out)}
+    left = ", ".join(f"{count:,} {what}" for what, count in others.items() if count)
+    return f"{len(pool) - pool.copies:,} from {origin}{copies}." + f" Left out: {left}." * bool(left)

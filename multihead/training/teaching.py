@@ -1,0 +1,287 @@
+"""The stages before a student's first step: each teacher is trained, and labels its texts. Both results are kept."""
+
+import gc
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multihead.core.batch import Batch, TaskBatch
+from multihead.core.errors import DataError, SpecError
+from multihead.core.files import atomic_dir, atomic_file, writing
+from multihead.core.jsonable import to_jsonable
+from multihead.core.notes import Notes
+from multihead.core.records import Example
+from multihead.decoding.base import Prediction, Scores
+from multihead.inference.evaluation import EvalResult, LabelledSet, evaluate
+from multihead.inference.model import collate
+from multihead.inference.runtime import PREDICT_BATCH_SIZE, Runtime, in_batches
+from multihead.model.task import Task, teaching_task
+from multihead.report.teachers import Measured, TeacherAndStudent
+from multihead.report.terminal import console
+from multihead.runs.layout import TEACHERS
+from multihead.training.cached_runs import CachedRun, RunKey, digest, file_name, find_run
+from multihead.training.data.soft_targets import TargetWriter, TaughtTask, pack
+from multihead.training.loop import Session
+from multihead.training.setup.building import TrainingSetup, set_up
+from multihead.training.setup.stages import plan_teacher, student_name, teacher_name, teacher_of
+from multihead.training.setup.teachers import hand_over, open_teacher
+from multihead.training.setup.warm_start import input_ops
+from multihead.training.validation import dev_sets
+
+# Texts are labelled so many at a time. A resumed run then has the same batches, and so the very same targets.
+_CHUNK = 512
+_LINE_SECONDS = 20
+_TIMED_TEXTS, _TIMED_ROUNDS = 64, 3
+
+
+@dataclass(frozen=True)
+class _Answering:
+    """A model that answers the examples of a `student`: its teacher, or else the student itself."""
+
+    runtime: Runtime
+    task: Task
+    student: Task
+
+    def example(self, given: Example) -> Example:
+        """The student's ops have run on the text already. A teacher with others runs its own after them."""
+        inputs, reader = given.inputs, self.task.reader
+        if self._has_other_ops:
+            inputs = reader.prepare(inputs)
+        return Example(self.student.reader._inputs_for_teacher(Example(inputs)), given.target, given.where)
+
+    def predictions(self, examples: Sequence[Example]) -> list[Prediction]:
+        return [one for scored in self._scored(examples, Notes()) for one in self.task.decoder.decode(*scored)]
+
+    def soft_targets(self, examples: Sequence[Example], notes: Notes) -> list[np.ndarray]:
+        decoder = self.task.decoder
+        targets = [np.asarray(one) for scored in self._scored(examples, notes) for one in decoder.soft_targets(*scored)]
+        if len(targets) != len(examples) or any(target.dtype.kind not in "biuf" for target in targets):
+            raise SpecError(f"{type(decoder).__name__}.soft_targets must give one array of numbers for each example.")
+        for example, target in zip(examples, targets, strict=True):
+            if not np.isfinite(target).all():
+                raise DataError(
+                    f"{example.where}: the teacher of task {self.student.name!r} gives scores that are not finite. "
+                    "Check that model with `multihead predict`."
+                )
+        return list(map(self._in_students_order, targets))
+
+    @cached_property
+    def _has_other_ops(self) -> bool:
+        return input_ops(self.task.reader) != input_ops(self.student.reader)
+
+    def _scored(self, examples: Sequence[Example], notes: Notes) -> Iterator[tuple[Scores, TaskBatch]]:
+        cost = self.task.reader._scoring_cost
+        inputs = (self.example(replace(example, target=None)) for example in examples)
+        for some in in_batches(inputs, PREDICT_BATCH_SIZE, lambda e: e.inputs, cost=lambda e: cost(e.inputs)):
+            batch = collate(self.task, some, notes)
+            yield self.runtime.scores(Batch.merge({self.task.name: batch}))[self.task.name], batch
+
+    def _in_students_order(self, target: np.ndarray) -> np.ndarray:
+        """A label that only the student has, from a task that shares its head, gets 0."""
+        theirs, ours = self.task.reader.schema.labels, self.student.reader.schema.labels
+        if theirs == ours or target.shape[-1:] != (len(theirs),):
+            return target
+        moved = np.zeros((*target.shape[:-1], len(ours)), target.dtype)
+        moved[..., self._columns] = target
+        return moved
+
+    @cached_property
+    def _columns(self) -> list[int]:
+        ours = {label: at for at, label in enumerate(self.student.reader.schema.labels)}
+        return [ours[label] for label in self.task.reader.schema.labels]
+
+
+class Teaching:
+    """The teachers of one run. Only one of them is in memory at a time."""
+
+    def __init__(self, setup: TrainingSetup) -> None:
+        self._setup = setup
+        self._world = setup.world
+        self._screen = console(stderr=True, quiet=not (setup.settings.progress and setup.world.is_main))
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        # By student: what `open_teacher` opens, and the dev scores of a teacher that was trained here.
+        self._models: dict[str, Any] = {}
+        self._scores: dict[str, Mapping[str, Mapping[str, float]]] = {}
+
+    def teach(self, run: Path | None, dev: Mapping[str, Any]) -> None:
+        """With no `run`, the results are kept in a scratch folder for as long as this object lives."""
+        if len(self._models) == len(self._setup.taught):
+            return
+        folder = self._world.run_on_main(partial(self._make_folder, run))
+        others = self._world.run_on_main(lambda: _other_runs_teachers(run)) if run else []
+        for taught in self._setup.taught.values():
+            name = taught.student
+            model = teacher_of(self._setup, name).model or self._trained(name, folder, others, dev)
+            self._label(taught, self._open(name, model), folder, others)
+            self._models[name] = model
+            gc.collect()  # a model's parts refer to one another, so nothing else would free it in time
+        self._say("Training the student.")
+
+    def beside_students(self, results: Mapping[str, EvalResult]) -> dict[str, TeacherAndStudent]:
+        return {task.student: self._beside_student(task, results) for task in self._setup.taught.values()}
+
+    def _say(self, line: str) -> None:
+        self._screen.print(line, soft_wrap=True)
+
+    def _make_folder(self, run: Path | None) -> Path:
+        if run is None:
+            self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="multihead-")
+            return Path(self._scratch.name)
+        with writing(run / TEACHERS):
+            (run / TEACHERS).mkdir(exist_ok=True)
+        return run / TEACHERS
+
+    def _open(self, name: str, model: Any) -> _Answering:
+        opened, setup = open_teacher(model, fused=self._setup.settings.fused), self._setup
+        task = teaching_task(opened.tasks, teacher_of(setup, name).task, name)
+        return _Answering(opened.runtime, task, setup.tasks[name])
+
+    def _trained(self, name: str, folder: Path, others: Sequence[Path], dev: Mapping[str, Any]) -> Path:
+        """The folder of the run that trains the task alone, once that has finished."""
+        world, own_dev = self._world, {name: dev[name]} if name in dev else {}
+        with world.synchronized():
+            setup = set_up(plan_teacher(self._setup, name, has_dev=name in dev, weights=True), world)
+            world.broadcast_from_main(setup.network.weights().values())
+            run_key = RunKey.of(setup, dev_sets(setup.tasks, own_dev, setup.settings))
+        cached = world.run_on_main(partial(_find_or_copy_run, folder, others, name, run_key))
+        if world.run_on_main(partial(_is_whole, cached)):
+            self._say(f"The teacher of {name}: reusing {cached.path}.")
+        else:
+            self._say(f"The teacher of {name}: training in {cached.path}.")
+            with ExitStack() as stack:
+                resume = world.run_on_main(lambda: stack.enter_context(cached.attempt()))
+                splits = {"dev": own_dev, "test": {}}
+                result = Session(setup).train(cached.path, splits, resume=resume, overwrite=not resume)
+            world.run_on_main(partial(cached.close, result.steps, result.scores, None))
+        finished = world.run_on_main(cached.finished)
+        self._scores[name] = finished.scores if finished else {}
+        return cached.path
+
+    def _label(self, taught: TaughtTask, teacher: _Answering, folder: Path, others: Sequence[Path]) -> None:
+        name, world = taught.student, self._world
+        path = folder / f"{file_name(name)}-{_targets_key(taught, teacher)}.targets"
+        if world.run_on_main(partial(_find_or_copy_file, path, others)):
+            self._say(f"The soft targets of {name}: reusing {path}.")
+        else:
+            self._write_targets(taught, teacher, TargetWriter(path))
+        with world.synchronized():
+            taught.examples.open(path)
+        hand_over(teacher.task, teacher.student)
+
+    def _write_targets(self, taught: TaughtTask, teacher: _Answering, writer: TargetWriter) -> None:
+        pool, world, notes = taught.examples.pool, self._world, Notes()
+
+        def label(start: int) -> tuple[list[bytes], Notes]:
+            noted = Notes()
+            return list(map(pack, teacher.soft_targets(pool[start : start + _CHUNK], noted))), noted
+
+        done, told = world.run_on_main(writer.count), time.monotonic()
+        going_on = f", from text {done + 1:,} on" * bool(done)
+        self._say(f"The teacher of {taught.student} labels {len(pool):,} texts{going_on}.")
+        for start, (packed, noted) in world.map(label, range(done, len(pool), _CHUNK), int):
+            notes.merge(noted)
+            world.run_on_main(partial(writer.append, packed))
+            if time.monotonic() - told > _LINE_SECONDS:
+                told = time.monotonic()
+                self._say(f"text {start + len(packed)}/{len(pool)}")
+        world.run_on_main(writer.finish)
+        notes.report()
+
+    def _beside_student(self, taught: TaughtTask, results: Mapping[str, EvalResult]) -> TeacherAndStudent:
+        setup, name, pool = self._setup, taught.student, taught.examples.pool
+        task, ours = setup.tasks[name], {key: found for key, found in results.items() if found.task.name == name}
+        teacher, student = self._open(name, self._models[name]), _Answering(setup.network, task, task)
+        theirs = self._scores.get(name) or _dev_scores(teacher, ours)
+        agreement = _agreement(teacher, student, pool.held_out)
+        metric = next((key for found in (*(r.metrics for r in ours.values()), agreement) for key in found), None)
+        sample = pool[:: -(-len(pool) // _TIMED_TEXTS)]
+
+        def measured(model: str, side: _Answering, scores: Mapping[str, Mapping[str, float]]) -> Measured:
+            dev = {key: found[metric] for key, found in scores.items() if metric and metric in found}
+            seconds = min(_seconds(partial(side.predictions, sample)) for _ in range(_TIMED_ROUNDS))
+            return Measured(model, dev, side.runtime.size / 1e6, 1000 * seconds / len(sample))
+
+        return TeacherAndStudent(
+            metric,
+            measured(teacher_name(setup, name), teacher, theirs),
+            measured(student_name(setup.backbone), student, {key: found.metrics for key, found in ours.items()}),
+            agreement,
+            len(pool.held_out),
+        )
+
+
+def _targets_key(taught: TaughtTask, teacher: _Answering) -> str:
+    """All that the soft targets depend on."""
+    theirs, ours = teacher.task.reader, teacher.student.reader
+    model = teacher.runtime.fingerprint(), teacher.task.name, teacher.task.decoder.state, theirs.max_len
+    readers = input_ops(theirs), input_ops(ours), ours.schema.labels, [ours.schema.facts.get(k) for k in ours.own_facts]
+    return digest(to_jsonable([model, readers, taught.examples.pool.fingerprint]))
+
+
+def _other_runs_teachers(run: Path) -> list[Path]:
+    """The folders of teachers in the runs beside this one. Those of other users are not trusted."""
+    found, run = [], run.absolute()
+    with suppress(OSError):
+        for other in sorted(run.parent.iterdir()):
+            with suppress(OSError):
+                if other != run and (other / TEACHERS).stat().st_uid == (run / TEACHERS).stat().st_uid:
+                    found.append(other / TEACHERS)
+    return found
+
+
+def _is_whole(cached: CachedRun) -> bool:
+    return (finished := cached.finished()) is not None and finished.has_model
+
+
+def _find_or_copy_run(folder: Path, others: Sequence[Path], name: str, run_key: RunKey) -> CachedRun:
+    cached = find_run(folder, name, run_key)
+    if not cached.path.exists():
+        for equal in filter(_is_whole, (find_run(other, name, run_key) for other in others)):
+            with atomic_dir(cached.path) as copy:
+                shutil.copytree(equal.path, copy, dirs_exist_ok=True)
+            break
+    with writing(cached.path):
+        cached.path.mkdir(exist_ok=True)
+    return cached
+
+
+def _find_or_copy_file(path: Path, others: Sequence[Path]) -> bool:
+    """Returns whether the file is there now."""
+    for equal in () if path.is_file() else filter(os.path.isfile, (other / path.name for other in others)):
+        with atomic_file(path) as copy:
+            shutil.copyfile(equal, copy)
+        break
+    return path.is_file()
+
+
+def _dev_scores(teacher: _Answering, results: Mapping[str, EvalResult]) -> dict[str, Mapping[str, float]]:
+    """A finished teacher's, on the examples that the student was scored on."""
+    sets = [
+        LabelledSet(name, teacher.task, [teacher.example(example) for example, _ in result.judged])
+        for name, result in results.items()
+    ]
+    return {name: found.metrics for name, found in evaluate(teacher.runtime, sets).items()}
+
+
+def _agreement(teacher: _Answering, student: _Answering, texts: Sequence[Example]) -> dict[str, float]:
+    """The student's metrics, with the teacher's answers taken as right."""
+    answers = map(student.task.reader._target_of, teacher.predictions(texts))
+    examples = [replace(student.example(text), target=answer) for text, answer in zip(texts, answers, strict=True)]
+    if not (judged := [example for example in examples if example.target is not None]):
+        return {}
+    return student.task.decoder.metrics(list(zip(judged, student.predictions(judged), strict=True)))
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
