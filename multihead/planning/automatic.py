@@ -11,7 +11,7 @@ LEAST_EPOCHS = 3
 # Fine-tuning on little data needs a number of updates more than a number of passes, but past this many passes a
 # tiny set has nothing more to teach.
 _ENOUGH_STEPS, MOST_PASSES = 500, 30
-_ENOUGH_TAUGHT_STEPS, _MOST_TAUGHT_STEPS = 500, 10_000
+_MOST_TAUGHT_STEPS = 10_000
 _MOST_EVALUATIONS = 15
 # The encoder that `BASE_RATE` suits, and the highest rate for any smaller one.
 _BASE_WIDTH, _BASE_DEPTH, _HIGHEST_RATE = 384, 6, 3e-4
@@ -30,12 +30,12 @@ def auto_epochs(requests: list[TaskRequest], reference: str, mixing: Mixing | No
     return epochs
 
 
-def auto_taught_steps(one_pass: int) -> int:
-    """The steps on a teacher's texts. A student learns more slowly from those than from labels, and overfits less.
+def auto_taught_steps(one_pass: int, without_copies: int) -> int:
+    """The steps on a teacher's texts, given those of one pass over them all, and over the real ones alone.
 
-    Each text is seen at least once, since it was labelled for that.
+    An altered copy stands in for a further pass over its original. Each text is seen at least once.
     """
-    wanted = min(max(_ENOUGH_TAUGHT_STEPS, LEAST_EPOCHS * one_pass), MOST_PASSES * one_pass, _MOST_TAUGHT_STEPS)
+    wanted = min(max(_ENOUGH_STEPS, LEAST_EPOCHS * without_copies), MOST_PASSES * without_copies, _MOST_TAUGHT_STEPS)
     return max(wanted, one_pass)
 
 

@@ -23,7 +23,7 @@ from multihead.readers.inputs import TEXT_FORMS, InputParser
 from multihead.training.data.copies import altered_copies
 
 # Fewer texts than this are topped up with altered copies, of which a text gets only so many.
-_ENOUGH_TEXTS, _MOST_COPIES = int(os.environ.get("X_TEXTS", 8000)), 10
+_ENOUGH_TEXTS, _MOST_COPIES = 8000, 10
 # One text in so many is held out, to see how well the student agrees with its teacher.
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 20, 500
 

@@ -156,8 +156,9 @@ def _request(task: PreparedTask) -> TaskRequest:
 def _taught_request(task: TaughtTask, passes: float | Literal["auto"], epochs: float) -> TaskRequest:
     """Its `mix_ratio` counts only where it is 0, or else tasks on the same texts could not share their batches."""
     request = _request(task)
-    one_pass = request.steps_per_epoch(0)
-    steps = auto_taught_steps(one_pass) if passes == "auto" else math.ceil(exact(passes) * one_pass)
+    one_pass, pool = request.steps_per_epoch(0), task.examples.pool
+    real = max(1, (len(pool) - pool.copies) // task.batch_size.at(0))
+    steps = auto_taught_steps(one_pass, real) if passes == "auto" else math.ceil(exact(passes) * one_pass)
     taking_part = task.settings.mix_ratio.map(lambda ratio: float(ratio > 0))
     return replace(request, mix_ratio=taking_part, rate=Fraction(steps) / (exact(epochs) or 1))
 
