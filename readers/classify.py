@@ -108,7 +108,7 @@ class ClassifyReader(SentenceReader):
                 yield cls._suggestion(texts, column, about, Fit.ANY_VALUES, labels=names, unknown=unknown)
 
     def parse_target(self, value: Any, where: str) -> str | None:
-        if (shares := parse_shares(value, self._names, where)) is not None:
+        if (shares := parse_shares(value, self._names, where, one_hot=True)) is not None:
             return _soft_label(shares, where)
         label = clean_label(as_text(value, where) if is_list(value) else value)
         return None if label is None else self._names.name(label, where)

@@ -11,8 +11,6 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.files import expand_path
 from multihead.core.notes import Notes
@@ -126,37 +124,39 @@ class SoftLabels(_Soft, list[str]):
     """The labels that are at least as likely as not."""
 
 
-def parse_shares(value: Any, names: LabelNames, where: str) -> dict[str, float] | None:
+def parse_shares(value: Any, names: LabelNames, where: str, *, one_hot: bool) -> dict[str, float] | None:
     """Each label's probability, or None if the value is no soft label.
 
-    One is a mapping from labels to probabilities, a list of `{label, score}`, or a list in the order of `labels`.
+    One is a mapping from labels to probabilities, a list of `{label, score}`, or a list in the order of `labels`. Such
+    a list may be all zeros and ones only with `one_hot`.
     """
-    if isinstance(value, str):
-        if not value.lstrip().startswith(("[", "{")) or value.strip() in names:
-            return None
-        value = parse_literal(value, where)
-    if is_list(value) and len(value) and all(isinstance(v, Mapping) and {"label", "score"} <= v.keys() for v in value):
-        value = {entry["label"]: entry["score"] for entry in value}
-    elif (
-        is_list(value)
-        and len(value) == len(names.fixed or ())
-        and any(isinstance(v, float | np.floating) for v in value)
-    ):
-        if not all(isinstance(share, Real) and 0 <= float(share) <= 1 for share in value):
-            return None
-        return dict(zip(names.fixed or (), map(float, value), strict=True))
-    if not isinstance(value, Mapping):
+    is_printed = isinstance(value, str) and value.lstrip().startswith(("[", "{")) and value.strip() not in names
+    given = _by_label(parse_literal(value, where) if is_printed else value, names.fixed or (), one_hot)
+    if given is None:
         return None
     shares: defaultdict[str, float] = defaultdict(float)
-    for key, cell in value.items():
+    for key, cell in given.items():
         label, share = clean_label(key), 0.0 if is_empty(cell) else as_number(cell)
-        if label is None or share is None or not 0 <= share <= 1:
+        if label is not None and share is not None and 0 <= share <= 1:
+            shares[names.name(label, where)] += share
+        elif is_printed and share is None:
+            return None  # a label's name may look like a mapping
+        else:
             raise DataError(
                 f"{where}: the label is {value!r:.60}. Set `label` to a column of names or numbers, or give each "
                 "label a probability from 0 to 1."
             )
-        shares[names.name(label, where)] += share
     return dict(shares)
+
+
+def _by_label(value: Any, labels: Sequence[str], one_hot: bool) -> Mapping[Any, Any] | None:
+    if not (is_list(value) and len(value)):
+        return value if isinstance(value, Mapping) else None
+    if all(isinstance(entry, Mapping) and {"label", "score"} <= entry.keys() for entry in value):
+        return {entry["label"]: entry["score"] for entry in value}
+    if len(value) == len(labels) > 1 and all(isinstance(share, Real) and 0 <= float(share) <= 1 for share in value):
+        return dict(zip(labels, value, strict=True)) if one_hot or not {0, 1}.issuperset(value) else None
+    return None
 
 
 def shares_of(target: str | Iterable[str]) -> Mapping[str, float]:

@@ -93,7 +93,7 @@ class MultiLabelReader(SentenceReader):
         return super(MultiLabelReader, reader).stream(mode, notes, like)
 
     def parse_target(self, value: Any, where: str) -> list[str]:
-        if (shares := parse_shares(value, self._names, where)) is not None:
+        if (shares := parse_shares(value, self._names, where, one_hot=False)) is not None:
             return SoftLabels(label for label, share in shares.items() if share >= 0.5).with_shares(shares)
         value = self._listed(value, where)
         parts = self._split(value) if isinstance(value, str) else value if is_list(value) else [value]

@@ -26,6 +26,7 @@ from multihead.model.task import Task
 from multihead.readers.inputs import InputParser
 from multihead.text.tokenizer import Tokenizer
 from multihead.training.data.sampling import micro_batches
+from multihead.training.data.soft_targets import TAUGHT_SUFFIX
 from multihead.training.setup.building import TrainingSetup
 
 # A half of the sample for gradients is this share of the task's budget, within these bounds, in batches.
@@ -69,7 +70,9 @@ def survey(setup: TrainingSetup, dev: Sequence[LabelledSet], compared: Sequence[
     ]
     decoders = {name: setup.tasks[name].decoder for name in compared}
     halves = {name: _halves(setup, name) for name in setup.tasks if name not in setup.taught}
-    return Survey(decoders, setup.plan.budgets, sizes, halves, inputs)
+    steps = setup.plan.budgets
+    budgets = {name: steps[name] + steps.get(name + TAUGHT_SUFFIX, 0) for name in halves}
+    return Survey(decoders, budgets, sizes, halves, inputs)
 
 
 def _halves(setup: TrainingSetup, name: str) -> tuple[Batches, Batches]:

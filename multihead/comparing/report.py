@@ -18,9 +18,9 @@ SCORE_HEAD = ("task", "metric", "alone", "together", "difference", "verdict")
 COST_HEAD = ("cost", "steps", "seconds to train", "parameters", "MB", "ms to answer")
 
 _REMEDIES = (
-    "Give a task that is hurt some private_layers, starting with half of the backbone's. If the data sets differ a lot "
-    "in size, try `mixing: temperature` first. docs/together.md explains both. Then compare again, which retrains only "
-    "the runs that the change affects."
+    "Give each task `teacher: alone`, and `unlabelled` text if you have some. If the data sets differ a lot in size, "
+    "set `mixing: temperature`. A task that is still hurt can have private_layers. docs/together.md explains these. Then "
+    "compare again, which retrains only the runs that the change affects."
 )
 
 _VERDICT_TAGS = {"helped": "ins", "hurt": "del"}

@@ -16,7 +16,7 @@ from multihead.core.plugins import import_plugins
 from multihead.core.registry import HEADS, READERS
 from multihead.core.saved import model_in, read_trained
 from multihead.core.scheduler import Scheduler, as_schedule, is_schedule
-from multihead.inference.loading import load_model
+from multihead.inference.loading import load_tasks
 from multihead.model.manifest import rebuilding
 from multihead.model.task import check_name, teaching_task
 from multihead.readers.base import Reader, file_readers
@@ -176,7 +176,7 @@ class ConfigFile:
         teacher = TaskSettings(teacher=self.task_options(name)["teacher"]).teacher if isinstance(task, dict) else None
         is_finished = teacher is not None and teacher.model is not None
         if teacher and is_finished and task.get("type") is None:
-            tasks = load_model(teacher.model).tasks
+            tasks = load_tasks(teacher.model)
             task["type"] = READERS.name_of(type(teaching_task(tasks, teacher.task, name).reader))
         if not isinstance(task, dict) or task.get("type") is None:
             raise ConfigError(f"Give the task a `type`, one of: {', '.join(READERS.names())}.")

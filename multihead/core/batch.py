@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from multihead.core.records import Example
+from multihead.core.records import Example, TaughtExample
 from multihead.core.spec import WINDOW_OFFSETS
 
 Mode = Literal["train", "eval", "predict"]
@@ -88,6 +88,11 @@ class TaskBatch:
     def arrays(self) -> dict[str, np.ndarray]:
         """Everything that the reader's `outputs_attr` declares."""
         return {**vars(self.tokens), **self.fields}
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether the examples' targets are a teacher's soft ones."""
+        return bool(self.examples) and isinstance(self.examples[0], TaughtExample)
 
     @property
     def document_owners(self) -> np.ndarray | None:

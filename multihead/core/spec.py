@@ -42,7 +42,7 @@ BACKBONE_SPECS: Specs = {"token_states": TOKEN_STATES, "first_token": FIRST_TOKE
 WINDOW_OFFSETS = "window_offsets"
 # Each label's probability, in a batch where the data gives soft labels.
 LABEL_SHARES = Spec("float32", ("sequences", "labels"), target=True, optional=True)
-# A batch that has this array is trained with its head's `soft_loss`.
+# The array of a teacher's answers, for a head's `soft_loss`.
 SOFT_TARGETS = "soft_targets"
 # How the scores of a document's windows become its own: see `heads.pooling`.
 WindowRule = Literal["mean_and_max", "midrange"]

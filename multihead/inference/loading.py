@@ -1,9 +1,9 @@
 """Opens a saved model, and imports its runtime only then."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from multihead.core import files
 from multihead.core.errors import CheckpointError, warn
@@ -15,6 +15,7 @@ from multihead.inference.onnx_graph import GRAPH
 from multihead.inference.onnx_runtime import OnnxRuntime
 from multihead.inference.predictor import Predictor
 from multihead.model.manifest import rebuild_tasks, rebuilding
+from multihead.model.task import Task
 from multihead.runs.layout import find_model
 from multihead.text.tokenizer import Tokenizer
 
@@ -51,10 +52,7 @@ def load_model(
     folder = find_model(place, checkpoint)
     if folder is None:
         return _load_foreign(str(path), place, fused, precision)
-    manifest = read_manifest(folder)
-    tokenizer = Tokenizer.from_folder(folder)
-    with rebuilding(folder, manifest):
-        tasks = rebuild_tasks(manifest, tokenizer)
+    manifest, tokenizer, tasks = _read_tasks(folder)
     if "onnx" in manifest:
         if precision != "fp32":
             warn(f"An export computes as it was exported, so precision {precision} has no effect.")
@@ -65,6 +63,18 @@ def load_model(
     network = read_network(folder, manifest, tokenizer, tasks, fused=fused)
     network.compute_in(precision, fused=fused)
     return InferenceModel(network, tasks)
+
+
+def load_tasks(path: str | os.PathLike[str]) -> Mapping[str, Task]:
+    """The tasks of what `load` opens. Those of a run or an export need neither its weights nor Paddle."""
+    folder = find_model(files.checked_path(path))
+    return load_model(path).tasks if folder is None else _read_tasks(folder)[2]
+
+
+def _read_tasks(folder: Path) -> tuple[dict[str, Any], Tokenizer, dict[str, Task]]:
+    manifest, tokenizer = read_manifest(folder), Tokenizer.from_folder(folder)
+    with rebuilding(folder, manifest):
+        return manifest, tokenizer, rebuild_tasks(manifest, tokenizer)
 
 
 def _load_foreign(name: str, place: Path, fused: bool, precision: str) -> InferenceModel:

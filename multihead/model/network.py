@@ -29,6 +29,8 @@ from multihead.model.passes import joined
 # A task, and the name of a term of its loss.
 TermKey = tuple[str, str]
 
+# This input marks a batch of taught examples. The soft targets cannot, as a user's own array may have their name.
+_TAUGHT = "/taught"
 _LESS_MEMORY = "Give the model fewer texts at a time, with batch_size, or shorter ones."
 
 # Gives each task's `token_states` or `first_token`, or both, for one pass and a seed.
@@ -138,8 +140,10 @@ class Network:
         for name, task in batch.tasks.items():
             given, specs = task.arrays, reader_inputs(self.heads[name], task.fields)
             keys = [key for key, spec in specs.items() if targets or not spec.target]
-            taught = task.fields if targets and SOFT_TARGETS in task.fields else ()
-            arrays[name] = {key: tensor_of(given[key]) for key in dict.fromkeys((*keys, *taught)) if key in given}
+            arrays[name] = {key: tensor_of(given[key]) for key in keys if key in given}
+            if targets and task.is_taught:
+                arrays[name] |= {key: tensor_of(array) for key, array in task.fields.items() if key not in arrays[name]}
+                arrays[name][_TAUGHT] = arrays[name][SOFT_TARGETS]
         passes: tuple[Passes, ...] = ()
         if pass_tokens and len(batch.tokens.token_ids) > pass_tokens and len(batch.tokens.lengths) > 1:
             parts = {names: split_tokens(own, pass_tokens) for names, own in batch.by_tokens().items()}
@@ -178,7 +182,7 @@ class Network:
         for task, tensors in inputs.items():
             head = self.heads[task]
             scores = head(tensors)
-            measure = head.soft_loss if SOFT_TARGETS in tensors else head.loss
+            measure = head.soft_loss if _TAUGHT in tensors else head.loss
             loss = measure(scores, tensors) if isinstance(scores, Mapping) else None
             for name, term in loss.items() if isinstance(loss, Mapping) else [("loss", loss)]:
                 if not (isinstance(term, tuple) and len(term) == 2):

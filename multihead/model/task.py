@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from multihead.core.batch import Mode, TaskBatch, flat
-from multihead.core.errors import ConfigError, listing, unknown
+from multihead.core.errors import ConfigError, SpecError, listing, unknown
 from multihead.core.notes import Notes
 from multihead.core.records import Example, TaughtExample, digest
-from multihead.core.spec import check_arrays
+from multihead.core.spec import SOFT_TARGETS, check_arrays
 from multihead.decoding.base import Decoder
 from multihead.readers.base import Reader
 from multihead.text.cache import TokenCache
@@ -60,6 +60,8 @@ class Task:
         if mode != "predict" and examples and isinstance(examples[0], TaughtExample):
             batch = self.collate([Example(e.inputs, where=e.where) for e in examples], "predict", seeds)
             soft = self.reader.soft_fields(batch, [example.target for example in examples])
+            if SOFT_TARGETS not in soft:
+                raise SpecError(f"{type(self.reader).__name__}.soft_fields must give an array named {SOFT_TARGETS!r}.")
             return replace(batch, examples=examples, fields={**batch.fields, **soft})
         batch = self.reader.collate(examples, mode, seeds)
         giver = f"{type(self.reader).__name__} (task {self.name!r})"

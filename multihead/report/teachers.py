@@ -37,5 +37,5 @@ def teacher_rows(teachers: Mapping[str, TeacherAndStudent]) -> list[list[str]]:
         for role, side in (("teacher", pair.teacher), ("student", pair.student)):
             dev = " / ".join(map(show_score, side.dev.values())) or "-"
             first = [task, f"{role}: {side.model}", pair.metric or "-", dev, agreement if side is pair.student else ""]
-            rows.append([*first, f"{side.megabytes:,.0f}", f"{side.milliseconds:.1f}"])
+            rows.append([*first, f"{side.megabytes:,.1f}", f"{side.milliseconds:.1f}"])
     return rows

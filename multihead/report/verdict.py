@@ -1,7 +1,7 @@
 """What a run's dev scores are worth: each beside its baselines, with what its curve shows and what to try."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
@@ -76,10 +76,12 @@ def verdicts(
     frozen: Mapping[str, Mapping[str, Any]],
     history: Iterable[Mapping[str, Any]],
     saved_step: int,
+    taught: Collection[str] = (),
 ) -> dict[str, Verdict]:
     """By dev set, in the order of `training`, which has each task's examples.
 
-    `frozen` has the `scores` of a set's frozen fit, and its `examples`. `history` is `metrics.jsonl`.
+    `frozen` has the `scores` of a set's frozen fit, and its `examples`. `history` is `metrics.jsonl`. Of the
+    `taught` tasks it is known how well they agree with their teachers.
     """
     curves, found = _curves(history), {}
     for task, examples in training.items():
@@ -87,7 +89,10 @@ def verdicts(
         for name, result in sets.items():
             found[name] = _verdict(name, result, examples, frozen.get(name), curves.get(name, []), saved_step)
         if not sets:
-            advice = f"{task} has no dev data, so nothing shows how well it does. Give it `dev` or `dev_fraction`."
+            known = (
+                "only its agreement with its teacher is known" if task in taught else "nothing shows how well it does"
+            )
+            advice = f"{task} has no dev data, so {known}. Give it `dev`{' or `dev_fraction`' * bool(examples)}."
             found[task] = Verdict(findings={"no_dev_data": advice})
     return found
 

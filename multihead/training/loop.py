@@ -256,8 +256,9 @@ class _Loop:
         """Gives the verdict, and writes the scores and the report if the run has a folder."""
         setup, history = self._setup, self._folder.log.history()
         training = {name: task.data.at(0).examples for name, task in setup.tasks.items()}
-        found = verdicts(results, training, self._validation.frozen, history, best_step)
         teachers = self._teachers.beside_students(results) if self._teachers else {}
+        agreeing = [name for name, pair in teachers.items() if pair.agreement]
+        found = verdicts(results, training, self._validation.frozen, history, best_step, agreeing)
         if output := self._output:
             summary = {
                 "steps": self._step,

@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from multihead.core.batch import Batch, TaskBatch
-from multihead.core.errors import DataError, SpecError
-from multihead.core.files import atomic_dir, atomic_file, writing
+from multihead.core.errors import CheckpointError, ConfigError, DataError, SpecError
+from multihead.core.files import atomic_dir, atomic_file, expand_path, writing
 from multihead.core.jsonable import to_jsonable
 from multihead.core.notes import Notes
 from multihead.core.records import Example
+from multihead.core.saved import MODEL
 from multihead.decoding.base import Prediction, Scores
 from multihead.inference.evaluation import EvalResult, LabelledSet, evaluate
 from multihead.inference.model import collate
@@ -27,7 +28,7 @@ from multihead.inference.runtime import PREDICT_BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, teaching_task
 from multihead.report.teachers import Measured, TeacherAndStudent
 from multihead.report.terminal import console
-from multihead.runs.layout import TEACHERS
+from multihead.runs.layout import CHECKPOINTS, TEACHERS
 from multihead.training.cached_runs import CachedRun, RunKey, digest, file_name, find_run
 from multihead.training.data.soft_targets import TargetWriter, TaughtTask, pack
 from multihead.training.loop import Session
@@ -136,6 +137,8 @@ class Teaching:
         if run is None:
             self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="multihead-")
             return Path(self._scratch.name)
+        for name in self._setup.finished_teachers:
+            _check_not_replaced(teacher_of(self._setup, name).model, run)
         with writing(run / TEACHERS):
             (run / TEACHERS).mkdir(exist_ok=True)
         return run / TEACHERS
@@ -222,9 +225,17 @@ class Teaching:
 def _targets_key(taught: TaughtTask, teacher: _Answering) -> str:
     """All that the soft targets depend on."""
     theirs, ours = teacher.task.reader, teacher.student.reader
-    model = teacher.runtime.fingerprint(), teacher.task.name, teacher.task.decoder.state, theirs.max_len
-    readers = input_ops(theirs), input_ops(ours), ours.schema.labels, [ours.schema.facts.get(k) for k in ours.own_facts]
+    model = teacher.runtime.fingerprint(), teacher.task.name, teacher.task.decoder.state, theirs.schema.labels
+    splitting = [ours.schema.facts.get(key) for key in ours.own_facts]
+    readers = theirs.max_len, input_ops(theirs), input_ops(ours), ours.schema.labels, splitting
     return digest(to_jsonable([model, readers, taught.examples.pool.fingerprint]))
+
+
+def _check_not_replaced(model: Any, run: Path) -> None:
+    if isinstance(model, str | os.PathLike):
+        teacher, run = expand_path(model).resolve(), run.resolve()
+        if teacher == run or any(teacher.is_relative_to(run / name) for name in (MODEL, CHECKPOINTS)):
+            raise ConfigError(f"The run would replace its own teacher, {model}. Choose another output.")
 
 
 def _other_runs_teachers(run: Path) -> list[Path]:
@@ -244,11 +255,11 @@ def _is_whole(cached: CachedRun) -> bool:
 
 def _find_or_copy_run(folder: Path, others: Sequence[Path], name: str, run_key: RunKey) -> CachedRun:
     cached = find_run(folder, name, run_key)
-    if not cached.path.exists():
-        for equal in filter(_is_whole, (find_run(other, name, run_key) for other in others)):
-            with atomic_dir(cached.path) as copy:
-                shutil.copytree(equal.path, copy, dirs_exist_ok=True)
-            break
+    for other in others:
+        with suppress(CheckpointError):  # whatever is amiss in another run costs this one only time
+            if not cached.path.exists() and _is_whole(equal := find_run(other, name, run_key)):
+                with atomic_dir(cached.path) as copy:
+                    shutil.copytree(equal.path, copy, dirs_exist_ok=True)
     with writing(cached.path):
         cached.path.mkdir(exist_ok=True)
     return cached
@@ -256,10 +267,11 @@ def _find_or_copy_run(folder: Path, others: Sequence[Path], name: str, run_key: 
 
 def _find_or_copy_file(path: Path, others: Sequence[Path]) -> bool:
     """Returns whether the file is there now."""
-    for equal in () if path.is_file() else filter(os.path.isfile, (other / path.name for other in others)):
-        with atomic_file(path) as copy:
-            shutil.copyfile(equal, copy)
-        break
+    for equal in (other / path.name for other in others):
+        with suppress(CheckpointError, OSError):
+            if not path.is_file() and equal.is_file():
+                with atomic_file(path) as copy:
+                    shutil.copyfile(equal, copy)
     return path.is_file()
 
 

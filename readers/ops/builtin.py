@@ -66,7 +66,10 @@ class Join(Map):
 
 
 class MapLabels(Map):
-    """Renames or merges labels, or each of a list of them. One that `mapping` does not name stays as it is."""
+    """Renames or merges labels, or each of a list of them. One that `mapping` does not name stays as it is.
+
+    Of a soft label, the probabilities of merged labels are added.
+    """
 
     default_inputs = ("label",)
 
@@ -80,6 +83,13 @@ class MapLabels(Map):
     def _renamed(self, value: Any) -> Any:
         if isinstance(items := _labels_in(value, self._mapping), list):
             return [self._renamed(item) for item in items]
+        if isinstance(items, dict) and {"label", "score"} <= items.keys():
+            return items | {"label": self._renamed(items["label"])}
+        if isinstance(items, dict) and items and all(isinstance(share, int | float) for share in items.values()):
+            shares: dict[Any, float] = {}
+            for label, share in items.items():
+                shares[self._renamed(label)] = min(1.0, shares.get(self._renamed(label), 0.0) + share)
+            return shares
         return None if value is None else self._mapping.get(_label_key(value), value)
 
 

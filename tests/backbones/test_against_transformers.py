@@ -341,3 +341,15 @@ def test_the_tiny_berts_real_weights_match(tiny):
 )
 def test_real_weights_match(name):
     compare_real(name)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_backbone_cut_to_its_lowest_layers_gives_transformers_states_at_that_depth(case, tmp_path):
+    model, depth = written(tmp_path, case), 2 if case in ("albert/groups", "modernbert") else 1
+    backbone = backbones.load(tmp_path, layers=depth)
+    with torch.no_grad():
+        expected = [model(torch.tensor([row]), output_hidden_states=True).hidden_states for row in ROWS]
+        states = torch.cat([found[depth][0] for found in expected])
+        states = model.final_norm(states) if case.startswith("modernbert") else states
+    assert backbone.info.depth == depth
+    np.testing.assert_allclose(last_states(backbone, ROWS), states.numpy(), atol=1e-4)

@@ -122,7 +122,8 @@ class Inspector:
     def summary(self, split: str, examples: int, width: int) -> Iterator[RenderableType]:
         """Each task's sets side by side, and then some examples of one split."""
         found = {name: {key: self._sets(name, key, None) for key in SPLITS} for name in self._tasks}
-        if not any(splits[split] for splits in found.values()):
+        all_taught = split == "train" and self._tasks.keys() <= self._run.taught.keys()
+        if not (all_taught or any(splits[split] for splits in found.values())):
             raise no_such_split(list(self._tasks), split)
         for name, splits in found.items():
             reader, notes = self._tasks[name].data.at(self._epoch).reader, Notes()
@@ -131,8 +132,9 @@ class Inspector:
                 reader.check(sets[key], notes)
             notes.report()
             yield Text(f"{visible(name)} ({READERS.name_of(type(reader))})", "bold")
+            if name in self._run.taught:
+                yield Text(f"It has no training data, and learns from {len(self._run.taught[name].examples):,} texts.")
             if not sets:
-                yield Text("It has no labelled data, and learns from its teacher.")
                 continue
             yield show_sizes(reader, sets)
             yield from show_labels(reader, sets)

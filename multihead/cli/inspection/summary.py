@@ -25,7 +25,7 @@ _NO_LIMIT = 1_000_000
 
 def show_sizes(reader: Reader, sets: Sets) -> RenderableType:
     """`sets` has the training examples under "train"."""
-    trained = set(map(reader.text_of, sets["train"]))
+    trained = set(map(reader.text_of, sets.get("train", ())))
     columns = []
     for name, examples in sets.items():
         found, size, texts = _survey(reader, examples), len(examples), list(map(reader.text_of, examples))

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import sqlite3
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -26,6 +27,7 @@ from multihead.training.data.copies import altered_copies
 _ENOUGH_TEXTS, _MOST_COPIES = 8000, 10
 # One text in so many is held out, to see how well the student agrees with its teacher.
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 20, 500
+_FILE_NAME = re.compile(r"\S+\.[a-z]{2,7}")
 
 
 def text_key(reader: Reader, example: Example) -> bytes:
@@ -125,30 +127,19 @@ def _example(inputs: str, place: str) -> Example:
 
 
 def files_of(source: Any) -> list[dict[str, Any]] | None:
-    """Each file of an `unlabelled` option, as its `path` and its options. None if the texts are in memory.
-
-    A list of strings is a list of texts, unless the first one names a file.
-    """
-
-    def is_file(item: Any) -> bool:
-        return isinstance(item, os.PathLike) or (isinstance(item, Mapping) and "path" in item)
-
-    if isinstance(source, str) or is_file(source):
-        source = [source]
-    elif not (isinstance(source, list | tuple) and source) or not (
-        is_file(source[0]) or (isinstance(source[0], str) and _exists(source[0]))
-    ):
+    """Each file of an `unlabelled` option, as its `path` and its options. None if the texts are in memory."""
+    files = [source] if isinstance(source, str) or _is_file(source) else source
+    if not (isinstance(source, str) or (isinstance(files, list | tuple) and files and all(map(_is_file, files)))):
         return None
-    return [
-        dict(item)
-        if isinstance(item, Mapping)
-        else {"path": item, **(item.options if isinstance(item, DataFile) else {})}
-        for item in source
-    ]
+    options = (file.options if isinstance(file, DataFile) else {} for file in files)
+    return [dict(f) if isinstance(f, Mapping) else {"path": f, **own} for f, own in zip(files, options, strict=True)]
 
 
-def _exists(name: str) -> bool:
-    return os.path.exists(expand_path(name))  # noqa: PTH110 (Path's own raises for a text that is too long for a name)
+def _is_file(item: Any) -> bool:
+    """In a list, a string is a text unless it names a file that is there, or looks like a file's name."""
+    if isinstance(item, str):
+        return bool(_FILE_NAME.fullmatch(item)) or os.path.exists(expand_path(item))  # noqa: PTH110 (Path's may raise)
+    return isinstance(item, os.PathLike) or (isinstance(item, Mapping) and "path" in item)
 
 
 def read_rows(source: Any, readers: Mapping[str, Reader], notes: Notes) -> Iterator[Row]:

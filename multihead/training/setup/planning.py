@@ -104,13 +104,15 @@ def plan_run(
 
     if num_epochs != "auto":
         epochs = num_epochs
-    elif legacy or not requests:
+    elif not requests:
+        epochs = max(math.ceil(_taught_steps(t, settings.unlabelled_epochs) / _one_pass(t)) for t in taught.values())
+    elif legacy:
         epochs = LEAST_EPOCHS
     else:
         epochs = auto_epochs(requests, reference, settings.mixing)
         notes.append(f"num_epochs is {epochs}, chosen from the size of the data.")
     # With no labelled data, an epoch can only mean a pass over the unlabelled text.
-    passes = settings.unlabelled_epochs if requests or settings.unlabelled_epochs != "auto" else num_epochs
+    passes = settings.unlabelled_epochs if requests or settings.unlabelled_epochs != "auto" else epochs
     requests += [_taught_request(task, passes, epochs) for task in taught.values()]
     if offer_rate(settings.optimizer, BASE_RATE if legacy else auto_rate(backbone.info)) and not legacy:
         notes.append(f"optimizer.lr is {settings.optimizer.lr:g}, chosen from the size of the backbone.")
@@ -155,12 +157,20 @@ def _request(task: PreparedTask) -> TaskRequest:
 
 def _taught_request(task: TaughtTask, passes: float | Literal["auto"], epochs: float) -> TaskRequest:
     """Its `mix_ratio` counts only where it is 0, or else tasks on the same texts could not share their batches."""
-    request = _request(task)
-    one_pass, pool = request.steps_per_epoch(0), task.examples.pool
-    real = max(1, (len(pool) - pool.copies) // task.batch_size.at(0))
-    steps = auto_taught_steps(one_pass, real) if passes == "auto" else math.ceil(exact(passes) * one_pass)
     taking_part = task.settings.mix_ratio.map(lambda ratio: float(ratio > 0))
-    return replace(request, mix_ratio=taking_part, rate=Fraction(steps) / (exact(epochs) or 1))
+    rate = Fraction(_taught_steps(task, passes)) / (exact(epochs) or 1)
+    return replace(_request(task), mix_ratio=taking_part, rate=rate)
+
+
+def _taught_steps(task: TaughtTask, passes: float | Literal["auto"]) -> int:
+    if passes != "auto":
+        return math.ceil(exact(passes) * _one_pass(task))
+    pool = task.examples.pool
+    return auto_taught_steps(_one_pass(task), max(1, (len(pool) - pool.copies) // task.batch_size.at(0)))
+
+
+def _one_pass(task: PreparedTask) -> int:
+    return _request(task).steps_per_epoch(0)
 
 
 def _tasks_never_meet(plan: Plan) -> bool:

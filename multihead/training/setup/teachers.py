@@ -180,11 +180,11 @@ def _scored(task: PreparedTask, splits: Splits) -> Iterator[Example]:
 def _complete(task: PreparedTask, pool: TextPool, source: Any) -> str:
     """Finishes a pool, with the task's training texts if it has no others. Returns where its texts came from."""
     files = files_of(source)
-    origin = describe_source([file["path"] for file in files] if files else source)
+    origin = describe_source([file["path"] for file in files]) if files else "the texts in memory"
     if len(pool):
         pool.finish(hold_out=True)
         return origin
-    lack = "it has no `unlabelled` text" if source is None else f"{origin} has no text that it can use"
+    lack = "it has no `unlabelled` text" if source is None else f"it can use nothing in {origin}"
     lack += f", but for {pool.left_out:,} that are dev or test texts" * bool(pool.left_out)
     if not (labelled := task.data.at(0).examples):
         raise DataError(f"Task {task.name!r} has no `train` data, and {lack}. Give it texts for its teacher to label.")
@@ -204,6 +204,6 @@ def _complete(task: PreparedTask, pool: TextPool, source: Any) -> str:
 
 def _describe_pool(pool: TextPool, origin: str) -> str:
     copies = f", and {pool.copies:,} altered copies" * bool(pool.copies)
-    others = {"dev or test texts": pool.left_out, "repeats": pool.repeats, "to measure agreement": len(pool.held_out)}
+    others = {"in dev or test": pool.left_out, "repeated": pool.repeats, "to measure agreement": len(pool.held_out)}
     left = ", ".join(f"{count:,} {what}" for what, count in others.items() if count)
     return f"{len(pool) - pool.copies:,} from {origin}{copies}." + f" Left out: {left}." * bool(left)
