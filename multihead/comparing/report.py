@@ -19,8 +19,8 @@ COST_HEAD = ("cost", "steps", "seconds to train", "parameters", "MB", "ms to ans
 
 _REMEDIES = (
     "Give each task `teacher: alone`, and `unlabelled` text if you have some. If the data sets differ a lot in size, "
-    "set `mixing: temperature`. A task that is still hurt can have private_layers. docs/together.md explains these. Then "
-    "compare again, which retrains only the runs that the change affects."
+    "set `mixing: temperature`. A task that is still hurt can have private_layers. docs/together.md explains these. "
+    "Then compare again, which retrains only the runs that the change affects."
 )
 
 _VERDICT_TAGS = {"helped": "ins", "hurt": "del"}
