@@ -50,6 +50,8 @@ class Reader(Configurable):
     # Besides columns and file options, what a file of a list may set: the options that bear on its records alone.
     _record_options: ClassVar[tuple[str, ...]] = ("id", "ops", "labels")
     _reads_one_of_a_list = False
+    # Whether a target names places in the text, which an op that changes the text would move.
+    _counts_places: ClassVar[bool] = False
 
     def __init__(
         self,

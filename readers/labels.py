@@ -135,8 +135,8 @@ def parse_shares(value: Any, names: LabelNames, where: str, *, one_hot: bool) ->
     if given is None:
         return None
     shares: defaultdict[str, float] = defaultdict(float)
-    for key, cell in given.items():
-        label, share = clean_label(key), 0.0 if is_empty(cell) else as_number(cell)
+    for key, cell in given:
+        label, share = None if is_list(key) else clean_label(key), 0.0 if is_empty(cell) else as_number(cell)
         if label is not None and share is not None and 0 <= share <= 1:
             shares[names.name(label, where)] += share
         elif is_printed and share is None:
@@ -149,13 +149,13 @@ def parse_shares(value: Any, names: LabelNames, where: str, *, one_hot: bool) ->
     return dict(shares)
 
 
-def _by_label(value: Any, labels: Sequence[str], one_hot: bool) -> Mapping[Any, Any] | None:
+def _by_label(value: Any, labels: Sequence[str], one_hot: bool) -> Iterable[tuple[Any, Any]] | None:
     if not (is_list(value) and len(value)):
-        return value if isinstance(value, Mapping) else None
+        return value.items() if isinstance(value, Mapping) else None
     if all(isinstance(entry, Mapping) and {"label", "score"} <= entry.keys() for entry in value):
-        return {entry["label"]: entry["score"] for entry in value}
+        return [(entry["label"], entry["score"]) for entry in value]
     if len(value) == len(labels) > 1 and all(isinstance(share, Real) and 0 <= float(share) <= 1 for share in value):
-        return dict(zip(labels, value, strict=True)) if one_hot or not {0, 1}.issuperset(value) else None
+        return zip(labels, value, strict=True) if one_hot or not {0, 1}.issuperset(value) else None
     return None
 
 

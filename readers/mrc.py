@@ -37,6 +37,7 @@ class MRCReader(Reader):
         "answer_bounds": Spec("int64", ("sequences", 2), target=True),
     }
     default_max_len = 384
+    _counts_places = True
 
     def __init__(
         self,

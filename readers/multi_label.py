@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from numbers import Real
 from typing import Annotated, Any
 
 import numpy as np
@@ -35,6 +36,7 @@ from multihead.readers.sentence import LabelColumns, SentenceReader
 from multihead.readers.values import is_list
 
 _SEPARATORS = re.compile("[,;|\x02]")
+_FRACTION = re.compile(r"0\.[0-9]+")
 _NUMBERS = re.compile(r"[0-9\s]+")
 
 
@@ -94,6 +96,15 @@ class MultiLabelReader(SentenceReader):
 
     def parse_target(self, value: Any, where: str) -> list[str]:
         if (shares := parse_shares(value, self._names, where, one_hot=False)) is not None:
+            if (
+                len(self._names.fixed or ()) == 2
+                and is_list(items := self._listed(value, where))
+                and all(isinstance(item, Real) for item in items)
+            ):
+                raise DataError(
+                    f"{where}: {value!r:.60} looks like two probabilities, but [0, 1] could not be told from two "
+                    "labels' numbers.\nGive each with its label's name, as a mapping."
+                )
             return SoftLabels(label for label, share in shares.items() if share >= 0.5).with_shares(shares)
         value = self._listed(value, where)
         parts = self._split(value) if isinstance(value, str) else value if is_list(value) else [value]
@@ -115,6 +126,11 @@ class MultiLabelReader(SentenceReader):
         if self._names.fixed is None:
             labels = [(label, example.where) for example in examples for label in example.target or ()]
             note_placeholders(labels, (), notes)
+            if shares := [where for label, where in labels if _FRACTION.fullmatch(label)]:
+                what = (
+                    "A label is a fraction. If the cell lists each label's probability, name the labels with `labels`"
+                )
+                notes.add(what, shares[0], len(shares))
             if self._separator is None and (odd := [pair for pair in labels if pair[0].startswith(("[", "{"))]):
                 what = f"A label starts with a bracket ({odd[0][0]!r:.40}), so its cell may be a list that was misread"
                 remedy = "Write lists as JSON; if the bracket is part of the name, set `separator` or `labels`"

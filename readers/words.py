@@ -46,6 +46,7 @@ class WordReader(Reader):
 
     outputs_attr = WORD_SPECS
     own_facts = ("splitting",)
+    _counts_places = True
 
     def __init__(
         self, source: Any = None, *, text: str | int | None = None, overlap: Whole | None = None, **options: Any

@@ -73,9 +73,11 @@ def benchmark(
     config_file = open_config(config, overrides, plugins)
     with ranks(nproc, _devices(config_file)) as world:
         from multihead.training import benchmark as timing
-        from multihead.training.from_config import start_config
+        from multihead.training.from_config import start_config, teach_config
 
-        result = timing.benchmark(start_config(config_file), steps)
+        session = start_config(config_file)
+        teach_config(config_file, session)
+        result = timing.benchmark(session, steps)
     if not world.is_main:
         return
     if as_json:

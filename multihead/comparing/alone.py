@@ -43,7 +43,8 @@ def alone(config_file: ConfigFile, setup: TrainingSetup, name: str) -> ConfigFil
 
     config = {key: value for key, value in config_file.content.items() if key not in (*_RUN_KEYS, *_TEACHING_KEYS)}
     config["balancing"] = "none"
-    task = {key: value for key, value in config_file.tasks[name].items() if key not in (*_TASK_KEYS, *_TEACHING_KEYS)}
+    dropped = (*_TASK_KEYS, *(_TEACHING_KEYS if setup.tasks[name].settings.teacher else ()))
+    task = {key: value for key, value in config_file.tasks[name].items() if key not in dropped}
     for options, key in ((config, "batch_size"), (task, "batch_size"), (task, "train"), (task, "ops")):
         if len(as_schedule(options.get(key)).values) > 1:
             options[key] = moved(options[key])

@@ -69,7 +69,7 @@ def survey(setup: TrainingSetup, dev: Sequence[LabelledSet], compared: Sequence[
         for row in _rows(len(data.examples), -(-_INPUTS // len(dev)), derive_seed("inputs", data.name))
     ]
     decoders = {name: setup.tasks[name].decoder for name in compared}
-    halves = {name: _halves(setup, name) for name in setup.tasks if name not in setup.taught}
+    halves = {name: _halves(setup, name) for name in setup.tasks if setup.is_labelled(name)}
     steps = setup.plan.budgets
     budgets = {name: steps[name] + steps.get(name + TAUGHT_SUFFIX, 0) for name in halves}
     return Survey(decoders, budgets, sizes, halves, inputs)

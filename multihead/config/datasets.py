@@ -13,7 +13,7 @@ _SPLIT = re.compile(
 )
 _SHARD = re.compile(r"\d+-of-\d+(-[0-9a-f]+)?")
 _TABLES = ("tsv", "csv", "tab", "txt", "json", "jsonl", "ndjson", "parquet", "xlsx")
-_SUFFIXES = (*_TABLES, "conll", "conllu", "iob", "iob2", "bio", "bmes")
+DATA_SUFFIXES = (*_TABLES, "conll", "conllu", "iob", "iob2", "bio", "bmes")
 
 
 @dataclass
@@ -68,7 +68,7 @@ def _data_in(path: Path, depth: int = 2) -> Iterator[Path]:
         if entry.is_dir():
             if (entry / "seq.in").is_file() or (depth > 1 and entry.name != "runs"):
                 yield from _data_in(entry, depth - 1)
-        elif (suffix := entry.name.lower().removesuffix(".gz").rpartition(".")[2]) in _SUFFIXES or (
+        elif (suffix := entry.name.lower().removesuffix(".gz").rpartition(".")[2]) in DATA_SUFFIXES or (
             _SPLIT.search(entry.name.lower()) and suffix not in ("md", "py", "sh", "log", "yaml", "yml")
         ):
             yield entry
@@ -76,7 +76,7 @@ def _data_in(path: Path, depth: int = 2) -> Iterator[Path]:
 
 def _holds_classes(folder: Path) -> bool:
     """Folders with one file each are more likely data sets, and a table beside them is more likely the data."""
-    if any(path.suffix[1:].lower() in _SUFFIXES and path.suffix.lower() != ".txt" for path in folder.iterdir()):
+    if any(path.suffix[1:].lower() in DATA_SUFFIXES and path.suffix.lower() != ".txt" for path in folder.iterdir()):
         return False
     classes = texts_by_class(folder)
     return 1 < len(classes) < sum(map(len, classes.values()))

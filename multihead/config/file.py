@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from multihead.config.sections import AdamW
-from multihead.config.settings import ALONE, Epochs, RunSettings, TaskSettings
+from multihead.config.settings import ALONE, Epochs, RunSettings, TaskSettings, finished_teacher
 from multihead.config.yaml_text import overridden, parse_yaml, read_config, resolve_path
 from multihead.core.errors import ConfigError, unknown
 from multihead.core.files import checked_path
+from multihead.core.jsonable import to_jsonable
 from multihead.core.options import checked, parameters
 from multihead.core.plugins import import_plugins
 from multihead.core.registry import HEADS, READERS
@@ -29,7 +30,14 @@ _TOP_KEYS = ("backbone", "output", "plugins", "num_epochs", "sampling_reference"
 _TASK_KEYS = ("type", "head", *SPLITS)
 _BACKBONE_KEYS = ("name", "revision", "dropout", "type", "layers")
 # A section may be given as the value of its main option alone.
-_MAIN_OPTIONS = {"backbone": "name", "mixing": "type", "lora": "rank", "head": "type", "teacher": "model"}
+_MAIN_OPTIONS = {
+    "backbone": "name",
+    "mixing": "type",
+    "lora": "rank",
+    "head": "type",
+    "teacher": "model",
+    "unlabelled": "path",
+}
 
 
 class ConfigFile:
@@ -47,6 +55,8 @@ class ConfigFile:
             self.content["defaults"] = 1  # the first release wrote it, before there was a choice
         # By task, the records that `dev_fraction` must hold out, where another run has settled that.
         self.dev_rows: Mapping[str, Sequence[int]] = {}
+        # By task with no `train`, the options that its head takes from its teacher's.
+        self._teachers_heads: dict[str, dict[str, Any]] = {}
         self._overridden = list(overrides or ())
         for key, value in (overrides or {}).items():
             keys = key.split(".")
@@ -112,8 +122,15 @@ class ConfigFile:
     def task_options(self, task: str) -> dict[str, Any]:
         """The keyword arguments of a task's `Trainer`."""
         config, key = self.tasks[task], f"tasks.{task}."
-        located = {"teacher": self._teacher(key, config.get("teacher")), "unlabelled": self._unlabelled(key, config)}
-        return _options_for(TaskSettings, config) | located
+        options = _options_for(TaskSettings, config)
+        if isinstance(kind := config.get("type"), str) and kind in READERS:
+            # A user's reader may have had an option of one of these names before a task could have a teacher.
+            taken = {"teacher", "unlabelled"} & parameters(READERS.get(kind)).keys()
+            options = {name: value for name, value in options.items() if name not in taken}
+        return options | {
+            "teacher": self._teacher(key, options.get("teacher")),
+            "unlabelled": self._unlabelled(key, options),
+        }
 
     def backbone_options(self) -> dict[str, Any]:
         """The arguments of `backbones.load`."""
@@ -125,7 +142,7 @@ class ConfigFile:
         return options | {"name": self.start_from}
 
     def heads(self) -> dict[str, Any]:
-        """Each task's new head, or None where it takes another task's, a saved one or one like its teacher's."""
+        """Each task's new head, or None where it takes another task's or a saved one. This alone needs Paddle."""
         saved = _saved_heads(self.start_from) if self.start_from else {}
         return {name: self._head(name, saved.get(name)) for name in self.tasks}
 
@@ -173,18 +190,21 @@ class ConfigFile:
 
     def _check_task(self, name: str, task: Any) -> list[str]:
         check_name(name)
-        teacher = TaskSettings(teacher=self.task_options(name)["teacher"]).teacher if isinstance(task, dict) else None
-        is_finished = teacher is not None and teacher.model is not None
-        if teacher and is_finished and task.get("type") is None:
-            tasks = load_tasks(teacher.model)
-            task["type"] = READERS.name_of(type(teaching_task(tasks, teacher.task, name).reader))
+        is_mapping = isinstance(task, dict)
+        if teacher := is_mapping and finished_teacher(TaskSettings(teacher=self.task_options(name)["teacher"])):
+            taught_by = teaching_task(load_tasks(teacher.model), teacher.task, name)
+            inherited = {"type": READERS.name_of(type(taught_by.reader))}
+            if task.get("train") is None and task.get("type") in (None, inherited["type"]):
+                inherited |= to_jsonable(taught_by.reader_options_for_student(self.content.get("max_len")))
+                self._teachers_heads[name] = {"type": taught_by.head_type, **taught_by.head_options_for_student()}
+            task = self.content["tasks"][name] = inherited | task | {"type": task.get("type") or inherited["type"]}
         if not isinstance(task, dict) or task.get("type") is None:
             raise ConfigError(f"Give the task a `type`, one of: {', '.join(READERS.names())}.")
         known = [*_TASK_KEYS, *parameters(TaskSettings), *list(parameters(READERS.get(task["type"])))[1:]]
         problems = _unknown_keys(task, known, f"tasks.{name}: ")
         with _collecting(problems, f"tasks.{name}"):
             TaskSettings(**self.task_options(name))
-            if task.get("train") is None and not is_finished:
+            if task.get("train") is None and not teacher:
                 raise ConfigError("Give the task its training data, as `train`.")
             for split in SPLITS:
                 self.reader(name, split)
@@ -258,8 +278,9 @@ class ConfigFile:
         """`saved` is the head of the task that this one goes on from, whose options are the defaults."""
         task, problems = self.tasks[name], list[str]()
         options = {"type": task["head"]} if isinstance(task.get("head"), str) else task.get("head") or {}
-        if (task.get("reuse_head_with") or saved or task.get("train") is None) and not options:
+        if (task.get("reuse_head_with") or saved) and not options:
             return None
+        saved = saved or self._teachers_heads.get(name)
         with _collecting(problems, f"tasks.{name}.head"):
             options = dict(checked("head", options, dict[str, Any]))
             if saved and options.setdefault("type", saved["type"]) == saved["type"]:
@@ -307,14 +328,14 @@ def _saved_heads(run: Path) -> dict[str, dict[str, Any]]:
 
 
 def _spelled_out(config: dict[str, Any], keys: list[str]) -> Any:
-    """The config with the section that the keys lead into as a mapping, so that an override keeps its main option."""
-    section = keys[: 3 if keys[0] == "tasks" else 1]
+    """The config with the sections that the keys lead into as mappings, so that each keeps its main option."""
     given: Any = config
-    for key in section:
+    for depth, key in enumerate(keys[:-1]):
         given = given.get(key) if isinstance(given, dict) else None
-    if section != keys and section[-1] in _MAIN_OPTIONS and type(given) in (str, int):
-        spelled = {} if (section[-1], given) == ("teacher", ALONE) else {_MAIN_OPTIONS[section[-1]]: given}
-        return overridden(config, section, spelled)
+        is_task = depth == 1 and keys[0] == "tasks"
+        if key in _MAIN_OPTIONS and not is_task and type(given) in (str, int):
+            spelled = {} if (key, given) == ("teacher", ALONE) else {_MAIN_OPTIONS[key]: given}
+            return overridden(config, keys[: depth + 1], spelled)
     return config
 
 

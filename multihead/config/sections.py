@@ -131,7 +131,8 @@ class Teacher(Settings):
     `model` is a predictor, or what `mh.load` opens, and `task` says which of its tasks teaches.
 
     The other options are those of the teacher's own run. By default it has the student's backbone with all its layers,
-    and the student's `batch_size`, `max_len` and `optimizer`. On another `backbone`, its rate suits that one.
+    and the student's `batch_size` and `max_len`. `head`, `optimizer` and `evaluation` hold the options that differ from
+    the student's. On another `backbone`, the rate suits that one.
     """
 
     def __init__(
@@ -142,8 +143,10 @@ class Teacher(Settings):
         backbone: str | Path | dict[str, Any] | None = None,
         num_epochs: Positive | Literal["auto"] = "auto",
         batch_size: Count | None = None,
-        max_len: Count | None = None,
+        max_len: Count | Literal["auto"] | None = None,
+        head: dict[str, Any] | None = None,
         optimizer: dict[str, Any] | None = None,
+        evaluation: dict[str, Any] | None = None,
         lora: Any = None,
     ) -> None:
         self.model = model
@@ -152,16 +155,15 @@ class Teacher(Settings):
         self.num_epochs = num_epochs
         self.batch_size = batch_size
         self.max_len = max_len
+        self.head = head
         self.optimizer = optimizer
+        self.evaluation = evaluation
         self.lora = lora
         if model is None and task is not None:
             raise ConfigError("teacher.task names a task of a finished model. Give that `model` too.")
-        if model is not None and (trained := [key for key in self.stated() if key not in ("model", "task")]):
+        stated = [key for key, value in self.get_config().items() if value is not None and value != "auto"]
+        if model is not None and (trained := [key for key in stated if key not in ("model", "task")]):
             raise ConfigError(f"teacher.{trained[0]} is for a teacher that is yet to be trained. Drop it, or `model`.")
-
-    def stated(self) -> dict[str, Any]:
-        """The options that are not at their defaults."""
-        return {key: value for key, value in self.get_config().items() if value is not None and value != "auto"}
 
 
 class Checkpointing(Settings):

@@ -64,6 +64,7 @@ def _parse_teacher(given: Any) -> Teacher | None:
             "as {backbone: google-bert/bert-base-uncased}."
         )
     _parse_section("teacher.optimizer", AdamW, teacher.optimizer)
+    _parse_section("teacher.evaluation", Evaluating, teacher.evaluation)
     _parse_lora(teacher.lora)
     return teacher
 
@@ -147,6 +148,11 @@ class TaskSettings(Settings):
         self.private_layers = private_layers
         self.teacher = teacher
         self.unlabelled = unlabelled
+
+
+def finished_teacher(task: TaskSettings) -> Teacher | None:
+    """The task's teacher, if it is one that needs no training."""
+    return task.teacher if task.teacher and task.teacher.model is not None else None
 
 
 class RunSettings(Settings):

@@ -86,6 +86,8 @@ class Decoder:
     lower_is_better: ClassVar[frozenset[str]] = frozenset()
     # The keys of `state` that turn soft targets into answers. A student starts with its teacher's.
     _taught_state: ClassVar[tuple[str, ...]] = ()
+    # The metrics that rank the examples of a `resampling_group`, and so say nothing of a sample of single ones.
+    _need_whole_groups: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, schema: Schema, options: Mapping[str, Any]) -> None:
         self.schema = schema

@@ -36,6 +36,7 @@ class MatchDecoder(Decoder):
     """Reads `logits` [sequences, 1]. A score has no runners-up, so `top_k` adds nothing."""
 
     view = View("probability", "score")
+    _need_whole_groups = ("map", "mrr")
 
     def decode(self, scores: Scores, batch: TaskBatch, *, top_k: int | None = None) -> list[Prediction]:
         shares = sigmoid(scores["logits"][:, 0])

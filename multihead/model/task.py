@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from multihead.text.tokenizer import Tokenizer
 
 _SURVEY_ROWS = 512
 _MANY_UNKNOWN = 0.05
+# These options of a head suit one encoder, and another may call for others.
+_OF_THE_ENCODER = ("pooling", "pooler_activation", "layer", "init")
 
 
 class _UnknownPieces:
@@ -95,6 +98,14 @@ class Task:
                     notes.add(f"Task {self.name!r}: {what}", some[batch.cut[0]].where, len(batch.cut))
         unknown.note(self.name, notes)
         return task, flat(sizes)
+
+    def reader_options_for_student(self, max_len: int | None) -> dict[str, Any]:
+        """What a student with no labelled data takes from its teacher. `max_len` is its run's, which comes first."""
+        skipped = ("source", "dev_fraction", *(["max_len"] if max_len else []))
+        return {key: value for key, value in self.reader.get_config().items() if key not in skipped}
+
+    def head_options_for_student(self) -> dict[str, Any]:
+        return {key: value for key, value in self.decoder.options.items() if key not in _OF_THE_ENCODER}
 
     def reader_for(self, given: object) -> Reader:
         """A reader for more of this task's data: the user's own, or this task's on a path or on records."""

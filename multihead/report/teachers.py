@@ -20,7 +20,10 @@ class Measured:
 
 @dataclass(frozen=True)
 class TeacherAndStudent:
-    """`agreement` has the student's metrics on `held_out` texts, with the teacher's answers taken as right."""
+    """`agreement` has the student's metrics on `held_out` texts, with the teacher's answers taken as right.
+
+    `metric` is the main one on dev, if the task has dev data.
+    """
 
     metric: str | None
     teacher: Measured
@@ -33,7 +36,7 @@ def teacher_rows(teachers: Mapping[str, TeacherAndStudent]) -> list[list[str]]:
     """Two rows for each task, under `TEACHER_COLUMNS`."""
     rows = []
     for task, pair in teachers.items():
-        agreement = show_score(pair.agreement[pair.metric]) if pair.metric and pair.metric in pair.agreement else "-"
+        agreement = next((f"{key} {show_score(value)}" for key, value in pair.agreement.items()), "-")
         for role, side in (("teacher", pair.teacher), ("student", pair.student)):
             dev = " / ".join(map(show_score, side.dev.values())) or "-"
             first = [task, f"{role}: {side.model}", pair.metric or "-", dev, agreement if side is pair.student else ""]

@@ -92,7 +92,7 @@ def verdicts(
             known = (
                 "only its agreement with its teacher is known" if task in taught else "nothing shows how well it does"
             )
-            advice = f"{task} has no dev data, so {known}. Give it `dev`{' or `dev_fraction`' * bool(examples)}."
+            advice = f"{task} has no dev data, so {known}. Give it `dev`{' or `dev_fraction`' if examples else ''}."
             found[task] = Verdict(findings={"no_dev_data": advice})
     return found
 

@@ -67,7 +67,7 @@ def filled_in(identity: Identity) -> dict[str, Any]:
 
     A later phase with no `max_len` gets its task's, as it does in the run's `config.yaml`.
     """
-    options = {"private_layers": 0, "teacher": None, **_BEFORE_THE_READER_OPTION}
+    options = {"private_layers": 0, **_BEFORE_THE_READER_OPTION}
     by_task = {f"tasks.{name}.{key}": value for name in identity.get("tasks", ()) for key, value in options.items()}
     filled: dict[str, Any] = _BEFORE_THE_OPTION | by_task | dict(identity)
     for name in identity.get("tasks", ()):

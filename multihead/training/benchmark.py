@@ -43,8 +43,6 @@ def benchmark(session: Session, steps: int) -> Benchmark:
     setup, stepper, feeder = session.setup, session.stepper, session.feeder
     if steps < 1:
         raise ConfigError(f"Cannot time {steps} steps. Ask for 1 or more.")
-    if session.teachers:
-        session.teachers.teach(None, {})
     order = [index % setup.plan.total_steps for index in range(WARM_STEPS + steps)]
     examples = tokens = 0
     waited = start = 0.0

@@ -1,10 +1,12 @@
 """Carries out a YAML config with the trainers that a user would build in Python."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from multihead.backbones.loading import open_backbone
 from multihead.config.file import ConfigFile
 from multihead.distributed.collectives import get_world
+from multihead.runs.folder import RunFolder
 from multihead.runs.layout import first_release_tokenizer
 from multihead.text.tokenizer import Tokenizer
 from multihead.training.data.sets import sources_of
@@ -36,6 +38,14 @@ def start_config(config: ConfigFile, *, resuming: Path | None = None) -> Session
     if resuming:
         keep_defaults_of(resuming, trainer, get_world())
     return start_session(trainer, lambda: _plan(config, trainer))
+
+
+def teach_config(config: ConfigFile, session: Session) -> None:
+    """Runs only the teachers' stages, if there are any. Their results stay in the output, for `train` to reuse."""
+    if session.teachers:
+        with ExitStack() as stack:
+            session.setup.world.run_on_main(lambda: stack.enter_context(RunFolder(config.output).locked()))
+            session.teachers.teach(config.output, config.readers("dev"))
 
 
 def train_config(

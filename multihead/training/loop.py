@@ -133,6 +133,7 @@ class _Loop:
         self._checkpoints = Checkpoints(
             folder.path, world, setup.network, setup.model_tasks, stepper.optimizer, parts, identity
         )
+        self._interrupted_teaching = False
         self._saved_step = -1
         self._last_results: tuple[int, dict[str, EvalResult]] = (-1, {})
 
@@ -209,8 +210,13 @@ class _Loop:
             self._folder.check_free(resume=resume, overwrite=overwrite)
             return self._checkpoints.find_resumable() if resume else None
 
+        def put_back() -> None:
+            # An interrupted teacher is work to resume, although the student has no checkpoint yet.
+            if not self._interrupted_teaching:
+                self._folder.put_back()
+
         def start_files() -> None:
-            held.callback(self._folder.put_back)
+            held.callback(put_back)
             if overwrite:
                 self._folder.set_aside()
             self._folder.begin(dump_yaml(self._config), self._setup.dev_rows, self._step)
@@ -227,8 +233,7 @@ class _Loop:
             )
         self._world.run_on_main(start_files)
         self._display.say(show_plan(self._setup.plan))
-        if self._teachers:
-            self._teachers.teach(self._output, self._dev)
+        self._teach()
         if resumed:
             self._display.say(f"Resuming from step {self._step}.")
         if not self._step:
@@ -238,6 +243,14 @@ class _Loop:
                 self._display.say(f"The head of {name} starts from a fit on the frozen encoder, on {count:,} examples.")
             with whole_fits(fits.values()):
                 self._validation.score_frozen(self._setup.network, fitted_on, self._world)
+
+    def _teach(self) -> None:
+        try:
+            if self._teachers:
+                self._teachers.teach(self._output, self._dev)
+        except (KeyboardInterrupt, SystemExit):
+            self._interrupted_teaching = True
+            raise
 
     def _finish(self) -> Result:
         setup, output = self._setup, self._output

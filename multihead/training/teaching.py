@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ from multihead.inference.evaluation import EvalResult, LabelledSet, evaluate
 from multihead.inference.model import collate
 from multihead.inference.runtime import PREDICT_BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, teaching_task
+from multihead.readers.ops.base import Op
+from multihead.readers.ops.pipeline import apply_to_input
 from multihead.report.teachers import Measured, TeacherAndStudent
 from multihead.report.terminal import console
 from multihead.runs.layout import CHECKPOINTS, TEACHERS
@@ -34,7 +36,7 @@ from multihead.training.data.soft_targets import TargetWriter, TaughtTask, pack
 from multihead.training.loop import Session
 from multihead.training.setup.building import TrainingSetup, set_up
 from multihead.training.setup.stages import plan_teacher, student_name, teacher_name, teacher_of
-from multihead.training.setup.teachers import hand_over, open_teacher
+from multihead.training.setup.teachers import hand_over, open_teacher, ops_beyond
 from multihead.training.setup.warm_start import input_ops
 from multihead.training.validation import dev_sets
 
@@ -54,9 +56,9 @@ class _Answering:
 
     def example(self, given: Example) -> Example:
         """The student's ops have run on the text already. A teacher with others runs its own after them."""
-        inputs, reader = given.inputs, self.task.reader
-        if self._has_other_ops:
-            inputs = reader.prepare(inputs)
+        inputs = given.inputs
+        if self._further_ops:
+            inputs = apply_to_input(self._further_ops, inputs, self.task.reader.columns())
         return Example(self.student.reader._inputs_for_teacher(Example(inputs)), given.target, given.where)
 
     def predictions(self, examples: Sequence[Example]) -> list[Prediction]:
@@ -76,8 +78,8 @@ class _Answering:
         return list(map(self._in_students_order, targets))
 
     @cached_property
-    def _has_other_ops(self) -> bool:
-        return input_ops(self.task.reader) != input_ops(self.student.reader)
+    def _further_ops(self) -> list[Op]:
+        return ops_beyond(self.task.reader, self.student.reader)
 
     def _scored(self, examples: Sequence[Example], notes: Notes) -> Iterator[tuple[Scores, TaskBatch]]:
         cost = self.task.reader._scoring_cost
@@ -188,7 +190,7 @@ class Teaching:
             return list(map(pack, teacher.soft_targets(pool[start : start + _CHUNK], noted))), noted
 
         done, told = world.run_on_main(writer.count), time.monotonic()
-        going_on = f", from text {done + 1:,} on" * bool(done)
+        going_on = f", from text {done + 1:,} on" if done else ""
         self._say(f"The teacher of {taught.student} labels {len(pool):,} texts{going_on}.")
         for start, (packed, noted) in world.map(label, range(done, len(pool), _CHUNK), int):
             notes.merge(noted)
@@ -205,7 +207,7 @@ class Teaching:
         teacher, student = self._open(name, self._models[name]), _Answering(setup.network, task, task)
         theirs = self._scores.get(name) or _dev_scores(teacher, ours)
         agreement = _agreement(teacher, student, pool.held_out)
-        metric = next((key for found in (*(r.metrics for r in ours.values()), agreement) for key in found), None)
+        metric = next((key for found in ours.values() for key in found.metrics), None)
         sample = pool[:: -(-len(pool) // _TIMED_TEXTS)]
 
         def measured(model: str, side: _Answering, scores: Mapping[str, Mapping[str, float]]) -> Measured:
@@ -224,11 +226,11 @@ class Teaching:
 
 def _targets_key(taught: TaughtTask, teacher: _Answering) -> str:
     """All that the soft targets depend on."""
-    theirs, ours = teacher.task.reader, teacher.student.reader
-    model = teacher.runtime.fingerprint(), teacher.task.name, teacher.task.decoder.state, theirs.schema.labels
-    splitting = [ours.schema.facts.get(key) for key in ours.own_facts]
-    readers = theirs.max_len, input_ops(theirs), input_ops(ours), ours.schema.labels, splitting
-    return digest(to_jsonable([model, readers, taught.examples.pool.fingerprint]))
+    theirs, ours, decoder = teacher.task.reader, teacher.student.reader, teacher.task.decoder
+    model = teacher.runtime.fingerprint(), teacher.task.name, asdict(theirs.schema), decoder.options, decoder.state
+    reading = theirs.get_config() | {"source": None, "max_len": theirs.max_len}
+    student = input_ops(ours), ours.schema.labels, [ours.schema.facts.get(key) for key in ours.own_facts]
+    return digest(to_jsonable([model, reading, student, taught.examples.pool.fingerprint]))
 
 
 def _check_not_replaced(model: Any, run: Path) -> None:
@@ -285,12 +287,14 @@ def _dev_scores(teacher: _Answering, results: Mapping[str, EvalResult]) -> dict[
 
 
 def _agreement(teacher: _Answering, student: _Answering, texts: Sequence[Example]) -> dict[str, float]:
-    """The student's metrics, with the teacher's answers taken as right."""
+    """The student's metrics on single texts, with the teacher's answers taken as right."""
     answers = map(student.task.reader._target_of, teacher.predictions(texts))
     examples = [replace(student.example(text), target=answer) for text, answer in zip(texts, answers, strict=True)]
     if not (judged := [example for example in examples if example.target is not None]):
         return {}
-    return student.task.decoder.metrics(list(zip(judged, student.predictions(judged), strict=True)))
+    decoder = student.task.decoder
+    metrics = decoder.metrics(list(zip(judged, student.predictions(judged), strict=True)))
+    return {key: value for key, value in metrics.items() if key not in decoder._need_whole_groups}
 
 
 def _seconds(work: Callable[[], object]) -> float:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from multihead.config.settings import NEWEST_DEFAULTS, Epochs, RunSettings, TaskSettings
+from multihead.config.settings import NEWEST_DEFAULTS, Epochs, RunSettings, TaskSettings, finished_teacher
 from multihead.core.errors import ConfigError, listing, unknown, warn
 from multihead.core.files import atomic_dir, checked_path
 from multihead.core.jsonable import to_jsonable
@@ -142,7 +142,7 @@ class MultiHeadTrainer(RunSettings):
         for name in readers:
             if name not in names:
                 raise ConfigError(unknown("task", name, names))
-        taught = [name for name, task in self.trainers.items() if task.teacher and task.teacher.model is not None]
+        taught = [name for name, task in self.trainers.items() if finished_teacher(task)]
         if missing := [name for name in names if name not in readers and name not in taught]:
             raise ConfigError(f"These tasks have no reader: {listing(missing)}. Give one for each.")
         given = [name for name in names if name not in taught or readers.get(name) is not None]
@@ -183,8 +183,8 @@ class MultiHeadTrainer(RunSettings):
             if began_with := setup.world.run_on_main(lambda: first_release_tokenizer(path)):
                 setup.backbone.tokenizer = began_with
         self._splits, fitted = {"dev": dev or {}, "test": test or {}}, self._as_fitted
-        if fitted.session.teachers and (dev or test) and not (self._fetched or fitted.session.stepper.global_step):
-            self._fit(fitted.plan)  # the teachers' texts were chosen before these sets were known
+        if fitted.session.teachers and (dev or test or self._fetched) and not fitted.session.stepper.global_step:
+            self._fit(fitted.plan)  # the texts were chosen, and maybe labelled, before these sets were known
         return self._session.train(path, self._splits, resume=resume, overwrite=overwrite)
 
     def get_one_batch(self) -> StepBatch:

@@ -83,9 +83,9 @@ class MapLabels(Map):
     def _renamed(self, value: Any) -> Any:
         if isinstance(items := _labels_in(value, self._mapping), list):
             return [self._renamed(item) for item in items]
-        if isinstance(items, dict) and {"label", "score"} <= items.keys():
+        if _is_scored_label(items):
             return items | {"label": self._renamed(items["label"])}
-        if isinstance(items, dict) and items and all(isinstance(share, int | float) for share in items.values()):
+        if _is_shares(items):
             shares: dict[Any, float] = {}
             for label, share in items.items():
                 shares[self._renamed(label)] = min(1.0, shares.get(self._renamed(label), 0.0) + share)
@@ -121,7 +121,7 @@ class LengthFilter(Filter):
 
 
 class DropLabels(Filter):
-    """Drops the records that have one of the `labels`."""
+    """Drops the records that have one of the `labels`. A soft label counts as its likeliest."""
 
     default_inputs = ("label",)
 
@@ -130,7 +130,7 @@ class DropLabels(Filter):
         self._labels = set(map(_label_key, labels))
 
     def apply(self, *values: Any) -> Any:
-        cells = (_labels_in(value, self._labels) for value in values)
+        cells = (_likeliest(_labels_in(value, self._labels)) for value in values)
         found = (item for cell in cells for item in (cell if isinstance(cell, list) else [cell]))
         return self._labels.isdisjoint(_label_key(item) for item in found if item is not None)
 
@@ -216,6 +216,21 @@ def _as_result(values: Sequence[Any]) -> Any:
 def _labels_in(value: Any, known: Container[str]) -> Any:
     """The list that a cell spells, unless the cell is itself one of the `known` labels."""
     return parse_literal(value) if isinstance(value, str) and _label_key(value) not in known else value
+
+
+def _likeliest(cell: Any) -> Any:
+    """Of a soft label, the likeliest label. Any other cell stays as it is."""
+    if isinstance(cell, list) and cell and all(map(_is_scored_label, cell)):
+        return max(cell, key=lambda entry: entry["score"])["label"]
+    return max(cell, key=cell.get) if _is_shares(cell) else cell
+
+
+def _is_scored_label(value: Any) -> bool:
+    return isinstance(value, dict) and "label" in value and isinstance(value.get("score"), int | float)
+
+
+def _is_shares(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and all(isinstance(share, int | float) for share in value.values())
 
 
 def _words_of(value: Any) -> list[Any]:

@@ -125,6 +125,31 @@ def test_a_teacher_runs_its_own_ops_once(micro, tmp_path):
         assert example.target.max() == pytest.approx(predictor.predict(text)["mood"]["score"], abs=1e-3)
 
 
+def test_a_tagger_whose_teacher_would_move_its_words_is_refused(micro):
+    teacher = mh.Trainer("slots", mh.backbones.load(micro), heads.SequenceLabel())
+    teacher.fit_reader(readers.SequenceLabelReader(requests(8), ops=[Replace(pattern="!", replacement="")]), 1)
+    with pytest.raises(mh.ConfigError, match=r"ops that could move its words.*Give the task those ops too"):
+        student_of(micro, {"slots": teacher.predictor()}, RAW, {"slots": readers.SequenceLabelReader(requests(8))})
+    with pytest.raises(mh.ConfigError, match="the student's own backbone"):
+        mh.Trainer("slots", teacher.backbone, teacher=teacher.predictor()).fit_reader(None, unlabelled=RAW)
+
+
+def test_a_student_takes_its_teachers_options_but_for_those_that_it_sets(micro, tmp_path):
+    teacher = mh.Trainer("mood", mh.backbones.load(micro), heads.Classify(label_smoothing=0.2))
+    teacher.fit_reader(readers.ClassifyReader(reviews(8), windows=2, max_len=40), 1)
+    teacher.save(tmp_path / "first")
+    (tmp_path / "raw.txt").write_text("what a stay")
+    tasks = (
+        "{same: &first {teacher: first}, alias: *first, other: {teacher: first, windows: false, head: {dropout: 0.3}}}"
+    )
+    (file := tmp_path / "c.yml").write_text(f"{{backbone: {micro}, unlabelled: raw.txt, max_len: 16, tasks: {tasks}}}")
+    found = [
+        (task.reader.get_config()["windows"], task.reader.max_len, task.head.label_smoothing, task.head.dropout.p)
+        for task in plan_config(ConfigFile(file)).tasks.values()
+    ]
+    assert found == [(2, 16, 0.2, 0.1), (2, 16, 0.2, 0.1), (False, 16, 0.2, 0.3)]
+
+
 @pytest.mark.parametrize(
     ("teacher", "reader", "unlabelled", "words"),
     [
@@ -135,6 +160,7 @@ def test_a_teacher_runs_its_own_ops_once(micro, tmp_path):
         ({"task": "intent"}, None, ["", " "], "can use nothing in"),
         ({"task": "intent"}, None, iter(RAW), "is an iterator"),
         ({"task": "intent"}, None, ["a.txt", "b.txt"], "a.txt"),
+        ({"task": "intent"}, None, {"new": "raw.txt"}, "a mapping with no `path`"),
         ({"task": "match"}, None, RAW, "text_b"),
         ({"task": "intent"}, readers.ClassifyReader(reviews(9)), RAW, "labels that its teacher lacks: 'bad', 'good'"),
         ({"task": "slots"}, readers.ClassifyReader(reviews(9)), RAW, "type classify, but .* type sequence_label"),

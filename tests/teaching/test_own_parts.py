@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import yaml
 
 import multihead as mh
 from multihead import heads, readers
 from multihead.engine import paddle
-from tests.micro import reviews
+from tests.distributed.parts import train_here
+from tests.micro import reviews, write_config
 from tests.teaching.parts import student_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
@@ -100,3 +102,14 @@ def test_a_users_own_array_may_be_called_soft_targets(micro):
     task = mh.Trainer("mood", mh.backbones.load(micro), Head())
     task.fit_reader(Reader(reviews(8)), progress=False)
     assert task.train_one_step(task.get_one_batch()).losses == {"mood": 7}
+
+
+def test_a_users_reader_keeps_an_option_of_its_own_called_teacher(micro, tmp_path):
+    @mh.register_reader("with_teacher_column")
+    class Reader(readers.ClassifyReader):
+        def __init__(self, source=None, *, teacher: str, **options):
+            super().__init__(source, **options)
+
+    task = {"type": "with_teacher_column", "head": "classify", "train": "reviews.train.jsonl", "teacher": "logits"}
+    train_here(write_config(tmp_path, micro, tasks={"mood": task}, max_steps=1), tmp_path / "run")
+    assert yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())["tasks"]["mood"]["teacher"] == "logits"

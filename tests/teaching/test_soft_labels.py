@@ -8,7 +8,7 @@ import torch
 
 import multihead as mh
 from multihead import heads, readers
-from multihead.readers.ops import MapLabels
+from multihead.readers.ops import DropLabels, MapLabels
 from tests.tasks.parts import bound, collated, loss_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
@@ -90,11 +90,24 @@ def test_map_labels_adds_the_probabilities_of_labels_that_it_merges():
         ({"p": 0.9, "q": 0.8}, "add up to 1.7.*multi_label"),
         ({"p": 3, "q": 1}, "from 0 to 1"),
         ({"p": "x"}, "from 0 to 1"),
+        ([{"label": ["p"], "score": 1}], "from 0 to 1"),
     ],
 )
 def test_what_cannot_be_probabilities_is_refused(label, words):
     with pytest.raises(mh.DataError, match=words):
         readers.ClassifyReader([{"text": "a", "label": label}]).read()
+
+
+def test_drop_labels_goes_by_the_likeliest_label():
+    rows = [{"text": "a", "label": by_name(row)} for row in SHARES]
+    assert [e.target for e in readers.ClassifyReader(rows, ops=[DropLabels(labels=["good"])]).read()] == ["bad"]
+
+
+def test_lists_of_probabilities_that_could_be_misread_are_not_taken_in_silence():
+    with pytest.warns(mh.MultiheadWarning, match="A label is a fraction"):
+        readers.MultiLabelReader([{"text": "a", "label": [0.9, 0.1, 0.2]}]).read()
+    with pytest.raises(mh.DataError, match="as a mapping"):
+        readers.MultiLabelReader([{"text": "a", "label": [0.9, 0.1]}], labels=["p", "q"]).read()
 
 
 def test_cells_that_only_resemble_probabilities_are_read_as_before():

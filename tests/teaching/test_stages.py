@@ -10,6 +10,9 @@ import pytest
 import yaml
 
 import multihead as mh
+from multihead.cli.train import run_training
+from multihead.config.file import ConfigFile
+from multihead.decoding.classify import ClassifyDecoder
 from tests.distributed.mix import write_mix
 from tests.distributed.parts import train_here
 from tests.micro import command, history, requests, run_command, same, saved_weights, write_backbone, write_config
@@ -71,12 +74,45 @@ def test_a_run_takes_its_teachers_from_the_run_beside_it(copy):
 
 def test_a_resume_refuses_other_text_or_another_teacher_before_it_trains_one(copy):
     run, before = copy.parent / "run", kept(copy.parent / "run")
-    with pytest.raises(mh.ConfigError, match=r"tasks\.mood\.teacher: "):
+    with pytest.raises(mh.ConfigError, match=r"tasks\.mood\.teacher\.num_epochs: 2.0 in"):
         train_here(copy, run, resume=True, **{"tasks.mood.teacher": "alone"})
     (copy.parent / "raw.txt").write_text("now\n" + (copy.parent / "raw.txt").read_text())
     with pytest.raises(mh.ConfigError, match=r"tasks\.mood\.unlabelled: "):
         train_here(copy, run, resume=True)
     assert kept(run) == before
+
+
+def test_a_runs_own_config_gives_the_same_teachers_although_it_pins_what_was_chosen_for_the_student(micro, tmp_path):
+    wider = str(write_backbone(tmp_path / "wider", width=24))
+    config = yaml.safe_load(write_taught(tmp_path, micro, num_epochs="auto", optimizer={}, max_steps=20).read_text())
+    config["tasks"] = {"mood": config["tasks"]["mood"] | {"teacher": {"backbone": wider, "max_len": 6}}}
+    (file := tmp_path / "mood.yml").write_text(yaml.safe_dump(config))
+    train_here(file, run := tmp_path / "run")
+    before = kept(run)
+    train_here(run / "config.yaml", run, resume=True)
+    assert kept(run) == before
+    assert json.loads((teacher_run(run, "mood") / "model" / "model.json").read_text())["tasks"]["mood"]["max_len"] == 6
+
+
+def test_the_same_weights_label_again_once_they_read_the_texts_otherwise(micro, tmp_path):
+    config = yaml.safe_load(write_taught(tmp_path, micro, max_len=16, max_steps=2).read_text())
+    (tmp_path / "raw.txt").write_text("now " * 20 + "such an awful stay")
+    (file := tmp_path / "mood.yml").write_text(yaml.safe_dump(config | {"tasks": {"mood": config["tasks"]["mood"]}}))
+    for windows in (False, True):
+        cli("train", file, "--overwrite", f"tasks.mood.windows={windows}")
+    assert len(list((tmp_path / "run" / "teachers").glob("*.targets"))) == 2
+
+
+def test_an_overwriting_run_that_is_interrupted_in_a_teacher_can_be_resumed(copy, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ClassifyDecoder, "soft_targets", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            run_training(ConfigFile(copy, {"tasks.mood.teacher.num_epochs": 1, "max_len": 32}), overwrite=True)
+    train_here(copy, copy.parent / "run", resume=True, **{"tasks.mood.teacher.num_epochs": 1, "max_len": 32})
+    assert yaml.safe_load((copy.parent / "run" / "config.yaml").read_text())["max_len"] == 32
 
 
 def test_damaged_targets_are_named_and_made_again_once_removed(copy, taught):

@@ -62,8 +62,33 @@ def test_dev_and_test_texts_of_any_task_are_left_out_and_counted_whatever_their_
         "slots": [{"words": words, "tags": ["O"] * len(words)} for words in (TEXTS[1].split(), ["taxi", ",", "now"])]
     }
     trainer.train(dev=dev, test=test)
-    [note] = [note for note in trainer.plan.notes if "teachers" in note]
+    [note] = [note for note in trainer.plan.notes if "to label" in note]
     assert f"{len(TEXTS) - 2} from the texts in memory" in note and "3 in dev or test, 1 repeated" in note
+
+
+def test_a_dev_text_is_left_out_for_all_though_its_own_task_sees_it_through_an_op(micro, tmp_path):
+    ops = {
+        "tasks.mood.ops": [{"type": "replace", "pattern": "stay", "replacement": "taxi"}],
+        "tasks.mood.teacher": None,
+    }
+    config = write_taught(tmp_path, micro)
+    (tmp_path / "raw.txt").write_text("\n".join([*(row["text"] for row in reviews(24, 1)[:3]), "oslo"]))
+    [note] = [note for note in plan_config(ConfigFile(config, ops)).plan.notes if "to label" in note]
+    assert "intent, slots: 1 from" in note and "3 in dev or test" in note
+
+
+def test_a_look_at_a_batch_does_not_let_dev_texts_in(micro, stranger):
+    trainer = student_of(micro, {"intent": mh.load(stranger)}, TEXTS, max_steps=1)
+    trainer.get_one_batch()
+    trainer.train(dev={"intent": [{"text": TEXTS[0], "label": "x"}]})
+    assert any("1 in dev or test" in note for note in trainer.plan.notes)
+
+
+def test_a_teacher_is_trained_through_the_last_phase_of_its_data(micro, tmp_path):
+    changes = {"tasks.mood.train": {0: "reviews.train.jsonl", 40: "reviews.test.jsonl"}, "tasks.mood.teacher": "alone"}
+    plan = plan_config(ConfigFile(write_taught(tmp_path, micro, num_epochs=42), changes)).plan
+    [stage] = [stage for stage in plan.stages if (stage.kind, stage.tasks) == ("train teacher", ("mood",))]
+    assert stage.steps == 40 * 8 + 2 * 2
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -144,10 +169,16 @@ def test_a_task_that_cannot_read_the_runs_text_falls_back_on_its_own_with_a_warn
         ({"tasks.mood.teacher.max_len": 999}, "max_len 999"),
         ({"tasks.mood.train": None}, "Give the task its training data"),
         ({"tasks.mood.type": "mask_lm"}, "'mood' cannot learn from a teacher.*Drop its `teacher`"),
+        ({"unlabelled.encoding": 3}, "unlabelled.encoding is 3"),
+        ({"unlabelled.text": []}, r"unlabelled.text is \[\]"),
+        ({"tasks.mood.teacher": {"backbone": "./micro"}, "tasks.mood.teacher.backbone.layers": 9}, "layers is 9"),
+        ({"tasks.mood.teacher.head.poling": "max"}, "'poling'"),
+        ({"tasks.mood.reuse_head_with": "intent"}, "share a head but have different labels"),
         ({"backbone.layers": 3}, "layers is 3, but .* has 2"),
     ],
 )
 def test_a_mistake_is_named_by_the_plan(overrides, words, micro, tmp_path):
+    (tmp_path / "micro").symlink_to(micro)
     with pytest.raises(mh.MultiheadError, match=words):
         plan_config(ConfigFile(write_taught(tmp_path, micro), overrides))
 

@@ -64,7 +64,7 @@ def training_batches(sampler: BatchSampler, plan: Plan, tasks: Mapping[str, Task
     steps = map(plan.step, range((0, *plan.epoch_ends)[epoch], plan.epoch_ends[epoch]))
     draws = [(step, draw) for step in steps for draw in step.draws if _is_labelled(plan, draw, tasks)]
     if not draws:
-        raise ConfigError(f"Epoch {epoch} has no step of {', '.join(tasks)}. `multihead plan` shows the phases.")
+        raise ConfigError(f"Epoch {epoch} has no step of {', '.join(tasks)} on labelled data. See `multihead plan`.")
     for step, draw in draws:
         parts = sampler.whole_batch([draw], epoch).tasks
         place = {"step": step.index + 1, "epoch": epoch, "tasks": list(draw.tasks)}
@@ -122,7 +122,7 @@ class Inspector:
     def summary(self, split: str, examples: int, width: int) -> Iterator[RenderableType]:
         """Each task's sets side by side, and then some examples of one split."""
         found = {name: {key: self._sets(name, key, None) for key in SPLITS} for name in self._tasks}
-        all_taught = split == "train" and self._tasks.keys() <= self._run.taught.keys()
+        all_taught = split == "train" and not any(map(self._run.is_labelled, self._tasks))
         if not (all_taught or any(splits[split] for splits in found.values())):
             raise no_such_split(list(self._tasks), split)
         for name, splits in found.items():
@@ -132,7 +132,7 @@ class Inspector:
                 reader.check(sets[key], notes)
             notes.report()
             yield Text(f"{visible(name)} ({READERS.name_of(type(reader))})", "bold")
-            if name in self._run.taught:
+            if not self._run.is_labelled(name):
                 yield Text(f"It has no training data, and learns from {len(self._run.taught[name].examples):,} texts.")
             if not sets:
                 continue
@@ -171,7 +171,7 @@ class Inspector:
 
     def _sets(self, name: str, split: str, mode: Mode | None) -> dict[str, Sequence[Example]]:
         """A split's sets, under `SPLIT` or `SPLIT/SET`."""
-        if split == "train" and mode is None and name not in self._run.taught:
+        if split == "train" and mode is None and self._run.is_labelled(name):
             return {split: self._tasks[name].data.at(self._epoch).examples}
         sets = read_split(self._config_file, name, split, self._epoch, mode)
         return {split + key.removeprefix(name): data for key, data in sets.items()}

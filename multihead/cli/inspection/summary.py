@@ -93,7 +93,7 @@ def _numeric_targets(reader: Reader, examples: Sequence[Example]) -> Iterator[fl
 
 def _counted(counts: Mapping[str, Counter[str]]) -> Iterator[RenderableType]:
     """The commonest first, after those that train lacks, which must not be lost in a long list's tail."""
-    train = counts["train"]
+    train = counts.get("train") or sum(counts.values(), Counter())
     known = dict.fromkeys(label for counter in counts.values() for label in counter)
     unseen = {label for counter in counts.values() for label in +counter if not train[label]}
     labels = sorted(known, key=lambda label: (label not in unseen, -train[label]))

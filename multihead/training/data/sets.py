@@ -1,5 +1,6 @@
 """A task's training data: read, split, and summed up for the plan."""
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,13 @@ class Source:
     @cached_property
     def examples(self) -> list[Example]:
         return self.reader.read("train")
+
+    def without_max_len(self) -> "Source":
+        """The same examples, for a model that has its own `max_len`."""
+        other, config = Source(copy.copy(self.reader)), self.reader.get_config()
+        vars(other.reader)["_arguments"] = config | {"max_len": None} if "max_len" in config else config
+        vars(other)["examples"] = self.examples
+        return other
 
 
 @dataclass(frozen=True)

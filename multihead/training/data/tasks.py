@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from multihead.backbones.base import Backbone
-from multihead.config.settings import TaskSettings
+from multihead.config.settings import TaskSettings, finished_teacher
 from multihead.core.errors import ConfigError
 from multihead.core.notes import Notes
 from multihead.core.scheduler import Scheduler
@@ -26,7 +26,7 @@ class TaskDefinition(TaskSettings):
         check_name(name)
         if not isinstance(backbone, Backbone):
             raise ConfigError(f"Task {name!r} got {backbone!r:.60} as its backbone. Give it backbones.load(name).")
-        has_pattern = self.reuse_head_with or backbone.saved_in or (self.teacher and self.teacher.model is not None)
+        has_pattern = self.reuse_head_with or backbone.saved_in or finished_teacher(self)
         if not (isinstance(head, Head) or (head is None and has_pattern)):
             raise ConfigError(f"Task {name!r} got {head!r:.60} as its head. Give it one, such as heads.Classify().")
         self.name = name

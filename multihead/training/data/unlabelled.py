@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 import sqlite3
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -11,9 +10,10 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from multihead.config.datasets import DATA_SUFFIXES
 from multihead.core.errors import ConfigError, DataError, listing, unknown
-from multihead.core.files import expand_path
 from multihead.core.notes import Notes
+from multihead.core.options import checked, parameters
 from multihead.core.records import Example, digest
 from multihead.inference.files import FILE_OPTIONS, RowReader
 from multihead.inference.inputs import Row, as_row, each_input
@@ -21,13 +21,13 @@ from multihead.inference.runtime import PREDICT_BATCH_SIZE
 from multihead.readers.base import Reader
 from multihead.readers.formats.data_file import DataFile
 from multihead.readers.inputs import TEXT_FORMS, InputParser
+from multihead.readers.sentence import TextColumns
 from multihead.training.data.copies import altered_copies
 
 # Fewer texts than this are topped up with altered copies, of which a text gets only so many.
 _ENOUGH_TEXTS, _MOST_COPIES = 8000, 10
 # One text in so many is held out, to see how well the student agrees with its teacher.
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 20, 500
-_FILE_NAME = re.compile(r"\S+\.[a-z]{2,7}")
 
 
 def text_key(reader: Reader, example: Example) -> bytes:
@@ -52,12 +52,12 @@ class TextPool(Sequence[Example]):
         self._size = self.left_out = self.repeats = self.copies = 0
         self.held_out: list[Example] = []
 
-    def add(self, example: Example) -> None:
-        if all(
-            isinstance(value, str | list) and not "".join(map(str, value)).strip() for value in example.inputs.values()
-        ):
+    def add(self, example: Example, key: bytes, *, is_scored: bool = False) -> None:
+        """`key` is the example's `text_key`. With `is_scored`, it is left out whatever its key."""
+        values = example.inputs.values()
+        if all(isinstance(value, str | list) and not "".join(map(str, value)).strip() for value in values):
             return
-        if (key := text_key(self._reader, example)) in self._barred:
+        if is_scored or key in self._barred:
             self.left_out += 1
         elif self._insert(key, example):
             self._size += 1
@@ -128,17 +128,23 @@ def _example(inputs: str, place: str) -> Example:
 
 def files_of(source: Any) -> list[dict[str, Any]] | None:
     """Each file of an `unlabelled` option, as its `path` and its options. None if the texts are in memory."""
-    files = [source] if isinstance(source, str) or _is_file(source) else source
-    if not (isinstance(source, str) or (isinstance(files, list | tuple) and files and all(map(_is_file, files)))):
+    if isinstance(source, Mapping) and "path" not in source:
+        raise ConfigError(
+            f"`unlabelled` is a mapping with no `path`, but {listing(source, 3)}. Give a path or a list of texts. "
+            "For one task only, set `unlabelled` on that task."
+        )
+    if isinstance(source, str | os.PathLike | Mapping):
+        source = [source]
+    elif not (isinstance(source, list | tuple) and source and _is_file(source[0])):
         return None
-    options = (file.options if isinstance(file, DataFile) else {} for file in files)
-    return [dict(f) if isinstance(f, Mapping) else {"path": f, **own} for f, own in zip(files, options, strict=True)]
+    options = (file.options if isinstance(file, DataFile) else {} for file in source)
+    return [dict(f) if isinstance(f, Mapping) else {"path": f, **own} for f, own in zip(source, options, strict=True)]
 
 
 def _is_file(item: Any) -> bool:
-    """In a list, a string is a text unless it names a file that is there, or looks like a file's name."""
+    """In a list, a string is a text unless it ends as a data file's name does."""
     if isinstance(item, str):
-        return bool(_FILE_NAME.fullmatch(item)) or os.path.exists(expand_path(item))  # noqa: PTH110 (Path's may raise)
+        return item.lower().removesuffix(".gz").endswith(tuple(f".{suffix}" for suffix in DATA_SUFFIXES))
     return isinstance(item, os.PathLike) or (isinstance(item, Mapping) and "path" in item)
 
 
@@ -157,11 +163,23 @@ def _file_rows(file: Mapping[str, Any], parsers: Mapping[str, InputParser], note
     columns = {"text", *(column.key for parser in parsers.values() for column in parser.columns)}
     for key in file.keys() - {"path", *FILE_OPTIONS, *columns}:
         raise ConfigError(f"unlabelled: {unknown('key', key, ['path', *sorted(columns), *FILE_OPTIONS])}")
-    chosen = {key: value for key, value in file.items() if key in columns}
+    path = (
+        file["path"] if isinstance(file.get("path"), os.PathLike) else checked("unlabelled.path", file.get("path"), str)
+    )
+    options = {
+        key: checked(f"unlabelled.{key}", file[key], parameters(Reader)[key].annotation)
+        for key in FILE_OPTIONS
+        if key in file
+    }
+    chosen = {
+        key: checked(f"unlabelled.{key}", value, TextColumns if key == "text" else str | int)
+        for key, value in file.items()
+        if key in columns and value is not None
+    }
     if isinstance(chosen.get("text"), list):  # a pair, as a task names it
         chosen |= zip(("text", "text_b"), chosen["text"], strict=False)
     remedy = (
         f"Choose the columns, as in unlabelled: {{path: FILE, text: NAME}}; the keys are {listing(sorted(columns))}."
     )
     reader = RowReader(parsers, chosen, all_needed=False, remedy=remedy)
-    return chain.from_iterable(reader.batches(os.fspath(file["path"]), file, PREDICT_BATCH_SIZE, notes))
+    return chain.from_iterable(reader.batches(os.fspath(path), options, PREDICT_BATCH_SIZE, notes))

@@ -7,8 +7,6 @@ from typing import Any
 from multihead.backbones.adapters import adapt, adaptable_layers, merge
 from multihead.backbones.base import Backbone
 from multihead.backbones.loading import open_backbone
-from multihead.config.file import backbone_arguments
-from multihead.config.settings import ALONE
 from multihead.core.errors import ConfigError, listing
 from multihead.core.jsonable import to_jsonable
 from multihead.core.seeds import derive_seed
@@ -65,17 +63,14 @@ def set_up(run: PlannedRun, world: World) -> TrainingSetup:
     )
 
 
-def _teacher_origin(run: PlannedRun, student: str) -> Any:
+def _teacher_origin(run: PlannedRun, student: str) -> dict[str, Any]:
     """A teacher that is yet to be trained goes by its options and first weights. Its data is the student's."""
     if student in run.finished_teachers:
-        return run.finished_teachers[student].fingerprint
-    teacher = run.tasks[student].settings.teacher
-    assert teacher is not None
-    stated = teacher.stated()
-    if teacher.backbone is not None:
-        options = backbone_arguments(teacher.backbone)
-        stated["backbone"] = options | {"name": backbone_fingerprint(open_backbone(**options, weights=True))}
-    return to_jsonable(stated) or ALONE
+        return {"model": run.finished_teachers[student].fingerprint}
+    options = run.teacher_options(student)
+    if given := options["backbone"]:
+        options["backbone"] = given | {"name": backbone_fingerprint(open_backbone(**given, weights=True))}
+    return dict(to_jsonable(options))
 
 
 def check_buildable(run: PlannedRun) -> None:

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from multihead.config.file import backbone_arguments
-from multihead.config.sections import Teacher
-from multihead.config.settings import ALONE, NEWEST_DEFAULTS, RunSettings, TaskSettings
+from multihead.config.settings import NEWEST_DEFAULTS, RunSettings, TaskSettings, finished_teacher
 from multihead.core.errors import ConfigError, listing
 from multihead.core.files import expand_path
 from multihead.core.jsonable import to_jsonable
@@ -25,7 +23,8 @@ from multihead.training.data.unlabelled import files_of
 from multihead.training.setup.building import TrainingSetup
 from multihead.training.setup.teachers import Splits
 
-_DATA_KEYS = ("train", "dev", "test", "labels", "teacher", "unlabelled")
+_DATA_KEYS = ("train", "dev", "test", "labels")
+_TEACHING_KEYS = ("teacher", "unlabelled")
 
 
 def run_config(setup: TrainingSetup, output: Path | None, splits: Splits, lost: list[str]) -> dict[str, Any]:
@@ -65,14 +64,16 @@ def run_identity(setup: TrainingSetup, dev: Sequence[LabelledSet]) -> dict[str, 
     found["sampling_reference"] = setup.plan.sampling_reference or next(iter(setup.tasks))
     found |= dict(_flat(setup.backbone.config, "backbone.")) | dict(setup.origins)
     for name, task in setup.tasks.items():
-        options = {key: value for key, value in config["tasks"][name].items() if key not in _DATA_KEYS}
+        by_content = (*_DATA_KEYS, *(_TEACHING_KEYS if task.settings.teacher else ()))
+        options = {key: value for key, value in config["tasks"][name].items() if key not in by_content}
         found |= _flat(options, f"tasks.{name}.")
         found[f"tasks.{name}.labels"] = task.reader.schema.labels
         found[f"tasks.{name}.train"] = to_jsonable(task.data.map(lambda data: data_fingerprint(data.examples)))
-        found[f"tasks.{name}.teacher"] = setup.teacher_origins.get(name)
         later = list(task.data.values.values())[1:]
         found[f"tasks.{name} in later phases"] = to_jsonable([_reader_options(data.reader) for data in later])
     for taught in setup.taught.values():
+        origin = setup.teacher_origins[taught.student]
+        found |= _flat(origin | {"is finished": "model" in origin}, f"tasks.{taught.student}.teacher.")
         found[f"tasks.{taught.student}.unlabelled"] = taught.examples.pool.fingerprint
     found |= {f"tasks.{data.name}.dev": data_fingerprint(data.examples) for data in dev}
     return dict(json.loads(json.dumps(found)))
@@ -129,38 +130,36 @@ def _task_config(setup: TrainingSetup, task: PreparedTask, splits: Splits, lost:
         return {"path": paths, **differing} if differing else paths
 
     config: dict[str, Any] = {"type": READERS.name_of(type(task.reader))}
-    if task.name not in setup.taught:
+    if setup.is_labelled(task.name):
         config["train"] = task.data.map(lambda data: entry("train", data.reader))
     for split, by_task in splits.items():
         if isinstance(given := by_task.get(task.name), Mapping):
             config[split] = {key: entry(split, task.reader_for(value)) for key, value in given.items()}
         elif task.name in by_task:
             config[split] = entry(split, task.reader_for(given))
-    config |= shared | {key: settings[key] for key in parameters(TaskSettings)}
+    config |= shared | {key: settings[key] for key in parameters(TaskSettings) if key not in _TEACHING_KEYS}
     config |= {"mix_ratio": task.settings.mix_ratio, "private_layers": setup.network.private_layers(task.name)}
-    config["teacher"] = _teacher(task.settings.teacher)
-    config["unlabelled"] = _unlabelled(task.settings.unlabelled, f"tasks.{task.name}.unlabelled", lost)
+    if task.settings.teacher:
+        config["teacher"] = _teacher(setup, task)
+        config["unlabelled"] = _unlabelled(task.settings.unlabelled, f"tasks.{task.name}.unlabelled", lost)
     if config.get("max_len", 0) is None and setup.settings.max_len is None:
         config["max_len"] = task.reader.max_len
     config["reuse_head_with"] = None if task.head_of == task.name else task.head_of
     return config | {"head": {"type": HEADS.name_of(type(task.head)), **task.head.get_config()}}
 
 
-def _teacher(teacher: Teacher | None) -> Any:
-    """The option as a config gives it. A folder is made absolute, and a name on the hub stays."""
+def _teacher(setup: TrainingSetup, task: PreparedTask) -> dict[str, Any]:
+    """With all its options, or it would take over what was decided for the student. A folder is made absolute."""
 
     def located(name: Any) -> Any:
         return Path(name) if isinstance(name, str) and expand_path(name).is_dir() else name
 
-    if teacher is None:
-        return None
-    stated = teacher.stated()
-    if "model" in stated:
-        stated["model"] = located(stated["model"])
-    if "backbone" in stated:
-        options = backbone_arguments(stated["backbone"])
-        stated["backbone"] = options | {"name": located(options.get("name"))}
-    return stated or ALONE
+    if finished := finished_teacher(task.settings):
+        return {"model": located(finished.model), "task": finished.task}
+    options = setup.teacher_options(task.name)
+    if backbone := options["backbone"]:
+        options["backbone"] = backbone | {"name": located(backbone.get("name"))}
+    return options
 
 
 def _unlabelled(source: Any, place: str, lost: list[str]) -> Any:

@@ -5,12 +5,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Literal
+from typing import Any, Literal
 
 from multihead.backbones.base import Backbone
+from multihead.config.file import backbone_arguments
 from multihead.config.sections import BASE_RATE, Evaluating, offer_rate
-from multihead.config.settings import RunSettings
+from multihead.config.settings import RunSettings, finished_teacher
 from multihead.core.errors import ConfigError, unknown, warn
+from multihead.core.options import Configurable, Settings
 from multihead.core.scheduler import Scheduler
 from multihead.planning.automatic import (
     LEAST_EPOCHS,
@@ -56,6 +58,32 @@ class PlannedRun:
         """All that the plan's steps train, by the plan's names."""
         return {**self.tasks, **self.taught}
 
+    def is_labelled(self, task: str) -> bool:
+        """Whether a task has training data. If not, it learns from its teacher alone."""
+        return bool(self.tasks[task].data.at(0).examples)
+
+    def teacher_options(self, name: str) -> dict[str, Any]:
+        """All the options of a teacher that is to be trained, with what it takes from its student filled in.
+
+        It takes them as the user gave them, so what is "auto" is decided anew for the teacher.
+        """
+        task, settings = self.tasks[name], self.settings
+        assert task.settings.teacher is not None
+        own = task.settings.teacher.get_config()
+        optimizer = Settings.get_config(settings.optimizer) | ({"lr": "auto"} if own["backbone"] else {})
+        # A schedule of data is laid out over the run's epochs, and the teacher must see all of it.
+        is_scheduled = own["num_epochs"] == "auto" and len(task.data.values) > 1
+        return {
+            "backbone": own["backbone"] and backbone_arguments(own["backbone"]),
+            "num_epochs": float(self.num_epochs) if is_scheduled else own["num_epochs"],
+            "batch_size": own["batch_size"],
+            "max_len": own["max_len"] or task.reader.get_config().get("max_len") or settings.max_len or "auto",
+            "head": Configurable.get_config(task.head) | (own["head"] or {}),
+            "optimizer": optimizer | (own["optimizer"] or {}),
+            "evaluation": settings.evaluation.get_config() | (own["evaluation"] or {}),
+            "lora": own["lora"],
+        }
+
     @property
     def evaluation(self) -> Evaluating:
         """The settings of evaluation, with the interval that an automatic length calls for if none was given."""
@@ -87,9 +115,9 @@ def plan_run(
     backbone = next(iter(definitions.values())).backbone
     warm_start, legacy = WarmStart.open(settings, backbone, definitions), settings.defaults == 1
     teachers = {
-        name: FinishedTeacher.describe(name, task.teacher)
+        name: FinishedTeacher.describe(name, teacher, backbone)
         for name, task in definitions.items()
-        if task.teacher and task.teacher.model is not None
+        if (teacher := finished_teacher(task))
     }
     tasks, dev_rows = read_tasks(settings, definitions, sources, warm_start, dev_rows or {}, teachers)
     taught, about_texts = taught_tasks(settings, tasks, teachers, splits or {})
@@ -105,7 +133,7 @@ def plan_run(
     if num_epochs != "auto":
         epochs = num_epochs
     elif not requests:
-        epochs = max(math.ceil(_taught_steps(t, settings.unlabelled_epochs) / _one_pass(t)) for t in taught.values())
+        epochs = max(1, *(_taught_steps(t, settings.unlabelled_epochs) // _one_pass(t) for t in taught.values()))
     elif legacy:
         epochs = LEAST_EPOCHS
     else:

@@ -38,9 +38,9 @@ def read_tasks(
     A task that has a finished teacher may have no source, or one whose reader has no data.
     """
     heads = _heads(definitions, warm_start, teachers)
-    readers = {name: sources[name].at(0).reader if name in sources else None for name in teachers}
-    unlabelled = [name for name, reader in readers.items() if reader is None or reader.source is None]
-    sources = {**sources, **{name: sources_of(name, teachers[name].reader(readers[name])) for name in unlabelled}}
+    lent = {name: teachers[name].new_reader(settings.max_len) for name in teachers if name not in sources}
+    sources = {**sources, **{name: sources_of(name, reader) for name, reader in lent.items()}}
+    without_data = [name for name in teachers if sources[name].at(0).reader.source is None]
     sharing = {name: [other for other in heads if heads[other] is head] for name, head in heads.items()}
     saved_tasks = {name: warm_start.saved_task(name, sharing[name]) for name in definitions}
     for name, definition in definitions.items():
@@ -52,13 +52,15 @@ def read_tasks(
             check_io(name, source.reader, definition.backbone, heads[name])
 
     firsts = {name: sources[name].at(0) for name in definitions}
+    if held := [name for name in without_data if firsts[name].reader.dev_fraction]:
+        raise ConfigError(f"Task {held[0]!r} has a dev_fraction, but no `train` data to take it from. Give it `dev`.")
     chosen = choose_dev_rows(firsts, settings.seed, stratify=settings.defaults != 1)
     held_out = {name: dev_rows.get(name, rows) for name, rows in chosen.items()}
-    data = {name: Scheduler({0: TrainingSet(firsts[name].reader, ())}) for name in unlabelled}
+    data = {name: Scheduler({0: TrainingSet(firsts[name].reader, ())}) for name in without_data}
     data |= {name: read_phases(name, sources[name], held_out.get(name, ())) for name in firsts if name not in data}
     schemas: dict[str, Schema] = {}
     for names in dict.fromkeys(map(tuple, sharing.values())):
-        labelled = {name: list(data[name].values.values()) for name in names if name not in unlabelled}
+        labelled = {name: list(data[name].values.values()) for name in names if name not in without_data}
         learned = _learn_schemas(labelled) if labelled else {}
         schemas |= _with_teachers_labels(names, learned, teachers)
 

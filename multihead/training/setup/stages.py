@@ -9,24 +9,20 @@ from typing import Any
 
 from multihead.backbones.base import Backbone
 from multihead.backbones.loading import open_backbone
-from multihead.config.file import backbone_arguments
 from multihead.config.sections import Teacher
 from multihead.config.settings import RunSettings
 from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import ConfigError, MultiheadWarning
-from multihead.core.options import Configurable, Settings, parameters
 from multihead.core.records import Example
 from multihead.model.task import Task
 from multihead.planning.plan import Stage
+from multihead.training.data.sets import Source
 from multihead.training.data.tasks import TaskDefinition
 from multihead.training.setup.building import check_buildable
 from multihead.training.setup.planning import PlannedRun, plan_run
 
-# These are about the student's mix of tasks, its unlabelled text, or which of its weights learn.
-_NOT_INHERITED = (
-    *("sampling", "share_batches", "mixing", "balancing", "batches_per_step", "hooks"),
-    *("unlabelled", "unlabelled_epochs", "frozen_layers", "lora", "start_from", "old_tasks"),
-)
+# The others are the teacher's own, or are about the student's mix of tasks and which of its weights learn.
+_INHERITED = {"seed", "defaults", "batch_size", "max_steps", *RunSettings.INCIDENTAL} - {"hooks"}
 # The length of a set's texts is judged by so many of them.
 _SAMPLE = 64
 # A step runs the encoder forward, and then backward at twice the cost.
@@ -35,22 +31,19 @@ _PASSES_A_STEP = 3
 
 def plan_teacher(run: PlannedRun, name: str, *, has_dev: bool, weights: bool) -> PlannedRun:
     """The run that trains a task's teacher. It holds out the same dev rows as the student's."""
-    task, teacher = run.tasks[name], teacher_of(run, name)
-    backbone = open_backbone(**_backbone_of(run, name), weights=weights)
-    head = type(task.head)(**Configurable.get_config(task.head))
-    definition = TaskDefinition(name, backbone, head, batch_size=teacher.batch_size or task.settings.batch_size)
+    task, own = run.tasks[name], run.teacher_options(name)
+    backbone, head = open_backbone(**_backbone_of(run, name), weights=weights), type(task.head)(**own["head"])
+    definition = TaskDefinition(name, backbone, head, batch_size=own["batch_size"] or task.settings.batch_size)
 
-    inherited = run.settings.get_config()
-    options = {key: inherited[key] for key in parameters(RunSettings) if key not in _NOT_INHERITED}
-    optimizer = Settings.get_config(run.settings.optimizer) | ({"lr": "auto"} if teacher.backbone else {})
-    options |= {"optimizer": optimizer | (teacher.optimizer or {}), "lora": teacher.lora}
-    options["max_len"] = teacher.max_len or run.settings.max_len
+    options = {key: value for key, value in run.settings.get_config().items() if key in _INHERITED}
+    options |= {key: own[key] for key in ("optimizer", "evaluation", "lora")}
     if not (has_dev or name in run.dev_rows):
-        options["evaluation"] = run.settings.evaluation.get_config() | {"patience": None}
-    if teacher.backbone is None and name in run.warm_start.tasks:
+        options["evaluation"] |= {"patience": None}
+    if own["backbone"] is None and name in run.warm_start.tasks:
         options |= {"start_from": run.warm_start.run, "old_tasks": "drop"}
-    sources = {name: run.sources[name]}
-    return plan_run(RunSettings(**options), {name: definition}, sources, None, teacher.num_epochs, run.dev_rows)
+    options["max_len"] = None if own["max_len"] == "auto" else own["max_len"]
+    sources = {name: run.sources[name].map(Source.without_max_len)}
+    return plan_run(RunSettings(**options), {name: definition}, sources, None, own["num_epochs"], run.dev_rows)
 
 
 def teacher_of(run: PlannedRun, name: str) -> Teacher:
@@ -112,8 +105,8 @@ def _work(task: Task, examples: Sequence[Example], encoder: EncoderInfo) -> floa
 
 
 def _backbone_of(run: PlannedRun, name: str) -> dict[str, Any]:
-    if (given := teacher_of(run, name).backbone) is not None:
-        return {"name": None} | backbone_arguments(given)
+    if given := run.teacher_options(name)["backbone"]:
+        return {"name": None, **given}
     if not run.backbone.origin:
         raise ConfigError(
             f"The teacher of task {name!r} needs a backbone of its own, but the student's did not come from "

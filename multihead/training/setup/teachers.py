@@ -1,15 +1,17 @@
 """What teachers settle before any is trained: what a finished one lends its student, and the texts to be labelled."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
+from multihead.backbones.base import Backbone
 from multihead.config.sections import Teacher
 from multihead.config.settings import RunSettings
 from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import ConfigError, DataError, listing, warn
+from multihead.core.jsonable import to_jsonable
 from multihead.core.notes import Notes
-from multihead.core.options import parameters
 from multihead.core.records import Example, Schema
 from multihead.core.registry import HEADS, READERS
 from multihead.core.scheduler import Scheduler
@@ -23,15 +25,14 @@ from multihead.model.network import Network
 from multihead.model.task import Task, teaching_task
 from multihead.readers.base import Reader
 from multihead.readers.formats import describe_source
+from multihead.readers.ops.base import Op
 from multihead.training.data.soft_targets import TAUGHT_SUFFIX, TaughtExamples, TaughtSet, TaughtTask
 from multihead.training.data.tasks import PreparedTask, PreparedTasks
 from multihead.training.data.unlabelled import TextPool, files_of, read_rows, text_key
+from multihead.training.setup.warm_start import input_ops
 
 # The dev and test data, by split and then by task.
 Splits = Mapping[str, Mapping[str, Any]]
-
-# These options of a head suit the teacher's encoder, and the student's may call for others.
-_OF_THE_ENCODER = ("pooling", "pooler_activation", "layer", "init")
 
 
 def open_teacher(model: Any, *, fused: bool = True) -> InferenceModel:
@@ -52,24 +53,22 @@ class FinishedTeacher:
     encoder: EncoderInfo | None
 
     @classmethod
-    def describe(cls, student: str, teacher: Teacher) -> "FinishedTeacher":
+    def describe(cls, student: str, teacher: Teacher, backbone: Backbone) -> "FinishedTeacher":
         model = open_teacher(teacher.model)
         task, runtime = teaching_task(model.tasks, teacher.task, student), model.runtime
+        if isinstance(runtime, Network) and runtime.backbone is backbone:
+            raise ConfigError(
+                f"The teacher of task {student!r} runs on the student's own backbone, and would change as that trains. "
+                "Load another backbone for the student, or save the teacher and give its folder."
+            )
         encoder = runtime.backbone.info if isinstance(runtime, Network) else None
         return cls(student, task, f"task {task.name} of the weights {runtime.fingerprint()}", encoder)
 
     def new_head(self) -> Head:
-        options = {key: value for key, value in self.task.decoder.options.items() if key not in _OF_THE_ENCODER}
-        return HEADS.get(self.task.head_type)(**options)
+        return HEADS.get(self.task.head_type)(**self.task.head_options_for_student())
 
-    def reader(self, given: Reader | None) -> Reader:
-        """The reader of a student that has no labelled data: like the teacher's, but for the options `given`."""
-        cls: Any = type(given or self.task.reader)
-        defaults = {key: parameter.default for key, parameter in parameters(cls).items()}
-        config = {} if given is None else given.get_config()
-        stated = {key: value for key, value in config.items() if value not in (defaults[key], [])}
-        inherited = {key: value for key, value in self.task.reader.get_config().items() if key in defaults}
-        return cls(**inherited | stated | {"source": None, "dev_fraction": 0.0})
+    def new_reader(self, max_len: int | None) -> Reader:
+        return type(self.task.reader)(**self.task.reader_options_for_student(max_len))
 
     def check_reader(self, reader: Reader) -> None:
         ours, theirs = type(reader), type(self.task.reader)
@@ -77,6 +76,11 @@ class FinishedTeacher:
             raise ConfigError(
                 f"Task {self.student!r} is of the type {READERS.name_of(ours)}, but its teacher's task "
                 f"{self.task.name!r} is of the type {READERS.name_of(theirs)}. Choose a teacher of the same type."
+            )
+        if reader._counts_places and (ops := ops_beyond(self.task.reader, reader)):
+            raise ConfigError(
+                f"The teacher of task {self.student!r} runs ops that could move its words, and so its answers: "
+                f"{to_jsonable(ops)}. Give the task those ops too."
             )
 
     def schema(self, learned: Schema | None) -> Schema:
@@ -87,13 +91,21 @@ class FinishedTeacher:
         counts = dict(zip(learned.labels, learned.counts, strict=False))
         if strangers := [repr(label) for label, count in counts.items() if count and label not in taught.labels]:
             raise DataError(
-                f"The data of task {self.student!r} has labels that its teacher lacks: {listing(strangers)}. That has: "
+                f"Task {self.student!r} has labels that its teacher lacks: {listing(strangers)}. That has: "
                 f"{listing(taught.labels)}.\nRename them with `labels` or the op map_labels, or skip them with "
                 "drop_labels."
             )
         # A count of 0 would say that the label is never trained.
         counts |= {label: counts.get(label) or 1 for label in taught.labels}
         return replace(learned, labels=tuple(counts), counts=tuple(counts.values()))
+
+
+def ops_beyond(teacher: Reader, student: Reader) -> list[Op]:
+    """The teacher's ops on inputs that the student lacks. The student's own have run before it gets a text."""
+    done = input_ops(student)
+    return [
+        op for op in teacher.ops if "predict" in op.modes and (op not in student.ops and to_jsonable(op) not in done)
+    ]
 
 
 def hand_over(teacher: Task, student: Task) -> None:
@@ -120,27 +132,50 @@ def taught_tasks(
         return {}, []
 
     barred = {text_key(task.reader, example) for task in tasks.values() for example in _scored(task, splits)}
-    pools, notes = {name: TextPool(task.reader, barred) for name, task in students.items()}, Notes()
-    sources = {name: _source_of(task, settings) for name, task in students.items()}
-    names = {name: _source_name(source) for name, source in sources.items() if _is_given(source)}
-    for source_name in dict.fromkeys(names.values()):
-        readers = {name: students[name].reader for name in names if names[name] == source_name}
-        for row in read_rows(sources[next(iter(readers))], readers, notes):
-            for name, example in row.examples.items():
-                pools[name].add(example)
-    notes.report()
+    pools = {name: TextPool(task.reader, barred) for name, task in students.items()}
+    sources = {name: source for name, task in students.items() if _is_given(source := _source_of(task, settings))}
+    readings = {name: repr(files_of(source) or id(source)) for name, source in sources.items()}
+    for reading in dict.fromkeys(readings.values()):
+        sharing = [name for name in readings if readings[name] == reading]
+        _check_teachers_agree([students[name] for name in sharing], finished)
+        _fill({name: pools[name] for name in sharing}, sources[sharing[0]], tasks, barred)
 
     taught, said = {}, dict[str, list[str]]()
     for name, task in students.items():
-        pool, labelled = pools[name], task.data.at(0).examples
-        origin = _complete(task, pool, sources[name] if name in names else None)
-        said.setdefault(_describe_pool(pool, origin), []).append(name)
-        examples, key = TaughtExamples(pool), name + TAUGHT_SUFFIX * bool(labelled)
+        origin = _complete(task, pools[name], sources.get(name))
+        said.setdefault(_describe_pool(pools[name], origin), []).append(name)
+        examples, key = TaughtExamples(pools[name]), name + TAUGHT_SUFFIX if task.data.at(0).examples else name
         parts: dict[str, Any] = vars(task) | {"name": key, "data": Scheduler({0: TaughtSet(task.reader, examples)})}
         taught[key] = TaughtTask(**parts, student=name, examples=examples)
-    return taught, [
-        f"The texts for the teacher{'s' * (len(who) > 1)} of {listing(who)}: {what}" for what, who in said.items()
-    ]
+    return taught, [f"The texts to label for {listing(names)}: {what}" for what, names in said.items()]
+
+
+def _fill(pools: Mapping[str, TextPool], source: Any, tasks: PreparedTasks, barred: Collection[bytes]) -> None:
+    """A task's ops may change a text, so it is left out of every pool if it is a dev text in any task's form."""
+    readers = {name: tasks[name].reader for name in (*pools, *tasks) if name in pools or input_ops(tasks[name].reader)}
+    notes = Notes()
+    for row in read_rows(source, readers, notes):
+        keys = {name: text_key(readers[name], example) for name, example in row.examples.items()}
+        is_scored = any(key in barred for key in keys.values())
+        for name in pools.keys() & keys.keys():
+            pools[name].add(row.examples[name], keys[name], is_scored=is_scored)
+    notes.report()
+
+
+def _check_teachers_agree(students: Sequence[PreparedTask], finished: Mapping[str, FinishedTeacher]) -> None:
+    """On the same texts, each teacher of a shared head would speak against the labels that only another has."""
+
+    def labels(task: PreparedTask) -> set[str]:
+        if task.name in finished:
+            return set(finished[task.name].task.reader.schema.labels)
+        return set(task.reader.learn(task.data.at(0).examples).labels)
+
+    for first, second in combinations(students, 2):
+        if first.head_of == second.head_of and labels(first) != labels(second):
+            raise ConfigError(
+                f"The tasks {first.name!r} and {second.name!r} share a head but have different labels, so their "
+                "teachers would contradict each other on the same texts. Give each its own `unlabelled`, or false."
+            )
 
 
 def _check_teachable(task: PreparedTask, teacher: Task) -> None:
@@ -164,11 +199,6 @@ def _source_of(task: PreparedTask, settings: RunSettings) -> Any:
     return settings.unlabelled if task.settings.unlabelled is None else task.settings.unlabelled
 
 
-def _source_name(source: Any) -> str:
-    """Equal for the tasks that can share one reading."""
-    return repr(files_of(source) or id(source))
-
-
 def _scored(task: PreparedTask, splits: Splits) -> Iterator[Example]:
     """The task's dev and test examples. Whatever is amiss in them is reported when they are read to be scored."""
     yield from task.data.at(0).held_out
@@ -185,25 +215,22 @@ def _complete(task: PreparedTask, pool: TextPool, source: Any) -> str:
         pool.finish(hold_out=True)
         return origin
     lack = "it has no `unlabelled` text" if source is None else f"it can use nothing in {origin}"
-    lack += f", but for {pool.left_out:,} that are dev or test texts" * bool(pool.left_out)
+    if pool.left_out:
+        lack += f", but for {pool.left_out:,} that are dev or test texts"
     if not (labelled := task.data.at(0).examples):
         raise DataError(f"Task {task.name!r} has no `train` data, and {lack}. Give it texts for its teacher to label.")
     if source is not None:
-        warn(
-            f"Task {task.name!r}: {lack}, so its teacher labels the training texts. Give the task its own `unlabelled`."
-        )
+        warn(f"Task {task.name!r}: {lack}, so its teacher labels the training texts. Give it its own `unlabelled`.")
     for example in labelled:
-        pool.add(example)
+        pool.add(example, text_key(task.reader, example))
     if not len(pool):
-        raise DataError(
-            f"Every training text of task {task.name!r} is a dev or test text too. Give it `unlabelled` text."
-        )
+        raise DataError(f"Every training text of task {task.name!r} is a dev or test text too. Give it `unlabelled`.")
     pool.finish(hold_out=False)
     return "the training data"
 
 
 def _describe_pool(pool: TextPool, origin: str) -> str:
-    copies = f", and {pool.copies:,} altered copies" * bool(pool.copies)
+    copies = f", and {pool.copies:,} altered copies" if pool.copies else ""
     others = {"in dev or test": pool.left_out, "repeated": pool.repeats, "to measure agreement": len(pool.held_out)}
     left = ", ".join(f"{count:,} {what}" for what, count in others.items() if count)
-    return f"{len(pool) - pool.copies:,} from {origin}{copies}." + f" Left out: {left}." * bool(left)
+    return f"{len(pool) - pool.copies:,} from {origin}{copies}." + (f" Left out: {left}." if left else "")
