@@ -142,7 +142,8 @@ class SentenceHead(Head):
         needed = needs(pooling)
         # A subclass's own loss may read the first token, whichever pooling is chosen for it.
         for_loss = {} if is_stock(self, "loss") else {"first_token": FIRST_TOKEN}
-        from_reader = {**needed["reader"], **self.targets, **self._optional_targets}
+        optional = self._optional_targets if is_stock(self, "loss") else {}
+        from_reader = {**needed["reader"], **self.targets, **optional}
         return {"reader": from_reader, "backbone": {**needed["backbone"], **for_loss}}
 
     def _auto_options(self, context: HeadContext) -> dict[str, Any]:

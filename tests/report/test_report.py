@@ -75,7 +75,8 @@ def run(tiny, tmp_path_factory):
     folder, given = tmp_path_factory.mktemp("runs") / "<u onclick=x>run", {}
 
     def remembering(path, *arguments):
-        given.update(zip(("plan", "history", "results", "best_step", "config", "verdicts"), arguments, strict=True))
+        names = ("plan", "history", "results", "best_step", "config", "verdicts", "teachers")
+        given.update(zip(names, arguments, strict=True))
         write_report(path, *arguments)
 
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():

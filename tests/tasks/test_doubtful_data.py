@@ -164,11 +164,11 @@ def test_a_dev_file_may_have_the_flags_in_another_order_or_a_column_of_labels(tm
 
 @pytest.mark.parametrize(
     ("label", "message"),
-    [(None, "each label has a column"), (["food", "staf"], "no column 'staf'"), (FLAGS, "line 2: .*'speed' has '0.4'")],
+    [(None, "each label has a column"), (["food", "staf"], "no column 'staf'"), (FLAGS, "line 2: .*'speed' has '1.4'")],
 )
 def test_faults_in_columns_of_flags_are_named(tmp_path, label, message):
     with pytest.raises(mh.DataError, match=message):
-        MultiLabelReader(write(tmp_path, "a.csv", "text,food,staff,speed\na,1,0,0.4\n"), label=label).read()
+        MultiLabelReader(write(tmp_path, "a.csv", "text,food,staff,speed\na,1,0,1.4\n"), label=label).read()
 
 
 def test_a_text_column_that_is_left_unread_is_named_until_the_user_chooses():

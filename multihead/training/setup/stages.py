@@ -14,6 +14,7 @@ from multihead.config.settings import RunSettings
 from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import ConfigError, MultiheadWarning
 from multihead.core.records import Example
+from multihead.core.saved import MODEL
 from multihead.model.task import Task
 from multihead.planning.plan import Stage
 from multihead.training.data.sets import Source
@@ -116,5 +117,6 @@ def _backbone_of(run: PlannedRun, name: str) -> dict[str, Any]:
 
 
 def _short(name: str | os.PathLike[str]) -> str:
-    """A folder goes by its last two names, as a model on the hub does."""
-    return "/".join(Path(name).parts[-2:])
+    """The last part of a name on the hub, or of a folder's path. A run's `model` folder goes by its run's."""
+    path = Path(name)
+    return f"{path.parent.name}/{path.name}" if path.name == MODEL else path.name or str(path)
