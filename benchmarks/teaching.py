@@ -9,6 +9,7 @@ import csv
 import json
 import random
 import re
+import resource
 import statistics
 import subprocess
 import time
@@ -20,7 +21,7 @@ import together
 import yaml
 from harness import MINILM, add_overrides, data_folder, multihead, run_json
 
-E5_BASE = "intfloat/e5-base-v2"
+E5_BASE, TINY = "intfloat/e5-base-v2", "google/bert_uncased_L-2_H-128_A-2"
 NER, SENTIMENT = "dslim/bert-base-NER", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 # With these, the plain mix takes about as many steps as the taught one, and each task alone twice its teacher's.
 LONG_MIX_EPOCHS = 7
@@ -195,6 +196,22 @@ def merge_speed(bench: Bench) -> dict[str, Any]:
     return {"times_as_fast": statistics.median(ratios), "rounds": ratios}
 
 
+def many_lines(bench: Bench, count: int) -> dict[str, Any]:
+    """The whole command's memory and time, with a tiny teacher that labels every line and a student of 200 steps."""
+    folder, draw = bench.data / "clinc150", random.Random(0)
+    queries, texts = (folder / "train/seq.in").read_text("utf-8").splitlines(), bench.runs / f"lines-{count}.txt"
+    with texts.open("w", encoding="utf-8") as file:
+        file.writelines(f"{draw.choice(queries)} {number}\n" for number in range(count))
+    task = {"type": "classify", "train": str(folder / "train_10"), "teacher": "alone", "unlabelled": str(texts)}
+    began = time.monotonic()
+    run = bench.train(f"lines-{count}", {"backbone": TINY, "max_steps": 200, "tasks": {"intent": task}})
+    return {
+        "seconds": round(time.monotonic() - began),
+        "peak_memory_mb": round(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**10),
+        "targets_mb": round(sum(file.stat().st_size for file in run.glob("teachers/*.targets")) / 2**20),
+    }
+
+
 ROWS: dict[str, Callable[[Bench], dict[str, Any]]] = {
     "mix": lambda bench: taught_mix(bench, "mix", left_out_rows(bench.data, bench.runs / "data")),
     "mix_no_text": lambda bench: taught_mix(bench, "mix-no-text", {}),
@@ -204,6 +221,8 @@ ROWS: dict[str, Callable[[Bench], dict[str, Any]]] = {
     "clinc_plain": clinc_plain,
     "merge": merge,
     "merge_speed": merge_speed,
+    "lines_100k": lambda bench: many_lines(bench, 100_000),
+    "lines_1m": lambda bench: many_lines(bench, 1_000_000),
 }
 
 
