@@ -26,7 +26,7 @@ NER, SENTIMENT = "dslim/bert-base-NER", "distilbert/distilbert-base-uncased-fine
 # With these, the plain mix takes about as many steps as the taught one, and each task alone twice its teacher's.
 LONG_MIX_EPOCHS = 7
 LONG_ALONE_EPOCHS = {"intent": 18, "slots": 18, "wnut17": 12, "stsb": 8, "goemotions": 6}
-SENTENCES_A_SOURCE, UNSEEN_A_SOURCE, TIMED_SENTENCES, TIMED_ROUNDS = 3000, 400, 300, 5
+SENTENCES_A_SOURCE, UNSEEN_A_SOURCE, TIMED_SENTENCES, TIMED_ROUNDS = 5000, 400, 300, 5
 
 
 class Bench:
@@ -135,12 +135,14 @@ def raw_sentences(data: Path) -> tuple[list[str], list[str]]:
     def of_news(name: str) -> list[str]:
         return [text for row in csv.reader(lines(f"stsb/{name}")) for text in row[:2]]
 
+    answers = [line.split("\t")[1] for line in lines("wikiqa/WikiQA-train.txt")]
     articles = json.loads((data / "squad2/dev-v2.0.json").read_text("utf-8"))["data"]
     sources = [
         (of_articles([a for at, a in enumerate(articles) if at % 5]), of_articles(articles[::5])),
         (of_web("en_ewt-ud-dev.conllu"), of_web("en_ewt-ud-test.conllu")),
         (of_reddit("train.tsv"), of_reddit("test.tsv")),
         (of_news("stsb-en-train.csv"), of_news("stsb-en-test.csv")),
+        (answers, []),
     ]
 
     def sample(texts: list[str], count: int) -> list[str]:

@@ -20,6 +20,10 @@ from multihead.heads.pooling import Pooler
 from multihead.heads.portable import Form, Takeover, require_last_layer, weights_of
 from multihead.heads.probes import Init, fit_softmax
 
+# Most words are outside any span, and teach little. Averaged over all words, a taught tagger's gradient is weaker than
+# those of the tasks beside it, and it falls behind its teacher.
+_SOFT_LOSS_WEIGHT = 4.0
+
 
 class SequenceLabel(Head):
     """With `crf`, it also learns which tag follows which. Tag sequences are valid either way.
@@ -132,7 +136,8 @@ class SequenceLabel(Head):
         if not wanted.shape[0]:
             return scores["logits"].sum() * 0.0, 0.0
         logits = paddle.gather(scores["logits"], inputs["word_firsts"]).astype("float32")
-        return -((logits - paddle.logsumexp(logits, axis=1, keepdim=True)) * wanted).sum(), float(wanted.shape[0])
+        total = -((logits - paddle.logsumexp(logits, axis=1, keepdim=True)) * wanted).sum()
+        return _SOFT_LOSS_WEIGHT * total, float(wanted.shape[0])
 
     def _sequence_logits(self, inputs: Tensors) -> paddle.Tensor:
         return self.classifier(self.dropout(self._features(inputs)))

@@ -137,7 +137,7 @@ def binary(logits, wanted, _):
 
 
 def by_word(logits, wanted, fields):
-    return cross_entropy(logits[fields["word_firsts"]], wanted, None)
+    return 4 * cross_entropy(logits[fields["word_firsts"]], wanted, None)
 
 
 def by_window(logits, wanted, fields):
