@@ -17,17 +17,17 @@ from multihead.core.options import Configurable, Count, Rate
 from multihead.core.records import Example, Record, Schema
 from multihead.core.scheduler import Scheduler, is_schedule
 from multihead.core.spec import SOFT_TARGETS, TOKEN_SPECS, Specs
+from multihead.readers.cells.kinds import convert_cells
+from multihead.readers.cells.labels import with_labels_read
+from multihead.readers.cells.values import as_hashable
 from multihead.readers.columns import Column, Picker, hints_from
 from multihead.readers.compact import Compactor
 from multihead.readers.formats import describe_source, read_records, split_source
 from multihead.readers.formats.data_file import DataFile, check_file_options, moved_to
 from multihead.readers.formats.sample import Sample, Suggestion
-from multihead.readers.kinds import convert_cells
-from multihead.readers.labels import with_labels_read
 from multihead.readers.ops.base import Op, as_ops
 from multihead.readers.ops.pipeline import BoundOp, apply_static_ops, apply_to_input, check_order
 from multihead.readers.ops.varying import Origin, VaryingExample, origins_of, varied, with_origins
-from multihead.readers.values import as_hashable
 from multihead.text.tokenizer import Tokenizer
 
 

@@ -17,10 +17,7 @@ from multihead.core.options import Rate
 from multihead.core.records import Example, Schema
 from multihead.core.spec import LABEL_SHARES, TOKEN_SPECS, Spec
 from multihead.readers.base import Reader
-from multihead.readers.columns import FlagsColumn
-from multihead.readers.formats.printed import parse_literal
-from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.labels import (
+from multihead.readers.cells.labels import (
     NO_LABEL_MARKS,
     LabelNames,
     LabelsOption,
@@ -34,9 +31,12 @@ from multihead.readers.labels import (
     placeholders_among,
     shares_of,
 )
+from multihead.readers.cells.values import as_text, is_list
+from multihead.readers.columns import FlagsColumn
+from multihead.readers.formats.printed import parse_literal
+from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.ops.varying import LabelExample
 from multihead.readers.sentence import LabelColumns, SentenceReader
-from multihead.readers.values import as_text, is_list
 from multihead.text.tokenizer import Tokenizer
 
 _TAG = re.compile(r"O|[BIESLUM](-.+)?")

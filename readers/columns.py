@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args
 
 from multihead.core.errors import ConfigError, DataError, listing, unknown
 from multihead.core.records import Record
+from multihead.readers.cells.values import as_flag, as_number, is_empty
 from multihead.readers.formats.printed import parse_words
-from multihead.readers.values import as_flag, as_number, is_empty
 
 HEAD = 1000
 

@@ -12,11 +12,11 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import Spec
 from multihead.decoding.dependency import is_tree
+from multihead.readers.cells.kinds import split_cell
+from multihead.readers.cells.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.columns import Column
 from multihead.readers.formats import describe_source
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.kinds import split_cell
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader
 from multihead.text.alignment import Sentence
 

@@ -9,9 +9,9 @@ from multihead.core.errors import MultiheadError
 from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.readers.base import Reader, input_columns
+from multihead.readers.cells.kinds import RawText, check_input, convert_cells, sample_of, split_cell
+from multihead.readers.cells.values import is_empty
 from multihead.readers.columns import Column, RawColumn
-from multihead.readers.kinds import RawText, check_input, convert_cells, sample_of, split_cell
-from multihead.readers.values import is_empty
 
 # Every task takes one text in either of these forms, each under the name of its kind.
 TEXT_FORMS = ("text", "words")

@@ -15,9 +15,9 @@ from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.mask_lm import Masks
 from multihead.readers.base import Reader
+from multihead.readers.cells.values import as_text
 from multihead.readers.columns import Column, RawColumn
 from multihead.readers.sentence import TEXT_NAMES
-from multihead.readers.values import as_text
 from multihead.text.tokenizer import Pieces, Tokenizer
 from multihead.text.truncation import best_windows, room_for, windows
 

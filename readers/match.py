@@ -14,12 +14,12 @@ from multihead.core.options import Count
 from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.match import Relevance, query_of
+from multihead.readers.cells.labels import LabelNames, LabelsOption, clean_label
+from multihead.readers.cells.values import as_number, as_text, is_empty, is_list
 from multihead.readers.columns import Column, Picker, value_of
 from multihead.readers.formats.printed import parse_texts
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label
 from multihead.readers.sentence import SentenceReader
-from multihead.readers.values import as_number, as_text, is_empty, is_list
 
 _WORDS = {"false": 0.0, "no": 0.0, "-1": 0.0, "true": 1.0, "yes": 1.0}
 _NEGATIVE_NAMES = ("text_b_neg", "negative", "neg")

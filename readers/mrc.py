@@ -13,11 +13,11 @@ from multihead.core.options import Count, Whole
 from multihead.core.records import Example, Schema
 from multihead.core.spec import SOFT_TARGETS, TOKEN_SPECS, Spec
 from multihead.decoding.mrc import Passage
-from multihead.readers.answers import START_NAMES, Answer, answers_of, locate
 from multihead.readers.base import Reader
+from multihead.readers.cells.answers import START_NAMES, Answer, answers_of, locate
+from multihead.readers.cells.values import as_text
 from multihead.readers.columns import Column, RawColumn
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.values import as_text
 from multihead.text.truncation import room_for, windows
 
 _ANSWER_NAMES = ("answers", "answer", "answer_text", "answer text", "answers.text", "detected_answers")

@@ -18,10 +18,7 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.readers.base import Reader
-from multihead.readers.columns import FlagsColumn
-from multihead.readers.formats.printed import parse_labels, parse_literal
-from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.labels import (
+from multihead.readers.cells.labels import (
     LabelNames,
     LabelsOption,
     SoftLabels,
@@ -32,8 +29,11 @@ from multihead.readers.labels import (
     parse_shares,
     shares_of,
 )
+from multihead.readers.cells.values import is_list
+from multihead.readers.columns import FlagsColumn
+from multihead.readers.formats.printed import parse_labels, parse_literal
+from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.sentence import LabelColumns, SentenceReader
-from multihead.readers.values import is_list
 
 _SEPARATORS = re.compile("[,;|\x02]")
 _FRACTION = re.compile(r"0\.[0-9]+")

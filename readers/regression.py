@@ -11,9 +11,9 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
 from multihead.decoding.regression import Scale
+from multihead.readers.cells.values import as_number
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.readers.sentence import SentenceReader
-from multihead.readers.values import as_number
 
 _MEASURES = ("score", "value", "rating", "stars", "similarity")
 _PLACEHOLDERS = {-1, -99, -100, -999, -9999}

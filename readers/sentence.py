@@ -16,13 +16,13 @@ from multihead.core.options import Count
 from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import WINDOW_OFFSETS, by_document
 from multihead.readers.base import Reader
+from multihead.readers.cells.doubts import note_equal_texts, note_ids_as_texts, note_totals, note_unread_texts
+from multihead.readers.cells.values import as_text, is_empty
 from multihead.readers.columns import Column, Picker, RawColumn, find, union
 from multihead.readers.compact import Compactor
-from multihead.readers.doubts import note_equal_texts, note_ids_as_texts, note_totals, note_unread_texts
 from multihead.readers.formats.lines import SAMPLE_LINES
 from multihead.readers.formats.sample import Fit, Sample, SampledColumn, Suggestion
 from multihead.readers.ops.pipeline import BoundOp
-from multihead.readers.values import as_text, is_empty
 from multihead.text.truncation import fit, fit_in_windows
 
 TEXT_NAMES = ("text", "text_a", "sentence", "sentence1", "words", "tokens")

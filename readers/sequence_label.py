@@ -12,13 +12,19 @@ from multihead.core.errors import DataError, listing, warn
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import Spec
+from multihead.readers.cells.kinds import split_cell
+from multihead.readers.cells.labels import (
+    LabelNames,
+    LabelsOption,
+    clean_label,
+    note_unknown_labels,
+    placeholders_among,
+)
+from multihead.readers.cells.values import as_number
 from multihead.readers.columns import Column
 from multihead.readers.formats import describe_source
 from multihead.readers.formats.conll import BLANK, FILLERS
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.kinds import split_cell
-from multihead.readers.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels, placeholders_among
-from multihead.readers.values import as_number
 from multihead.readers.words import NO_LABEL, SAMPLE_SENTENCES, WORD_SPECS, WordReader
 from multihead.text.schemes import OUTSIDE, Scheme
 

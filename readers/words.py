@@ -15,10 +15,10 @@ from multihead.core.options import Whole
 from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import SOFT_TARGETS, TOKEN_SPECS, Spec, Specs
 from multihead.readers.base import Reader
+from multihead.readers.cells.kinds import RawText, split_cell
 from multihead.readers.columns import Column, Picker, RawColumn
 from multihead.readers.formats.conll import SPAN_TAG
 from multihead.readers.formats.word_rows import join_word_rows
-from multihead.readers.kinds import RawText, split_cell
 from multihead.text.alignment import Sentence, align, word_pieces
 from multihead.text.tokenizer import Tokenizer
 from multihead.text.truncation import room_for

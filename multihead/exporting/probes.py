@@ -18,9 +18,9 @@ from multihead.inference.model import collate
 from multihead.inference.onnx_graph import Form, HeadPorts, port
 from multihead.inference.runtime import Runtime
 from multihead.model.task import Task
+from multihead.readers.cells.kinds import sample_of
 from multihead.readers.columns import Kind
 from multihead.readers.inputs import TEXT_FORMS, InputParser
-from multihead.readers.kinds import sample_of
 from multihead.text.truncation import fit
 
 TOLERANCE = 1e-3

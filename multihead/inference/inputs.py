@@ -9,10 +9,10 @@ import numpy as np
 from multihead.core.errors import DataError, listing
 from multihead.core.notes import Notes
 from multihead.core.records import Example
+from multihead.readers.cells.kinds import check_input
 from multihead.readers.formats.conll import ConlluRecord
 from multihead.readers.formats.memory import is_missing, table_rows
 from multihead.readers.inputs import TEXT_FORMS, InputParser
-from multihead.readers.kinds import check_input
 
 _MISSING = "Missing values were taken for empty texts"
 

@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from multihead import __version__
 from multihead.core.errors import MultiheadError
 from multihead.inference.model import InferenceModel
-from multihead.readers.kinds import sample_of
+from multihead.readers.cells.kinds import sample_of
 from multihead.server import Limits
 from multihead.server.batching import Answers, Batcher
 from multihead.server.log import LOG

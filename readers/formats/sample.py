@@ -16,11 +16,11 @@ from typing import Any, Self
 from multihead.core.errors import DataError
 from multihead.core.notes import Notes
 from multihead.core.records import Record
+from multihead.readers.cells.kinds import split_cell
+from multihead.readers.cells.labels import clean_label, read_labels
+from multihead.readers.cells.values import as_flag, as_number, is_empty, is_list
 from multihead.readers.columns import HEAD, Column, Picker, union
 from multihead.readers.formats.sources import read_records
-from multihead.readers.kinds import split_cell
-from multihead.readers.labels import clean_label, read_labels
-from multihead.readers.values import as_flag, as_number, is_empty, is_list
 
 _TEXT_NAMES = (
     *("text", "text_a", "sentence", "sentence1", "words", "tokens", "text_b", "sentence2", "text_b_neg"),

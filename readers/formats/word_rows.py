@@ -8,9 +8,9 @@ from typing import Any
 
 from multihead.core.notes import Notes
 from multihead.core.records import Record
+from multihead.readers.cells.values import is_empty, is_list
 from multihead.readers.columns import HEAD, Picker, find, value_of
 from multihead.readers.formats.options import MAX_BYTES, too_large
-from multihead.readers.values import is_empty, is_list
 
 _NUMBER = r"[\W_]*(id|idx|index|no|nr|num|number)?\W*"
 _SENTENCE = re.compile(rf"sent(ence)?{_NUMBER}", re.IGNORECASE)

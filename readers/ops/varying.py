@@ -7,10 +7,10 @@ from typing import Any, Protocol
 from multihead.core.errors import DataError, listing
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Record
+from multihead.readers.cells.kinds import convert_cells
+from multihead.readers.cells.values import are_equal
 from multihead.readers.columns import Column, values_of
-from multihead.readers.kinds import convert_cells
 from multihead.readers.ops.pipeline import BoundOp, augment_record
-from multihead.readers.values import are_equal
 
 
 class Parser(Protocol):

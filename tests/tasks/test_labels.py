@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import multihead as mh
-from multihead.readers.labels import LabelNames, clean_label
+from multihead.readers.cells.labels import LabelNames, clean_label
 
 
 @pytest.mark.parametrize(

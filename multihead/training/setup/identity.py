@@ -14,9 +14,9 @@ from multihead.core.plugins import in_script, plugins_of
 from multihead.core.registry import HEADS, READERS
 from multihead.inference.evaluation import LabelledSet
 from multihead.readers.base import Reader, file_readers
+from multihead.readers.cells.labels import with_labels_read
 from multihead.readers.formats import split_source
 from multihead.readers.formats.data_file import DataFile
-from multihead.readers.labels import with_labels_read
 from multihead.runs.fingerprints import data_fingerprint
 from multihead.training.data.tasks import PreparedTask
 from multihead.training.data.unlabelled import files_of

@@ -145,7 +145,7 @@ def _learn_schemas(sets: Mapping[str, Sequence[TrainingSet]]) -> dict[str, Schem
         return [example for name in names for data in sets[name] for example in data.examples]
 
     readers = {name: phases[0].reader for name, phases in sets.items()}
-    pooled, schemas = next(iter(readers.values())).learn(examples(*sets)), {}
+    pooled, schemas = next(iter(readers.cells.values())).learn(examples(*sets)), {}
     for name, reader in readers.items():
         facts = reader.learn(examples(name)).facts if len(sets) > 1 and reader.own_facts else {}
         schemas[name] = replace(pooled, facts={**pooled.facts, **{k: facts[k] for k in reader.own_facts if k in facts}})

@@ -15,8 +15,8 @@ from multihead.core.errors import ConfigError, DataError, listing, warn
 from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.records import Schema
+from multihead.readers.cells.values import as_number, is_empty, is_list
 from multihead.readers.formats.printed import parse_literal
-from multihead.readers.values import as_number, is_empty, is_list
 
 LabelsOption = str | Path | list[Any] | dict[Any, Any] | None
 

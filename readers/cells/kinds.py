@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from multihead.core.errors import DataError
+from multihead.readers.cells.values import as_number, as_text, is_empty
 from multihead.readers.columns import Column, RawColumn
 from multihead.readers.formats.printed import parse_labels, parse_literal, parse_words
-from multihead.readers.values import as_number, as_text, is_empty
 
 _WANTED = {
     "text": "a string",

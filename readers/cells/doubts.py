@@ -10,8 +10,8 @@ from typing import Any
 from multihead.core.errors import listing
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Record
+from multihead.readers.cells.values import as_number
 from multihead.readers.formats.sample import Sample, SampledColumn
-from multihead.readers.values import as_number
 
 _MOST_COMPARED = 50_000
 _ID = re.compile(r"[\w.:/#+-]*\d[\w.:/#+-]*", re.ASCII)

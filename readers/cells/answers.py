@@ -8,8 +8,8 @@ from typing import Any
 
 from multihead.core.errors import DataError
 from multihead.core.notes import Notes
+from multihead.readers.cells.values import as_number, as_text, is_empty, is_list
 from multihead.readers.formats.printed import parse_literal
-from multihead.readers.values import as_number, as_text, is_empty, is_list
 
 START_NAMES = (
     *("answer_start", "answer start", "answer_starts", "answers.answer_start", "answer_start_index", "answer_offset"),
