@@ -50,6 +50,7 @@ class Reader(Configurable):
     # Besides columns and file options, what a file of a list may set: the options that bear on its records alone.
     _record_options: ClassVar[tuple[str, ...]] = ("id", "ops", "labels")
     _reads_one_of_a_list = False
+    _keeps_rejected = False
     # Whether a target names places in the text, which an op that changes the text would move.
     _counts_places: ClassVar[bool] = False
 
@@ -216,6 +217,7 @@ class Reader(Configurable):
             "by_index": any(isinstance(key, int) for key in chosen),
             "keep_blank": mode == "predict",
             "borrowed": borrowed,
+            "keep_rejected": self._keeps_rejected or (like is not None and like._keeps_rejected),
             "wants_labels": any(c.target and not any(picker.column_called(key) is c for key in made) for c in columns),
         }
         # Inputs to predict may have no end, so nothing of them is kept.
@@ -265,7 +267,7 @@ class Reader(Configurable):
             raise ConfigError(
                 f"{os.fspath(file)}: a file's own ops cannot vary by pass or epoch. Set them on the task."
             )
-        reader.ops, reader._reads_one_of_a_list = [*own, *ops], True
+        reader.ops, reader._reads_one_of_a_list, reader._keeps_rejected = [*own, *ops], True, self._keeps_rejected
         reader._borrowed = self._borrowed and self._file_options.keys().isdisjoint(file.options)
         return reader
 
@@ -339,6 +341,13 @@ class Reader(Configurable):
 def suggestions_of(kind: type[Reader], sample: Sample) -> list[Suggestion]:
     """The tasks that a kind of reader finds in a file."""
     return list(kind._suggest_tasks(sample))
+
+
+def keeping_rejected(reader: Reader) -> Reader:
+    """A copy that reads an annotation tool's rejected and repeated rows like any others, as the first release did."""
+    other = copy.copy(reader)
+    other._keeps_rejected = True
+    return other
 
 
 def file_readers(reader: Reader) -> list[Reader]:

@@ -1,4 +1,4 @@
-"""Reads words with a tag each: entities, slots, parts of speech."""
+"""Reads words with a tag each, or a text with spans that give them one: entities, slots, parts of speech."""
 
 import re
 from collections import Counter
@@ -10,7 +10,7 @@ from typing import Any
 from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import DataError, listing, warn
 from multihead.core.notes import Notes
-from multihead.core.records import Example, Schema
+from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import Spec
 from multihead.readers.cells.kinds import split_cell
 from multihead.readers.cells.labels import (
@@ -20,22 +20,25 @@ from multihead.readers.cells.labels import (
     note_unknown_labels,
     placeholders_among,
 )
+from multihead.readers.cells.spans import SPAN_NAMES, without_overlaps
 from multihead.readers.cells.values import as_number
-from multihead.readers.columns import Column
+from multihead.readers.columns import Column, Picker
 from multihead.readers.formats import describe_source
 from multihead.readers.formats.conll import BLANK, FILLERS
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
+from multihead.readers.formats.span_rows import with_spans_over_words
 from multihead.readers.words import NO_LABEL, SAMPLE_SENTENCES, WORD_SPECS, WordReader
-from multihead.text.schemes import OUTSIDE, Scheme
+from multihead.text.schemes import OUTSIDE, Scheme, Span, bio_tags
 
-_TAG_NAMES = ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner")
+_TAG_NAMES = ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner", *SPAN_NAMES)
 _UPOS = re.compile("((ADJ|ADP|ADV|AUX|CCONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SCONJ|SYM|VERB|X|_) )+")
 
 
 class SequenceLabelReader(WordReader):
     """`text` and `label` name the columns of the words and the tags; `labels` orders the tags or names numeric ones.
 
-    An example's target is a tuple with a tag for each word.
+    In place of tags, `label` may hold spans of the text's characters. An example's target is a tuple with a tag for
+    each word.
     """
 
     outputs_attr = {**WORD_SPECS, "tags": Spec("int64", ("words",), target=True)}
@@ -51,6 +54,8 @@ class SequenceLabelReader(WordReader):
     def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
         """Beside a column of tags with a usual name, others such as lemmas are not taken for tasks."""
         usual = sample.find(cls().columns())
+        for column in sample.spans if sample.texts else ():
+            yield sample.suggestion_for_spans(column, Fit.EACH_WORD)
         texts = [c for c in (usual.get("words"), *sample.texts) if c and not all(map(str.isdecimal, c.vocabulary))]
         for words in texts[:1]:
             columns = [c for c in sample.targets if c.lines_up_with(words) and c.is_label_set(c.vocabulary)]
@@ -69,6 +74,15 @@ class SequenceLabelReader(WordReader):
 
     def columns(self) -> Sequence[Column]:
         return [self._words, self._tags]
+
+    def _join_rows(
+        self, records: Iterator[Record], picker: Picker, id: str | int | None, notes: Notes, *, labelled: bool
+    ) -> Iterator[Record]:
+        def tags(spans: list[Span], words: int, where: str) -> list[str]:
+            return bio_tags(without_overlaps(spans, where, notes), words)
+
+        records = super()._join_rows(records, picker, id, notes, labelled=labelled)
+        return with_spans_over_words(records, picker, self._tags.key, notes, tags) if labelled else records
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
         if "tags" not in values:

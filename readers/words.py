@@ -18,6 +18,7 @@ from multihead.readers.base import Reader
 from multihead.readers.cells.kinds import RawText, split_cell
 from multihead.readers.columns import Column, Picker, RawColumn
 from multihead.readers.formats.conll import SPAN_TAG
+from multihead.readers.formats.span_rows import SplitText
 from multihead.readers.formats.word_rows import join_word_rows
 from multihead.text.alignment import Sentence, align, word_pieces
 from multihead.text.tokenizer import Tokenizer
@@ -82,6 +83,8 @@ class WordReader(Reader):
         if None in words:
             raise DataError(f"{where}: None is among the words. Give each word as a string.")
         words = list(map(str, words))
+        if isinstance(given, SplitText):
+            return {"words": words, "text": given.text}
         return {"words": words, "text": given} if spaced and given != " ".join(words) else {"words": words}
 
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
@@ -110,7 +113,8 @@ class WordReader(Reader):
     def learn(self, examples: Sequence[Example]) -> Schema:
         labelled = [example for example in examples if example.target]
         schema = self.learn_targets(labelled)
-        splitter = Splitter.learn([example.inputs["words"] for example in labelled])
+        sentences = [example.inputs["words"] for example in labelled]
+        splitter = Splitter.learn(sentences, at_every_mark=any(map(_is_split_at_marks, labelled)))
         return replace(schema, facts={**schema.facts, "splitting": splitter.to_json()})
 
     def _trained_labels(self) -> set[str]:
@@ -122,7 +126,7 @@ class WordReader(Reader):
 
     def text_of(self, example: Example) -> Hashable:
         inputs = example.inputs
-        return super().text_of(Example({"text": inputs["words"] if "words" in inputs else inputs["text"]}))
+        return super().text_of(Example({"text": inputs["text"] if "text" in inputs else inputs["words"]}))
 
     def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
         room = room_for(tokenizer, max_len)
@@ -174,6 +178,12 @@ class WordReader(Reader):
             for start, row in zip(aligned.bounds.tolist(), rows, strict=False):
                 fields[name][start : start + len(row)] = row
         return TaskBatch(examples, aligned.tokens, fields, aligned.owners, aligned, aligned.cut)
+
+
+def _is_split_at_marks(example: Example) -> bool:
+    """Whether the words are those of a text with spans. Other words that come with a text are split at its blanks."""
+    text, words = example.inputs.get("text", ""), example.inputs["words"]
+    return len(words) > len(text.split()) > 0 and words == SplitText(text)
 
 
 def _why_not_words(sentences: Sequence[Sequence[str]]) -> str | None:

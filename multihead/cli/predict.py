@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,6 +22,13 @@ Output = Annotated[
 Columns = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=COLUMN", help="The column for any input, as in choices=options; may be repeated."),
+]
+LabelStudio = Annotated[bool, typer.Option("--label-studio", help="Write Label Studio's tasks, with pre-annotations.")]
+LabelingConfig = Annotated[
+    Path | None, typer.Option(metavar="XML", help="The Label Studio project's labeling config, to name its controls.")
+]
+LeastCertainFirst = Annotated[
+    bool, typer.Option("--least-certain-first", help="Sort the output, from the least certain answer to the most.")
 ]
 
 
@@ -46,12 +53,16 @@ def predict(
     nproc: Nproc = None,
     checkpoint: Checkpoint = None,
     plugins: Plugins = None,
+    label_studio: LabelStudio = False,
+    labeling_config: LabelingConfig = None,
+    least_certain_first: LeastCertainFirst = False,
 ) -> None:
     """Answer each input of a file, in order, with every task that can use it."""
     from multihead.core.notes import Notes
     from multihead.inference.files import RowReader
+    from multihead.inference.label_studio import PreAnnotations, choose_controls, read_controls
     from multihead.inference.loading import load_model
-    from multihead.inference.outputs import open_output
+    from multihead.inference.outputs import SortedByCertainty, Writer, open_output
     from multihead.inference.runtime import PREDICT_BATCH_SIZE
     from multihead.readers.formats import describe_source
 
@@ -61,9 +72,12 @@ def predict(
     options = {"header": header, "format": format, "encoding": encoding, "delimiter": delimiter, "quoting": quoting}
     if (nproc or 1) > 1 and (path := checked_path(file)).exists() and not (path.is_file() or path.is_dir()):
         raise ConfigError(f"Several processes cannot each read the pipe {file}. Send it to standard input, as -.")
+    offered = read_controls(labeling_config) if labeling_config else None
+    given = chain([file, *(plugins or ()), *([str(labeling_config)] if labeling_config else ())], _training_files(run))
     with (
         ranks(nproc, share_input=file == "-") as world,
-        open_output(output if world.is_main else None, chain([file, *(plugins or ())], _training_files(run))) as writer,
+        open_output(output if world.is_main else None, given) as destination,
+        ExitStack() as stack,
     ):
         model, notes = load_model(run, checkpoint=checkpoint, plugins=plugins or ()), Notes()
         parsers = {task.name: model.parsers[task.name] for task in model.choose(task_names(tasks))}
@@ -71,6 +85,13 @@ def predict(
         if strays := [key for key in by_key if key not in keys]:
             raise ConfigError(f"--column: {unknown('input', strays[0], keys)}")
         reader = RowReader(parsers, columns, all_needed=tasks is not None)
+        if label_studio or labeling_config:
+            labels = {name: parser.reader.schema.labels for name, parser in parsers.items()}
+            controls = choose_controls({name: model.views[name] for name in parsers}, labels, offered)
+            writer: Writer = PreAnnotations(destination.file, controls, checked_path(run).absolute().name)
+        else:
+            writer = stack.enter_context(closing(destination.writer()))
+        writer = SortedByCertainty(writer) if least_certain_first else writer
         if typed := (file == "-" and sys.stdin.isatty()):
             print("Type one input a line, and end with Ctrl-D.", file=sys.stderr)
         with _Progress(on=not typed and (output is not None or not sys.stdout.isatty())) as progress:
@@ -80,6 +101,8 @@ def predict(
                 if world.is_main:
                     writer.write(rows, answers, model.views)
                 progress.add(len(rows))
+        if world.is_main:
+            writer.finish()
     notes.report()
     if not progress.count and not typed:
         warn(f"There are no inputs in {describe_source(file)}.")

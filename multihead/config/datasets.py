@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from multihead.core.errors import DataError
-from multihead.readers.formats.folders import texts_by_class
+from multihead.readers.formats.folders import brat_texts, rasa_files, texts_by_class
 
 _SPLIT = re.compile(
     r"(?:(?P<train>train(?:ing)?)|(?<![a-z])(?:(?P<dev>dev|val|valid|validation)|(?P<test>test)))(?![a-z])"
@@ -58,7 +58,7 @@ def _adopt_strays(sets: list[DataSet]) -> None:
 def _data_in(path: Path, depth: int = 2) -> Iterator[Path]:
     """The path itself, or the data in the folder and in those just below it."""
     try:
-        if not path.is_dir() or (path / "seq.in").is_file() or _holds_classes(path):
+        if not path.is_dir() or (path / "seq.in").is_file() or _is_annotated(path) or _holds_classes(path):
             yield path
             return
         entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith((".", "_")))
@@ -72,6 +72,12 @@ def _data_in(path: Path, depth: int = 2) -> Iterator[Path]:
             _SPLIT.search(entry.name.lower()) and suffix not in ("md", "py", "sh", "log", "yaml", "yml")
         ):
             yield entry
+
+
+def _is_annotated(folder: Path) -> bool:
+    """Whether it is brat's or Rasa's, and has no other data beside theirs."""
+    tables = (path for path in folder.iterdir() if path.suffix[1:].lower() in DATA_SUFFIXES and path.suffix != ".txt")
+    return not any(tables) and bool(brat_texts(folder) or rasa_files(folder))
 
 
 def _holds_classes(folder: Path) -> bool:

@@ -154,6 +154,7 @@ def _drop_unusable_test(each: _Found) -> None:
 def _unused_columns(each: _Found) -> Iterator[str]:
     used = [column for _, task in each.tasks for column in (*task.texts, *task.targets)]
     others = [column for column in each.sample.fields if column.key in each.sample.columns and column.name != "id"]
+    others = [column for column in others if any(value != [] for value in column.filled)]
     if unused := [f"{c.key!s:.40}" for c in others if not any(c.items == column.items for column in used)]:
         yield f"Columns of {each.data.name} that no task reads: {listing(unused, 10)}."
 

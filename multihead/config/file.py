@@ -20,7 +20,7 @@ from multihead.core.scheduler import Scheduler, as_schedule, is_schedule
 from multihead.inference.loading import load_tasks
 from multihead.model.manifest import rebuilding
 from multihead.model.task import check_name, teaching_task
-from multihead.readers.base import Reader, file_readers
+from multihead.readers.base import Reader, file_readers, keeping_rejected
 from multihead.readers.formats.data_file import DataFile
 from multihead.runs.folder import is_run_config
 from multihead.runs.layout import check_apart, find_start_model
@@ -219,8 +219,9 @@ class ConfigFile:
         if isinstance(paths, list):
             reader = cls([self._file(f"{paths_key}.{index}", file) for index, file in enumerate(paths)], **options)
             file_readers(reader)
-            return reader
-        return cls(self._resolve(paths_key, paths), **options)
+        else:
+            reader = cls(self._resolve(paths_key, paths), **options)
+        return keeping_rejected(reader) if self.content.get("defaults") == 1 else reader
 
     def _reader_options(self, task: str, key: str, ops: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
         config = self.tasks[task]

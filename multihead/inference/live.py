@@ -13,10 +13,11 @@ from typing import Any
 from multihead.core.notes import Notes
 from multihead.core.records import Record
 from multihead.readers.formats import describe_source
+from multihead.readers.formats.annotations.rows import as_plain_records
 from multihead.readers.formats.json_files import is_json, parse_values
 from multihead.readers.formats.lines import LineReader, PeekableStream
 from multihead.readers.formats.memory import to_record
-from multihead.readers.formats.options import EMPTY_ROWS
+from multihead.readers.formats.options import EMPTY_ROWS, ReadOptions
 
 _PAUSE_SECONDS = 0.2
 
@@ -62,7 +63,7 @@ class LiveInput:
                 continue
             notes.add(EMPTY_ROWS, lines.where, int(line.isspace()))
             for value in parse_values(line, lines.name, lines.number, notes):
-                yield to_record(value, lines.where)
+                yield from as_plain_records(iter([to_record(value, lines.where)]), ReadOptions(notes, keep_blank=True))
 
     def read(self, size: int) -> bytes:
         """What has come, without waiting for `size` bytes."""

@@ -7,7 +7,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -52,6 +52,38 @@ class Writer:
 
     def close(self) -> None:
         """Lets go of what the writer itself opened."""
+
+
+class SortedByCertainty(Writer):
+    """Holds every answer back, to give them to another writer with the least certain first."""
+
+    def __init__(self, writer: Writer) -> None:
+        self.same_words, self._writer = writer.same_words, writer
+        self._held: list[tuple[Row, Answer]] = []
+        self._views: Mapping[str, View] = {}
+
+    def write(self, rows: Sequence[Row], answers: Sequence[Answer], views: Mapping[str, View]) -> None:
+        self._held += zip(rows, answers, strict=True)
+        self._views = views
+
+    def finish(self) -> None:
+        for row, answer in sorted(self._held, key=lambda pair: certainty(pair[1], self._views)):
+            self._writer.write([row], [answer], self._views)
+        self._writer.finish()
+
+
+def certainty(answer: Answer, views: Mapping[str, View]) -> float:
+    """The lowest probability that any task gives to a label or a span of its answer, or 1 if none gives any."""
+    scores = [1.0]
+    for task in views.keys() & answer.keys():
+        view, prediction = views[task], answer[task]
+        if view.kind in ("label", "labels", "choice", "excerpt") and view.score in prediction:
+            scores += prediction[view.score] if view.kind == "labels" else [prediction[view.score]]
+        elif view.kind == "probability":
+            scores.append(max(prediction[view.key], 1 - prediction[view.key]))
+        elif view.kind == "spans":
+            scores += [span.get("score", 1.0) for span in prediction[view.key]]
+    return min(scores)
 
 
 class JsonLines(Writer):
@@ -236,28 +268,36 @@ def _one_line(value: Any) -> str:
     return _BREAKS.sub(" ", printable_json(value) if isinstance(value, list | dict) else str(value)).strip(" ")
 
 
-@contextmanager
-def open_output(path: Path | None, inputs: Iterable[str]) -> Iterator[Writer]:
-    """Chooses a writer by the file's extension, and puts the file in place only once it is whole.
+@dataclass(frozen=True)
+class Destination:
+    """An open file, the extension that names its format, and a folder for what must wait beside it."""
 
-    With no path, or `-`, JSONL goes to standard output. The `inputs` are never written over.
+    file: IO[str]
+    suffix: str = ".jsonl"
+    folder: Path | None = None
+
+    def writer(self) -> Writer:
+        if self.suffix in _DELIMITERS:
+            return Table(self.file, _DELIMITERS[self.suffix], self.folder)
+        if self.suffix in _CONLL:
+            return Conll(self.file)
+        return ConllU(self.file) if self.suffix == ".conllu" else JsonLines(self.file)
+
+
+@contextmanager
+def open_output(path: Path | None, inputs: Iterable[str]) -> Iterator[Destination]:
+    """Puts the file in place only once it is whole. With no path, or `-`, it is standard output.
+
+    The `inputs` are never written over.
     """
     if path is None or str(path) == "-":
-        yield JsonLines(sys.stdout)
+        yield Destination(sys.stdout)
         return
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _NOT_WRITTEN:
         raise ConfigError(f"Predictions cannot be written as {suffix}. Name a .jsonl, .csv, .tsv or .conll file.")
     with whole_output(check_output(path, inputs)) as place, _open(place, packed=path.suffix.lower() == ".gz") as file:
-        if suffix in _DELIMITERS:
-            writer: Writer = Table(file, _DELIMITERS[suffix], place.parent if place.is_file() else None)
-        elif suffix in _CONLL:
-            writer = Conll(file)
-        else:
-            writer = ConllU(file) if suffix == ".conllu" else JsonLines(file)
-        with closing(writer):
-            yield writer
-            writer.finish()
+        yield Destination(file, suffix, place.parent if place.is_file() else None)
 
 
 def _open(path: Path, *, packed: bool) -> IO[str]:

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ _SAME_ROLE = {"M": "I", "L": "E", "U": "S"}
 
 
 class Span(NamedTuple):
-    """The words from `start` up to `end`."""
+    """The words, or the characters, from `start` up to `end`."""
 
     start: int
     end: int
@@ -136,6 +136,14 @@ class Scheme:
             parts = set(map(self.parts, labels))
             return "BIO" if all(("B", label) in parts for role, label in parts if role == "I") else "IOB1"
         return "IOB1" if openers["I"] > openers["B"] else "BIO"
+
+
+def bio_tags(spans: Iterable[Span], words: int) -> list[str]:
+    """The tags that spell spans which do not overlap."""
+    tags = [OUTSIDE] * words
+    for start, end, label in spans:
+        tags[start:end] = [f"B-{label}", *[f"I-{label}"] * (end - start - 1)]
+    return tags
 
 
 @functools.lru_cache(maxsize=4096)

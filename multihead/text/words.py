@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, filterfalse
 from typing import Any
@@ -25,6 +25,7 @@ _WORD = regex.compile(
     """,
     regex.VERBOSE | regex.VERSION1,
 )
+_RUNS_AND_MARKS = regex.compile(rf"{_RUN}|{_CHARACTER}", regex.VERSION1)
 _CHARACTERS = regex.compile(_CHARACTER)
 _CLITICS = (regex.compile(r"(?:n't|'\p{L}{1,2})$"), regex.compile(r"^\p{L}{1,4}'"))
 _MAX_WORDS = 10_000
@@ -37,15 +38,16 @@ class Splitter:
 
     Inner punctuation (`7:30`, `what's`), `@name`, `#tag` and URLs stay whole. The fields, in lower case, are the
     training data's exceptions: `whole` words such as `st.`, `clitics` such as `n't` and `l'` that it splits off,
-    and whether its words are single `characters`.
+    and whether its words are single `characters`. With `at_every_mark`, no punctuation stays inside a word.
     """
 
     whole: frozenset[str] = frozenset()
     clitics: frozenset[str] = frozenset()
     characters: bool = False
+    at_every_mark: bool = False
 
     @classmethod
-    def learn(cls, sentences: Sequence[Sequence[str]]) -> "Splitter":
+    def learn(cls, sentences: Sequence[Sequence[str]], *, at_every_mark: bool = False) -> "Splitter":
         """Adopts each exception that the sentences follow more often than not."""
         counts = Counter(chain.from_iterable(sentences))
         if counts and max(map(len, counts)) == 1:
@@ -60,19 +62,23 @@ class Splitter:
                 if clitic := pattern.search(word):
                     apart[clitic[0]] += count if clitic[0] == word else -count
         clitics = frozenset(clitic for clitic, lead in apart.items() if lead > 1)  # one case is as likely a slip
-        return cls(cls(clitics=clitics)._kept_whole(folded, counts, sentences), clitics)
+        splitter = cls(clitics=clitics, at_every_mark=at_every_mark)
+        return replace(splitter, whole=splitter._kept_whole(folded, counts, sentences))
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Splitter":
         whole, clitics = (frozenset(saved.get(key, ())) for key in ("whole", "clitics"))
-        return cls(whole, clitics, saved.get("characters", False))
+        return cls(whole, clitics, saved.get("characters", False), saved.get("at_every_mark", False))
 
     def to_json(self) -> dict[str, Any]:
-        return {"whole": sorted(self.whole), "clitics": sorted(self.clitics), "characters": self.characters}
+        saved = {"whole": sorted(self.whole), "clitics": sorted(self.clitics), "characters": self.characters}
+        # Runs are told apart by what they save, so those from before this field must go on saving the same.
+        return saved | {"at_every_mark": True} if self.at_every_mark else saved
 
     def split(self, text: str) -> list[Place]:
         """Each word's (start, end) in the text."""
-        places = [match.span() for match in (_CHARACTERS if self.characters else _WORD).finditer(text)]
+        pattern = _CHARACTERS if self.characters else _RUNS_AND_MARKS if self.at_every_mark else _WORD
+        places = [match.span() for match in pattern.finditer(text)]
         if self.clitics and ("'" in text or "’" in text):
             places = [part for place in places for part in self._without_clitic(text, *place)]
         return list(self._joined(text, places)) if self.whole else places

@@ -1,16 +1,17 @@
-"""Folders as sources: parallel files with a line for each example, or a folder of texts for each class."""
+"""Folders as sources: parallel files, a brat collection, a Rasa project, or a folder of texts for each class."""
 
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
 from multihead.core.errors import DataError, listing
 from multihead.core.records import Record
-from multihead.readers.formats.lines import LineReader, PeekableStream, unpacked
-from multihead.readers.formats.options import EMPTY_ROWS, MAX_BYTES, ReadOptions, adapt_to_file, too_large
+from multihead.readers.formats.annotations import brat, rasa
+from multihead.readers.formats.lines import LineReader, PeekableStream, read_lines
+from multihead.readers.formats.options import EMPTY_ROWS, ReadOptions
 
 _SPLIT = re.compile(r"(.*[-_.])?(train(ing)?|dev|val|valid|validation|test(ing)?)(\.txt)?(\.gz)?", re.IGNORECASE)
 _TABLE = re.compile(r"seq\.in|.*\.(tsv|csv|jsonl?|ndjson|parquet|arrow|xlsx|conllu?)(\.gz)?", re.IGNORECASE)
@@ -22,13 +23,33 @@ _NO_CLASS = ("unsup", "unlabeled", "unlabelled")
 def read_folder(folder: Path, options: ReadOptions) -> Iterator[Record]:
     if (folder / "seq.in").is_file():
         return _read_parallel_files(folder, options)
+    if texts := brat_texts(folder):
+        return brat.read_collection(folder, texts, options)
+    if files := rasa_files(folder):
+        return chain.from_iterable(rasa.read_nlu(read_lines(path, options), str(path), options) for path in files)
     if classes := texts_by_class(folder):
         return _read_classes(folder, classes, options)
     raise DataError(
-        f"{folder} is a folder with no seq.in, and its folders are not classes with a file for each text. "
-        f"It holds: {listing(sorted(path.name for path in folder.iterdir()))}.\n"
+        f"{folder} is a folder with no seq.in and no annotations of brat or Rasa, and its folders are not classes with "
+        f"a file for each text. It holds: {listing(sorted(path.name for path in folder.iterdir()))}.\n"
         "Name a file, a list of files, or the folder of one split."
     )
+
+
+def brat_texts(folder: Path) -> list[Path]:
+    """The documents of a brat collection and of those within it; none if that would join the splits of a data set."""
+    files = list(_files_below(folder))
+    annotated = [path.relative_to(folder) for path in files if path.suffix == ".ann"]
+    if not annotated or any(_SPLIT.fullmatch(name) for path in annotated for name in path.parts[:-1]):
+        return []
+    return [path for path in files if path.suffix == ".txt"]
+
+
+def rasa_files(folder: Path) -> list[Path]:
+    """The files with NLU examples below a folder. Of a whole project, only `data` is for training."""
+    is_project = (folder / "data").is_dir() and any((folder / name).exists() for name in ("config.yml", "domain.yml"))
+    files = (path for path in _files_below(folder / "data" if is_project else folder) if path.suffix in rasa.SUFFIXES)
+    return [path for path in files if path.is_file() and rasa.has_nlu(path.read_text("utf-8-sig", "replace"))]
 
 
 def texts_by_class(folder: Path) -> dict[str, list[Path]]:
@@ -67,21 +88,9 @@ def _read_classes(folder: Path, classes: dict[str, list[Path]], options: ReadOpt
             if _TABLE.fullmatch(path.name):
                 options.notes.add("Tables among the texts of a class were skipped", str(path))
                 continue
-            values = {"text": _read_text(path, options), "label": label, "id": path.relative_to(folder).as_posix()}
+            text = "\n".join(line.rstrip("\r\n") for line in read_lines(path, options)).strip()
+            values = {"text": text, "label": label, "id": path.relative_to(folder).as_posix()}
             yield Record(values, ("text", "label", "id"), str(path))
-
-
-def _read_text(path: Path, options: ReadOptions) -> str:
-    lines, size = [], 0
-    if not path.is_file():
-        raise DataError(f"{path} is a broken link, or not a plain file. Mend it or remove it.")
-    with path.open("rb") as file, unpacked(file, str(path)) as stream:
-        encoding = (adapt_to_file(options, "", stream.head) if options.borrowed else options).encoding
-        for line in LineReader(stream, str(path), encoding):
-            lines.append(line.rstrip("\r\n"))
-            if (size := size + len(line)) > MAX_BYTES:
-                raise too_large(str(path), "Each file in the folder of a class is one text, so split it.")
-    return "\n".join(lines).strip()
 
 
 def _read_parallel_files(folder: Path, options: ReadOptions) -> Iterator[Record]:

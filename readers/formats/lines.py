@@ -9,10 +9,11 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import IO, Any, Self
 
 from multihead.core.errors import ConfigError, DataError
-from multihead.readers.formats.options import MAX_BYTES, is_too_large, too_large
+from multihead.readers.formats.options import MAX_BYTES, ReadOptions, adapt_to_file, is_too_large, too_large
 
 SAMPLE_LINES = 200
 BLOCK = 1 << 19
@@ -126,3 +127,17 @@ class LineReader:
             f"{self.name}, line {number}{doubt}: this is not {self._encoding.removesuffix('-sig').upper()} text. "
             "Save the file as UTF-8, or set `encoding` to its own, such as cp1252, gbk or utf-16-le."
         )
+
+
+def read_lines(path: Path, options: ReadOptions) -> list[str]:
+    """The lines of a file that is one record's text, with their ends as they are."""
+    lines, size = [], 0
+    if not path.is_file():
+        raise DataError(f"{path} is a broken link, or not a plain file. Mend it or remove it.")
+    with path.open("rb") as file, unpacked(file, str(path)) as stream:
+        encoding = (adapt_to_file(options, "", stream.head) if options.borrowed else options).encoding
+        for line in LineReader(stream, str(path), encoding):
+            lines.append(line)
+            if (size := size + len(line)) > MAX_BYTES:
+                raise too_large(str(path), "The whole file is one text, so split it.")
+    return lines

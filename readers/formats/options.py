@@ -19,7 +19,8 @@ class ReadOptions:
     `names` are the column names that the caller would recognise, in lower case; they tell a header from data. With
     `by_index`, a first row is data unless it plainly is a header. With `keep_blank`, a blank input is a record like any
     other. `borrowed` says that the options were chosen for another file, and yield where this one plainly differs.
-    Without `wants_labels`, no labels are picked out of a line of text.
+    Without `wants_labels`, no labels are picked out of a line of text. With `keep_rejected`, the rows that an
+    annotation tool marks as rejected or repeated are read like any others.
     """
 
     notes: Notes
@@ -33,6 +34,7 @@ class ReadOptions:
     keep_blank: bool = False
     borrowed: bool = False
     wants_labels: bool = True
+    keep_rejected: bool = False
 
     def is_known(self, cell: str) -> bool:
         """Whether the cell spells the name of a column that the caller looks for."""

@@ -13,14 +13,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, Self
 
-from multihead.core.errors import DataError
+from multihead.core.errors import DataError, listing
 from multihead.core.notes import Notes
 from multihead.core.records import Record
 from multihead.readers.cells.kinds import split_cell
 from multihead.readers.cells.labels import clean_label, read_labels
+from multihead.readers.cells.spans import holds_spans, parse_spans
 from multihead.readers.cells.values import as_flag, as_number, is_empty, is_list
 from multihead.readers.columns import HEAD, Column, Picker, union
 from multihead.readers.formats.sources import read_records
+from multihead.text.schemes import Span
 
 _TEXT_NAMES = (
     *("text", "text_a", "sentence", "sentence1", "words", "tokens", "text_b", "sentence2", "text_b_neg"),
@@ -131,9 +133,11 @@ class Sample:
         self._by_key = {
             key: SampledColumn(key, [record.values.get(key) for record in records]) for key in self._whole.values
         }
-        # Some formats give a column a second name, such as `words`, and the readers know it by that.
+        # Some formats give a column a second name, such as `words`, and the readers know it by that. An annotation
+        # tool's own name says more than `label` or `spans` does.
         distinct: list[SampledColumn] = []
-        for column in sorted(self._by_key.values(), key=lambda column: column.key in self.columns):
+        ranks = {"label": 2, "spans": 2} | dict.fromkeys(self.columns, 1)
+        for column in sorted(self._by_key.values(), key=lambda column: ranks.get(column.key, 0)):
             if column.filled and not any(column.values == other.values for other in distinct):
                 distinct.append(column)
         self.fields = [column for column in self._by_key.values() if column in distinct]
@@ -176,6 +180,23 @@ class Sample:
             others = [c for c in others if c.name in LABEL_NAMES or c.name.startswith("label") or c.has_span_tags]
         named = [column for column in others if column.labels and not column.numbers]
         return [c for c in others if not (c.numbers and any(_same_classes(c, names) for names in named))]
+
+    @cached_property
+    def spans(self) -> list[SampledColumn]:
+        """The columns that hold spans of characters. One that only gathers those of the file's own is left out."""
+        found = [column for column in self.fields if any(map(holds_spans, column.filled[:HEAD]))]
+        return [column for column in found if column.key in self.columns] or found
+
+    def spans_in(self, column: SampledColumn) -> list[list[Span]]:
+        """Each record's spans in one of those columns, which count in the first text."""
+        cells = zip(column.values, self.texts[0].values, strict=True)
+        return [parse_spans(cell, str(text), str(column), Notes()) for cell, text in cells]
+
+    def suggestion_for_spans(self, column: SampledColumn, fit: Fit, remark: str = "") -> Suggestion:
+        labels = Counter(span.label for spans in self.spans_in(column) for span in spans)
+        about = f"spans labelled {listing((f'{label:.30}' for label, _ in labels.most_common()), 3)}{remark}"
+        options = {"text": self.texts[0].key, "label": column.key}
+        return Suggestion(column.name, about, fit, self.texts[:1], [column], options)
 
     @cached_property
     def text_targets(self) -> list[SampledColumn]:

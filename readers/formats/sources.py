@@ -12,6 +12,8 @@ from typing import IO, Any
 from multihead.core.errors import ConfigError, DataError, listing, unknown
 from multihead.core.files import expand_path
 from multihead.core.records import Record
+from multihead.readers.formats.annotations import brat, rasa
+from multihead.readers.formats.annotations.rows import as_plain_records
 from multihead.readers.formats.binary import read_arrow, read_parquet, read_workbook, saved_dataset_files
 from multihead.readers.formats.conll import read_conll, read_conllu
 from multihead.readers.formats.data_file import DataFile
@@ -25,7 +27,10 @@ from multihead.readers.formats.memory import read_memory
 from multihead.readers.formats.options import EMPTY_ROWS, ReadOptions, adapt_to_file
 from multihead.readers.formats.table import read_table
 
-FORMATS = ("tsv", "csv", "jsonl", "json", "parquet", "arrow", "xlsx", "lines", "fasttext", "conll", "conllu", "squad")
+FORMATS = (
+    *("tsv", "csv", "jsonl", "json", "parquet", "arrow", "xlsx"),
+    *("lines", "fasttext", "conll", "conllu", "squad", "rasa"),
+)
 _BINARY = {
     "parquet": (b"PAR1\x15", read_parquet),
     "arrow": (b"\xff\xff\xff\xff", read_arrow),
@@ -52,10 +57,8 @@ def read_records(
     known = frozenset(name.strip().lower() for name in names)
     options = ReadOptions(names=known, format=format, delimiter=delimiter, **others)
     for part in split_source(source):
-        if _is_path(part):
-            yield from _read_path(part, options)
-        else:
-            yield from read_memory(part, describe_source(part), options)
+        records = _read_path(part, options) if _is_path(part) else read_memory(part, describe_source(part), options)
+        yield from as_plain_records(records, options)
 
 
 def split_source(source: Any) -> list[Any]:
@@ -95,6 +98,8 @@ def _read_path(source: Any, options: ReadOptions) -> Iterator[Record]:
                 yield from _read_path(shard, options)
         elif path.is_dir():
             yield from read_folder(path, options)
+        elif path.suffix == ".ann" and path.is_file() and not options.format and path.with_suffix(".txt").exists():
+            yield brat.read_document(path, path.stem, options)
         else:
             with path.open("rb") as file:
                 yield from _read_file(file, name, options)
@@ -131,6 +136,8 @@ def _read_file(file: IO[bytes], name: str, options: ReadOptions) -> Iterator[Rec
 
 def _read_text(lines: LineReader, suffix: str, options: ReadOptions) -> Iterator[Record]:
     sample = lines.peek()
+    if options.format == "rasa" or (suffix in rasa.SUFFIXES and not options.format):
+        return rasa.read_nlu(lines, lines.name, options)
     kind = options.format or detect_format(sample, suffix, options)
     if options.format == "json":
         kind = json_layout([line for line in sample if line.strip()], "")

@@ -27,6 +27,7 @@ def altered_copies(originals: Sequence[Inputs], keys: Sequence[str], rounds: int
 
     A text gets the same copies in either form, so that the tasks that read it can still share a pass.
     """
+    originals = list(map(_in_one_form, originals))
     words = {key: [_words_of(inputs[key]) for inputs in originals if key in inputs] for key in keys}
     for turn in range(rounds):
         for row, inputs in enumerate(originals):
@@ -36,6 +37,13 @@ def altered_copies(originals: Sequence[Inputs], keys: Sequence[str], rounds: int
                 text = "".join(_altered(_words_of(inputs[key]), words[key], draw)).strip()
                 copy[key] = text if isinstance(inputs[key], str) else text.split()
             yield copy
+
+
+def _in_one_form(inputs: Inputs) -> Inputs:
+    """Words that are split more finely than at the blanks of their text would not change in step with it."""
+    words, text = inputs.get("words"), inputs.get("text")
+    is_finer = isinstance(words, list) and isinstance(text, str) and words != text.split()
+    return {key: value for key, value in inputs.items() if key != "words"} if is_finer else inputs
 
 
 def _words_of(text: str | Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example, digest
 from multihead.core.scheduler import Scheduler, as_schedule
 from multihead.planning.budgets import DataSummary
-from multihead.readers.base import Reader
+from multihead.readers.base import Reader, keeping_rejected
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,12 @@ class Source:
     @cached_property
     def examples(self) -> list[Example]:
         return self.reader.read("train")
+
+    @cached_property
+    def as_first_release(self) -> "Source":
+        """The examples as a run with the first defaults reads them. An iterator cannot be read a second time."""
+        is_final = self.reader._keeps_rejected or isinstance(self.reader.source, Iterator)
+        return self if is_final else Source(keeping_rejected(self.reader))
 
     def without_max_len(self) -> "Source":
         """The same examples, for a model that has its own `max_len`."""

@@ -40,6 +40,8 @@ def read_tasks(
     heads = _heads(definitions, warm_start, teachers)
     lent = {name: teachers[name].new_reader(settings.max_len) for name in teachers if name not in sources}
     sources = {**sources, **{name: sources_of(name, reader) for name, reader in lent.items()}}
+    if settings.defaults == 1:
+        sources = {name: phases.map(lambda source: source.as_first_release) for name, phases in sources.items()}
     without_data = [name for name in teachers if sources[name].at(0).reader.source is None]
     sharing = {name: [other for other in heads if heads[other] is head] for name, head in heads.items()}
     saved_tasks = {name: warm_start.saved_task(name, sharing[name]) for name in definitions}
@@ -145,7 +147,7 @@ def _learn_schemas(sets: Mapping[str, Sequence[TrainingSet]]) -> dict[str, Schem
         return [example for name in names for data in sets[name] for example in data.examples]
 
     readers = {name: phases[0].reader for name, phases in sets.items()}
-    pooled, schemas = next(iter(readers.cells.values())).learn(examples(*sets)), {}
+    pooled, schemas = next(iter(readers.values())).learn(examples(*sets)), {}
     for name, reader in readers.items():
         facts = reader.learn(examples(name)).facts if len(sets) > 1 and reader.own_facts else {}
         schemas[name] = replace(pooled, facts={**pooled.facts, **{k: facts[k] for k in reader.own_facts if k in facts}})
