@@ -42,10 +42,16 @@ class Hyperparameters:
     task: int = 0
     embedding_width: int | None = None
     distinct: int | None = None
+    absolute_positions: bool = True
+
+    def of_layer(self) -> dict[str, Any]:
+        """The arguments of an `EncoderLayer`."""
+        sizes = ("width", "heads", "inner", "activation", "norm_eps")
+        return {name: getattr(self, name) for name in (*sizes, "hidden_dropout", "attention_dropout", "output_dropout")}
 
 
 class Embeddings(paddle.nn.Layer):
-    """The normalized sum of a token's word, position, segment and task rows, with the last two optional.
+    """The normalized sum of a token's word, position, segment and task rows, with the last three optional.
 
     A sequence's first token takes the row `first_position`, and every token the row `task`. With an
     `embedding_width`, a dense layer then brings the sum to the encoder's width.
@@ -56,7 +62,7 @@ class Embeddings(paddle.nn.Layer):
         width = params.embedding_width or params.width
         self.first_position, self.task, self.rate = params.first_position, params.task, params.embedding_dropout
         self.words = Table(params.words, width)
-        self.positions = Table(params.positions, width)
+        self.positions = Table(params.positions, width) if params.absolute_positions else None
         self.segments = Table(params.segments, width) if params.segments else None
         self.tasks = Table(params.tasks, width) if params.tasks else None
         self.norm = paddle.nn.LayerNorm(width, epsilon=params.norm_eps)
@@ -68,8 +74,9 @@ class Embeddings(paddle.nn.Layer):
             has_types = self.segments.weight.shape[0] > 1
             types = layout.segment_ids if has_types else paddle.zeros_like(layout.segment_ids)
             states = states + backend.lookup(self.segments.weight, types)
-        positions = layout.positions + self.first_position if self.first_position else layout.positions
-        states = states + backend.lookup(self.positions.weight, positions)
+        if self.positions is not None:
+            positions = layout.positions + self.first_position if self.first_position else layout.positions
+            states = states + backend.lookup(self.positions.weight, positions)
         if self.tasks is not None:
             states = states + backend.lookup(self.tasks.weight, paddle.full_like(layout.token_ids, self.task))
         states = backend.norm(states, self.norm, self.rate, seed)
@@ -96,19 +103,7 @@ class Bert(Backbone):
             init_std=setting(config, "initializer_range", NonNegative, 0.02),
         )
         self.embeddings = Embeddings(params)
-        self.layers = paddle.nn.LayerList(
-            EncoderLayer(
-                params.width,
-                params.heads,
-                params.inner,
-                activation=params.activation,
-                norm_eps=params.norm_eps,
-                hidden_dropout=params.hidden_dropout,
-                attention_dropout=params.attention_dropout,
-                output_dropout=params.output_dropout,
-            )
-            for _ in range(params.distinct or params.depth)
-        )
+        self.layers = paddle.nn.LayerList(self._new_layer(at, params) for at in range(params.distinct or params.depth))
 
     @staticmethod
     def parse_config(config: Mapping[str, Any]) -> Hyperparameters:
@@ -129,6 +124,9 @@ class Bert(Backbone):
             output_dropout=dropout,
             hidden_dropout=dropout,
         )
+
+    def _new_layer(self, number: int, params: Hyperparameters) -> EncoderLayer:
+        return EncoderLayer(**params.of_layer())
 
     @property
     def embedding_table(self) -> paddle.Tensor:

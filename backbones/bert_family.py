@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from multihead.backbones.bert import Bert, Hyperparameters
-from multihead.backbones.checkpoints.names import ALBERT, DISTILBERT, ERNIE, ROBERTA, XLM_ROBERTA
+from multihead.backbones.checkpoints.names import ALBERT, CAMEMBERT, DISTILBERT, ELECTRA, ERNIE, ROBERTA, XLM_ROBERTA
 from multihead.backbones.checkpoints.sources import MOST_LAYERS, Depth, setting
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, Rate, Whole
@@ -41,6 +41,22 @@ class Roberta(Bert):
 
 class XLMRoberta(Roberta):
     names = XLM_ROBERTA
+
+
+class Camembert(Roberta):
+    names = CAMEMBERT
+
+
+class Electra(Bert):
+    """BERT, whose embeddings are projected to the encoder's width if they are narrower."""
+
+    names = ELECTRA
+
+    @staticmethod
+    def parse_config(config: Mapping[str, Any]) -> Hyperparameters:
+        params = Bert.parse_config({"hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024, **config})
+        width = setting(config, "embedding_size", Count, 128)
+        return replace(params, embedding_width=None if width == params.width else width)
 
 
 class DistilBert(Bert):

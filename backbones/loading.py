@@ -140,7 +140,7 @@ def _restore_exported_head(backbone: Backbone, pooling: str | None) -> None:
 
 def _trained(folder: Path, chosen: Any, dropout: float | None, weights: bool) -> Backbone:
     manifest, source = read_trained(folder), Source(str(folder))
-    cls = chosen or BACKBONES.get(manifest["backbone"]["type"])
+    cls = chosen or BACKBONES.saved(manifest["backbone"], manifest["format_version"])
     config = _with_dropout(manifest["backbone"]["config"], cls, dropout)
     with held_to(source.name, lambda: weight_shapes(folder / WEIGHTS).values()) if weights else nullcontext():
         backbone = _built(cls, config, _tokenizer(source), source, allocate=weights)

@@ -58,6 +58,11 @@ def transformers_config(backbone: Backbone, own_head: OwnHead | None = None) -> 
     # transformers loads a model in the type that its config names.
     config |= {key: "float32" for key in ("dtype", "torch_dtype") if key in config}
     if pooling := emulation.emulated_pooling(own_head or OwnHead(), names):
+        if pooling == "mean" and names.biased_attention:
+            raise ConfigError(
+                f"In transformers, {names.model_type} classifies by the first token, and cannot be made to take the "
+                "mean.\nTrain the task with `head: {pooling: pooler}`, or export to ONNX."
+            )
         config[EMULATED] = pooling
         if pooling == "mean" and names.post_norm:
             config = emulation.with_depth(config, names, backbone.info.depth + layers_in_group(config))

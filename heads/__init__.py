@@ -15,5 +15,10 @@ __getattr__, __dir__, __all__ = lazy_exports(
         "MRC": "multihead.heads.mrc",
         "MaskLM": "multihead.heads.mask_lm",
         "Dependency": "multihead.heads.dependency",
+        "Spans": "multihead.heads.spans",
+        "Relation": "multihead.heads.relation",
+        "MultipleChoice": "multihead.heads.multiple_choice",
+        "Lemma": "multihead.heads.lemma",
+        "Embedding": "multihead.heads.embedding",
     },
 )

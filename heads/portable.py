@@ -41,6 +41,10 @@ class Form:
         return {
             "roberta": cls(mlm_activation="gelu"),
             "xlm-roberta": cls(mlm_activation="gelu"),
+            "camembert": cls(mlm_activation="gelu"),
+            "mpnet": cls(mlm_activation="gelu"),
+            "electra": cls("gelu", "gelu"),
+            "deberta-v2": cls("gelu"),
             "distilbert": cls("relu"),
             "modernbert": cls("gelu", "gelu", pooler_everywhere=True),
         }.get(encoder.architecture, cls())

@@ -19,5 +19,10 @@ __getattr__, __dir__, __all__ = lazy_exports(
         "MRCReader": "multihead.readers.mrc",
         "MaskLMReader": "multihead.readers.mask_lm",
         "DependencyReader": "multihead.readers.dependency",
+        "SpansReader": "multihead.readers.spans",
+        "RelationReader": "multihead.readers.relation",
+        "MultipleChoiceReader": "multihead.readers.multiple_choice",
+        "LemmaReader": "multihead.readers.lemma",
+        "EmbeddingReader": "multihead.readers.embedding",
     },
 )

@@ -17,6 +17,7 @@ from multihead.core.options import Configurable, Count, Rate
 from multihead.core.records import Example, Record, Schema
 from multihead.core.scheduler import Scheduler, is_schedule
 from multihead.core.spec import SOFT_TARGETS, TOKEN_SPECS, Specs
+from multihead.decoding.base import View
 from multihead.readers.cells.kinds import convert_cells
 from multihead.readers.cells.labels import with_labels_read
 from multihead.readers.cells.values import as_hashable
@@ -280,6 +281,18 @@ class Reader(Configurable):
     def _columns_to_predict(self) -> list[Column]:
         """The columns of an input to the trained task, which may have settled what was optional."""
         return input_columns(self)
+
+    def _usual_inputs(self) -> Sequence[str]:
+        """The keys of optional columns that an input nearly always needs, and that a form should ask for."""
+        return ()
+
+    def _builds_on(self, example: Example, views: Mapping[str, View]) -> str | None:
+        """The task whose answer to the same text completes this input, if any. `views` has the model's tasks."""
+        return None
+
+    def _completed(self, batch: TaskBatch, earlier: Sequence[Any]) -> TaskBatch:
+        """The batch for the decoder, given that task's answer to each example, or None. Its tokens stay as they are."""
+        return batch
 
     def _label_examples(self, examples: Sequence[Example]) -> list[Example]:
         """Examples that a bound reader makes of its labels' names, to be trained on beside these."""

@@ -52,12 +52,16 @@ class FlagsColumn(Column):
     """
 
 
+class Several(tuple[Any, ...]):
+    """A choice of several columns whose cells are taken together, as a list."""
+
+
 def find(record: Record, wanted: Choice) -> Any:
     """The record's key for a column's index or name, in any letter case, or None. Several columns give a tuple."""
     if isinstance(wanted, tuple):
         keys = [find(record, one) for one in wanted]
         # A name becomes a label, and so it keeps the user's spelling in every file.
-        named = tuple(one if isinstance(one, str) else key for one, key in zip(wanted, keys, strict=True))
+        named = type(wanted)(one if isinstance(one, str) else key for one, key in zip(wanted, keys, strict=True))
         return None if None in keys else named
     if isinstance(wanted, int):
         return record.columns[wanted] if -len(record.columns) <= wanted < len(record.columns) else None
@@ -70,6 +74,8 @@ def value_of(record: Record, key: Any) -> Any:
     """The value under a key that the file has, or None if this record lacks it."""
     if key in record.values:
         return record.values[key]
+    if isinstance(key, Several):
+        return [value_of(record, one) for one in key]
     if isinstance(key, tuple):
         return _flagged(record, key)
     found = find(record, key) if isinstance(key, str) else None

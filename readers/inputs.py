@@ -10,8 +10,8 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.readers.base import Reader, input_columns
 from multihead.readers.cells.kinds import RawText, check_input, convert_cells, sample_of, split_cell
-from multihead.readers.cells.values import is_empty
-from multihead.readers.columns import Column, RawColumn
+from multihead.readers.cells.values import as_text, is_empty
+from multihead.readers.columns import Column, RawColumn, Several
 
 # Every task takes one text in either of these forms, each under the name of its kind.
 TEXT_FORMS = ("text", "words")
@@ -56,7 +56,8 @@ class InputParser:
     @property
     def needs(self) -> dict[str, str | None]:
         """The keys of the simplest input that the reader can use, each with its kind if that is known."""
-        kinds = {column.key: self.kinds[column.key] for column in self.columns if column.required}
+        usual = self.reader._usual_inputs()
+        kinds = {c.key: self.kinds[c.key] for c in self.columns if c.required or c.key in usual}
         return dict(("text", "text") if pair == ("words", "words") else pair for pair in kinds.items())
 
     def names_of(self, column: Column) -> list[str]:
@@ -122,7 +123,10 @@ class InputParser:
         found = {}
         for column in self.columns:
             name = column.chosen
-            if isinstance(name, str) and name in given and column.key not in given and name not in self._reserved:
+            if isinstance(name, Several) and all(one in given for one in name):
+                cells = [as_text(given[one], "An input") for one in name]
+                found[column.key] = " ".join(cells) if column.kind == "text" else cells
+            elif isinstance(name, str) and name in given and column.key not in given and name not in self._reserved:
                 form = "text" if isinstance(given[name], str) else "words"  # either column may hold either form
                 found[form if self.kinds[column.key] == column.key else column.key] = given[name]
         return {**found, **given} if found else given

@@ -20,13 +20,13 @@ from multihead.readers.cells.labels import (
     note_unknown_labels,
     placeholders_among,
 )
-from multihead.readers.cells.spans import SPAN_NAMES, without_overlaps
+from multihead.readers.cells.spans import SPAN_NAMES, over_words, without_overlaps
 from multihead.readers.cells.values import as_number
 from multihead.readers.columns import Column, Picker
 from multihead.readers.formats import describe_source
 from multihead.readers.formats.conll import BLANK, FILLERS
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.formats.span_rows import with_spans_over_words
+from multihead.readers.formats.span_rows import SplitText, with_spans_read
 from multihead.readers.words import NO_LABEL, SAMPLE_SENTENCES, WORD_SPECS, WordReader
 from multihead.text.schemes import OUTSIDE, Scheme, Span, bio_tags
 
@@ -78,11 +78,13 @@ class SequenceLabelReader(WordReader):
     def _join_rows(
         self, records: Iterator[Record], picker: Picker, id: str | int | None, notes: Notes, *, labelled: bool
     ) -> Iterator[Record]:
-        def tags(spans: list[Span], words: int, where: str) -> list[str]:
-            return bio_tags(without_overlaps(spans, where, notes), words)
+        def tagged(text: str, spans: list[Span], where: str) -> tuple[SplitText, list[str]]:
+            words = SplitText(text)
+            kept = without_overlaps(over_words(spans, words.places, where, notes), where, notes)
+            return words, bio_tags(kept, len(words))
 
         records = super()._join_rows(records, picker, id, notes, labelled=labelled)
-        return with_spans_over_words(records, picker, self._tags.key, notes, tags) if labelled else records
+        return with_spans_read(records, picker, "words", "tags", notes, tagged) if labelled else records
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
         if "tags" not in values:

@@ -10,8 +10,10 @@ from tests.conftest import ROOT
 
 KINDS = HEADS.built_in_names()
 ANY_KIND = "|".join(KINDS)
+# These are also the names of a view, of columns and of an axis, so only an import of their parts counts.
+ANY_NAME = "|".join(kind for kind in KINDS if kind not in ("spans", "relation", "lemma", "embedding"))
 # Some names are ordinary words too, such as "match", so within a sentence only a quoted one counts.
-NAMED = re.compile(rf"""^({ANY_KIND})$|["'`]({ANY_KIND})["'`]|\b(readers|heads|decoding)\.({ANY_KIND})\b""")
+NAMED = re.compile(rf"""^({ANY_NAME})$|["'`]({ANY_NAME})["'`]|\b(readers|heads|decoding)\.({ANY_KIND})\b""")
 # These list the built-in kinds, or hold the demo's tasks.
 TABLES = ("multihead/core/registry.py", "readers/__init__.py", "heads/__init__.py", "multihead/demo/")
 

@@ -47,7 +47,7 @@ def with_linear_pooler(head: OwnHead, names: Names) -> OwnHead:
     width, outputs = weight.shape
     if names.pooler_activation == "tanh":
         dense, after = np.eye(width) * _TANH_SCALE, weight / _TANH_SCALE
-    elif 2 * outputs <= width:  # relu(z) - relu(-z) is z
+    elif 2 * outputs <= width:  # relu(z) - relu(-z) is z, and so it is with GELU
         dense, after = np.zeros((width, width)), np.zeros((width, outputs))
         dense[:, : 2 * outputs] = np.hstack([weight, -weight])
         after[: 2 * outputs] = np.vstack([np.eye(outputs), -np.eye(outputs)])
@@ -163,7 +163,9 @@ def without_linear_pooler(head: OwnHead, info: EncoderInfo) -> tuple[OwnHead, We
             encoder["final_norm.bias"] = head.weights["pooler.norm.bias"]
     elif head.pooler_activation == "tanh" and is_identity_times(_TANH_SCALE):
         plain["classifier.weight"] = after * np.float32(_TANH_SCALE)
-    elif head.pooler_activation == "relu" and all(_is_mirrored(matrix, outputs) for matrix in (dense.T, after)):
+    elif head.pooler_activation in ("relu", "gelu") and all(
+        _is_mirrored(matrix, outputs) for matrix in (dense.T, after)
+    ):
         plain["classifier.weight"] = dense[:, :outputs] @ after[:outputs]
     else:
         return head, {}

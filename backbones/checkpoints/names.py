@@ -17,7 +17,9 @@ class Names:
     `layer` is formatted with a layer's `number`, or with its `group` and `place` in that group. `heads` has a table
     for each kind of `OwnHead`, and one for a bare encoder under None; there, `*` stands for the encoder's prefix,
     and `|` divides spellings, the usual one first. `transposed` says that matrices are [outputs, inputs].
-    `depth_keys` are the keys of the config that count the layers.
+    `depth_keys` are the keys of the config that count the layers. `unused` are weights that a checkpoint may have
+    though its config has no place for them. With `biased_attention`, the scores depend on where tokens are even if
+    their queries and keys are 0.
     """
 
     model_type: str
@@ -30,6 +32,8 @@ class Names:
     pooler_activation: str = "tanh"
     transposed: bool = True
     depth_keys: tuple[str, ...] = ("num_hidden_layers",)
+    unused: tuple[str, ...] = ()
+    biased_attention: bool = False
 
     @property
     def post_norm(self) -> bool:
@@ -119,6 +123,61 @@ ROBERTA = replace(
     heads=_heads(_POOLER, _ROBERTA_CLASSIFIER, _ROBERTA_MLM),
 )
 XLM_ROBERTA = replace(ROBERTA, model_type="xlm-roberta", stem="XLMRoberta")
+CAMEMBERT = replace(ROBERTA, model_type="camembert", stem="Camembert")
+ELECTRA = replace(
+    BERT,
+    model_type="electra",
+    stem="Electra",
+    prefix="electra.",
+    outside=_EMBEDDINGS | {"embeddings.projection": "embeddings_project"},
+    heads=_heads(
+        {},
+        _ROBERTA_CLASSIFIER,
+        _mlm(
+            "generator_predictions.dense",
+            "generator_predictions.LayerNorm",
+            "generator_lm_head.bias",
+            "generator_lm_head.weight",
+        ),
+    ),
+    pooler_activation="gelu",
+)
+MPNET = replace(
+    ROBERTA,
+    model_type="mpnet",
+    stem="MPNet",
+    prefix="mpnet.",
+    outside=_EMBEDDINGS | {"embeddings.relative": "encoder.relative_attention_bias"},
+    inside={
+        **BERT.inside,
+        "qkv": ("attention.attn.q", "attention.attn.k", "attention.attn.v"),
+        "out": ("attention.attn.o",),
+        "attention_norm": ("attention.LayerNorm",),
+    },
+    biased_attention=True,
+)
+DEBERTA_V2 = replace(
+    BERT,
+    model_type="deberta-v2",
+    stem="DebertaV2",
+    prefix="deberta.",
+    outside={
+        **_EMBEDDINGS,
+        "embeddings.relative": "encoder.rel_embeddings",
+        "embeddings.relative_norm": "encoder.LayerNorm",
+        "layers.0.convolution": "encoder.conv.conv",
+        "layers.0.convolution.norm": "encoder.conv.LayerNorm",
+    },
+    inside={
+        **BERT.inside,
+        "qkv": ("attention.self.query_proj", "attention.self.key_proj", "attention.self.value_proj"),
+        "position_keys": ("attention.self.pos_key_proj",),
+        "position_queries": ("attention.self.pos_query_proj",),
+    },
+    heads=_heads({}, _pair("pooler", "pooler.dense") | _CLASSIFIER, BERT.heads["mlm"]),
+    pooler_activation="gelu",
+    unused=("position_embeddings.weight", "._weight"),
+)
 DISTILBERT = Names(
     model_type="distilbert",
     stem="DistilBert",

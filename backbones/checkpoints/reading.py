@@ -47,7 +47,8 @@ def read_weights(
         shapes |= dict.fromkeys(theirs[name], shape[::-1] if names.is_transposed(name) else shape)
     checkpoint.require(shapes)
     roots = (f"{prefix}embeddings.", prefix + names.layer.partition("{")[0])
-    if spare := [n for n in checkpoint.names() if n.startswith(roots) and n not in shapes and not n.endswith("_ids")]:
+    unused = ("_ids", *names.unused)
+    if spare := [n for n in checkpoint.names() if n.startswith(roots) and n not in shapes and not n.endswith(unused)]:
         warn(f"{checkpoint.place} has encoder weights that its config has no place for: {listing(spare, 3)}.")
     for name, parameter in parameters.items():
         _fill(parameter, checkpoint, theirs[name], transposed=names.is_transposed(name))

@@ -11,12 +11,14 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from multihead.backbones.checkpoints.pdparams import read_pdparams
+from multihead.backbones.checkpoints.pytorch import read_pytorch
 from multihead.backbones.checkpoints.sources import Source, read_json
 from multihead.core.errors import CheckpointError, listing
 
 SAFETENSORS = "model.safetensors"
-SHARD_INDEX = "model.safetensors.index.json"
 PDPARAMS = "model_state.pdparams"
+PYTORCH = "pytorch_model.bin"
+_INDEX = ".index.json"
 # numpy has no bfloat16. Its bits are held as uint16, here as in Paddle's files.
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _BLOCK_ELEMENTS = 1 << 17
@@ -40,13 +42,14 @@ class Checkpoint:
 
     @classmethod
     def open(cls, source: Source) -> "Checkpoint":
-        """Opens the weights of a folder or a hub model, in safetensors or `.pdparams` files."""
+        """Opens the weights of a folder or a hub model, in safetensors, `.pdparams` or PyTorch's files."""
         file = weights_file(source)
         path = source.fetch(file)
         if file == PDPARAMS:
             return cls(str(path), _in_memory(read_pdparams(path)))
-        paths = [path] if file == SAFETENSORS else _shards(source, path)
-        return cls(str(path), {name: weight for shard in paths for name, weight in _index(shard).items()})
+        paths = _shards(source, path) if file.endswith(_INDEX) else [path]
+        shards = (_in_memory(read_pytorch(shard)) if file.startswith(PYTORCH) else _index(shard) for shard in paths)
+        return cls(str(path), {name: weight for shard in shards for name, weight in shard.items()})
 
     def __contains__(self, name: str) -> bool:
         return name in self._weights
@@ -103,18 +106,10 @@ def edited(checkpoint: Checkpoint, arrays: Mapping[str, np.ndarray], *, without:
 
 def weights_file(source: Source) -> str:
     """The name of the file that the source's weights are read from."""
-    for file in (SAFETENSORS, SHARD_INDEX, PDPARAMS):
+    for file in (SAFETENSORS, SAFETENSORS + _INDEX, PDPARAMS, PYTORCH, PYTORCH + _INDEX):
         if source.has(file):
             return file
-    if source.has("pytorch_model.bin") or source.has("pytorch_model.bin.index.json"):
-        raise source.lacks(
-            f"{SAFETENSORS}, only pytorch_model.bin, which takes PyTorch to read. Convert it once with transformers, "
-            "and give the new folder as the backbone:\n"
-            f"  AutoModel.from_pretrained({source.name!r}).save_pretrained('converted')\n"
-            f"  AutoTokenizer.from_pretrained({source.name!r}).save_pretrained('converted')\n"
-            "To keep its head as well, use the head's own class, such as AutoModelForMaskedLM."
-        )
-    raise source.lacks(f"weights. It needs {SAFETENSORS}, {SHARD_INDEX} with its shards, or {PDPARAMS}.")
+    raise source.lacks(f"weights. It needs {SAFETENSORS} or {PYTORCH}, whole or in shards, or {PDPARAMS}.")
 
 
 def _shards(source: Source, index: Path) -> list[Path]:
@@ -123,7 +118,7 @@ def _shards(source: Source, index: Path) -> list[Path]:
         raise CheckpointError(f"{index} needs a weight_map from each weight to a file beside it. Copy it afresh.")
     files = sorted(set(places.values()))
     if missing := [file for file in files if not source.has(file)]:
-        raise source.lacks(f"{listing(missing, 5)}, which {SHARD_INDEX} names. Copy every shard.")
+        raise source.lacks(f"{listing(missing, 5)}, which {index.name} names. Copy every shard.")
     return [source.fetch(file) for file in files]
 
 

@@ -15,7 +15,7 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write.")],
     tasks: Tasks = None,
     int8: Annotated[bool, typer.Option("--int8", help="Quantize, and report the change in each dev score.")] = False,
-    format: Annotated[str, typer.Option(help="onnx, or transformers: the encoder, and one task at most.")] = "onnx",
+    format: Annotated[str, typer.Option(help="onnx, transformers or sentence-transformers.")] = "onnx",
     checkpoint: Checkpoint = None,
     as_json: AsJson = False,
     plugins: Plugins = None,

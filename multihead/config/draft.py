@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from multihead.config.datasets import DataSet, find_data_sets
@@ -22,6 +23,7 @@ from multihead.text.language import is_plainly_not_english
 _ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _LEAST_TO_SPLIT, _FEW_ROWS, _MOST_DEV_ROWS = 20, 300, 5000
+_LONG_TEXT, _BATCH_WORDS = 128, 2048
 
 
 @dataclass
@@ -185,6 +187,10 @@ def _task_lines(kind: str, task: Suggestion, each: _Found, place: Path) -> Itera
     elif "dev" not in files:
         share = 0.2 if size < _FEW_ROWS else min(0.1, float(f"{_MOST_DEV_ROWS / size:.1g}"))
         yield _line("dev_fraction", share, f"there is no dev file, so {round(share * size):,} records are held out")
+    if any(column in each.sample.spans for column in task.targets):
+        words = round(fmean(task.texts[0].lengths))
+        if words > _LONG_TEXT:
+            yield _line("batch_size", max(1, _BATCH_WORDS // words), f"a text has about {words:,} words")
     for key, value in task.options.items():
         yield _line(key, _relative(value, place) if isinstance(value, Path) else value, task.reasons.get(key, ""))
 

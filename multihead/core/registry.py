@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,14 @@ def module_of(part: type) -> str:
     return Path(file).stem if part.__module__ in ("__main__", "__mp_main__") and file else part.__module__
 
 
+# The first release had no parts of these names, so a user's program may have given them to its own. Those come first.
+_LATER_NAMES = frozenset(
+    ("spans", "relation", "multiple_choice", "lemma", "embedding", "camembert", "electra", "mpnet", "deberta-v2")
+)
+# The first version of the saved format that says whether such a name is a user's own.
+_MARKS_OWN_PARTS = 3
+
+
 class Registry:
     def __init__(self, kind: str, base: str, built_in: dict[str, str]) -> None:
         """`base` and the values of `built_in` are written `module:Class`."""
@@ -29,10 +37,11 @@ class Registry:
         return name.lower() in map(str.lower, self.names())
 
     def names(self) -> list[str]:
-        return [*self._built_in, *self._added]
+        return [*self.built_in_names(), *self._added]
 
     def built_in_names(self) -> list[str]:
-        return list(self._built_in)
+        """Those that no part of a user's has taken."""
+        return [name for name in self._built_in if not self._is_taken_over(name)]
 
     def register(self, name: str) -> Callable[[Part], Part]:
         """A class decorator that makes a user's part known under a name, in any letter case."""
@@ -42,7 +51,8 @@ class Registry:
         def add(part: Part) -> Part:
             if not issubclass(part, _imported(self._base)):
                 raise ConfigError(f"A {self.kind} must subclass {self._base.partition(':')[2]}; {part} does not.")
-            if name in self and _address(self.get(name)) != _address(part):
+            is_free = name.lower() in _LATER_NAMES and not self._is_taken_over(name)
+            if name in self and not is_free and _address(self.get(name)) != _address(part):
                 raise ConfigError(f"The {self.kind} name {name!r} is taken by {_address(self.get(name))}. Use another.")
             self._added[name] = part
             return part
@@ -54,6 +64,8 @@ class Registry:
         for known in self.names():
             if known.lower() == str(name).lower():
                 return self._added.get(known) or _imported(self._built_in[known])
+        if name in self._built_in.values():
+            return _imported(name)
         if ":" in str(name):
             for part in reversed(_descendants(_imported(self._base))):
                 if _address(part) == name:
@@ -66,9 +78,29 @@ class Registry:
 
     def name_of(self, part: type) -> str:
         address = _address(part)
-        named = {target: name for name, target in self._built_in.items()}
+        named = {self._built_in[name]: name for name in self.built_in_names()}
         named |= {_address(added): name for name, added in self._added.items()}
         return named.get(address, address)
+
+    def entry(self, name: str) -> dict[str, Any]:
+        """How a saved model names a part."""
+        return {"type": name} | ({"own": True} if self._is_taken_over(name) else {})
+
+    def saved(self, entry: Mapping[str, Any], format_version: int) -> Any:
+        """The class of an `entry`. A user's part is never mistaken for a built-in one of the same name."""
+        name = entry["type"]
+        if str(name).lower() in _LATER_NAMES.intersection(self._built_in):
+            is_own = format_version < _MARKS_OWN_PARTS or entry.get("own", False)
+            if is_own and not self._is_taken_over(name):
+                raise ConfigError(f"The {self.kind} {name!r} is one of your own, and needs its plugin named.")
+            if self._is_taken_over(name) and not is_own:
+                raise ConfigError(
+                    f"The {self.kind} {name!r} is built in, but a plugin has taken its name. Rename that."
+                )
+        return self.get(name)
+
+    def _is_taken_over(self, name: str) -> bool:
+        return name.lower() in self._built_in and name.lower() in map(str.lower, self._added)
 
 
 def _address(part: type) -> str:
@@ -94,6 +126,11 @@ _TASKS = {
     "mrc": "MRC",
     "mask_lm": "MaskLM",
     "dependency": "Dependency",
+    "spans": "Spans",
+    "relation": "Relation",
+    "multiple_choice": "MultipleChoice",
+    "lemma": "Lemma",
+    "embedding": "Embedding",
 }
 
 
@@ -115,6 +152,10 @@ BACKBONES = Registry(
         "distilbert": "multihead.backbones.bert_family:DistilBert",
         "albert": "multihead.backbones.bert_family:Albert",
         "modernbert": "multihead.backbones.modernbert:ModernBert",
+        "camembert": "multihead.backbones.bert_family:Camembert",
+        "electra": "multihead.backbones.bert_family:Electra",
+        "mpnet": "multihead.backbones.mpnet:MPNet",
+        "deberta-v2": "multihead.backbones.deberta:DebertaV2",
     },
 )
 OPS = Registry(

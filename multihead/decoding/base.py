@@ -43,6 +43,9 @@ class View:
     - "tree": a list with the head of each of the `words`, from 1 and with 0 for the root. `tags` labels the arcs.
     - "json": anything else. It needs no `key`.
 
+    A prediction may have a list under `links` in place of its answer. Each item has a `subject` and an `object`, which
+    are spans as above, and a `label` with its `score`.
+
     Whatever its kind, a prediction that has a list under `words` is word by word. CoNLL output gives a column to
     each of its lists that has one plain value for each word. `conllu` maps a field of CoNLL-U to the key that
     fills it, as in `{"lemma": "lemmas"}`. Unless it says otherwise, "head" and "deprel" are filled by a tree's `key`
@@ -58,6 +61,7 @@ class View:
     offsets: str = "offsets"
     tags: str | None = None
     conllu: Mapping[str, str] = field(default_factory=dict)
+    links: str | None = None
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(ViewKind):
@@ -155,6 +159,10 @@ class Decoder:
         other, such as F1 or a correlation, the report and `--mistakes` list no mistakes until you write this method.
         """
         return _shortfall(self, [(example, prediction)])
+
+    def _against_each_other(self, judged: Judged) -> Judged:
+        """A last look at a whole set's observations, for a task that judges an example by the others."""
+        return judged
 
     def _warning_without_dev(self) -> str | None:
         """What goes amiss if `tune` is never called, as a clause."""

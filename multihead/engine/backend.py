@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from multihead.core.seeds import derive_seed
 from multihead.engine import paddle
+from multihead.engine.arrays import tensor_of
 from multihead.engine.layout import Layout
 from multihead.engine.reference import activation, functional, layer_norm, seeded_dropout
 
@@ -41,6 +44,33 @@ class LayerSettings:
     output_dropout: float
 
 
+@dataclass(frozen=True, eq=False)
+class Relative:
+    """What attention adds to the product of a query and a key, before it is scaled, for how far apart the two are.
+
+    `columns` has a column for each distance from -n to n, where a query's place less its key's is the distance. The
+    query's row of `by_query` and the key's row of `by_key` are read in that column. Both are [heads, tokens, columns].
+    """
+
+    columns: np.ndarray
+    by_query: paddle.Tensor | None
+    by_key: paddle.Tensor | None = None
+
+    def scores(self, layout: Layout) -> paddle.Tensor:
+        """The additions [batch, heads, queries, keys] in the layout's grid."""
+        tokens, reach = layout.grid.tokens, paddle.full([1], len(self.columns) // 2, "int64")
+        distances = tokens.unsqueeze(2) - tokens.unsqueeze(1) + reach
+        columns = paddle.gather(tensor_of(self.columns), distances.reshape([-1])).reshape(paddle.shape(distances))
+        parts = []
+        for table, rows in ((self.by_query, tokens.unsqueeze(2)), (self.by_key, tokens.unsqueeze(1))):
+            if table is not None:
+                heads, _, count = table.shape
+                cells = (rows * paddle.full([1], count, "int64") + columns).reshape([-1])
+                parts.append(paddle.gather(table.astype("float32").reshape([heads, -1]).transpose([1, 0]), cells))
+        batch, length = paddle.shape(tokens)[0], paddle.shape(tokens)[1]
+        return sum(parts[1:], parts[0]).reshape([batch, length, length, heads]).transpose([0, 3, 1, 2])
+
+
 def dropout_seeds(seed: int | None) -> tuple[int | None, ...]:
     """The seeds of a layer's three dropouts, in the order in which they run."""
     return tuple(None if seed is None else derive_seed(seed, place) for place in ("attention", "output", "hidden"))
@@ -73,11 +103,23 @@ class Backend:
         first_only: bool = False,
     ) -> paddle.Tensor:
         """A post-norm layer on states [tokens, width]. `first_only` gives just the rows at `layout.starts`."""
-        attention_seed, output_seed, hidden_seed = dropout_seeds(seed)
-        qkv = functional.linear(states, weights.qkv, weights.qkv_bias)
-        mixed = self.attention(
-            qkv, layout, heads=settings.heads, dropout=settings.attention_dropout, seed=attention_seed
-        )
+        qkv, rate = functional.linear(states, weights.qkv, weights.qkv_bias), settings.attention_dropout
+        mixed = self.attention(qkv, layout, heads=settings.heads, dropout=rate, seed=dropout_seeds(seed)[0])
+        return self.after_attention(states, mixed, layout, weights, settings, seed, first_only=first_only)
+
+    def after_attention(
+        self,
+        states: paddle.Tensor,
+        mixed: paddle.Tensor,
+        layout: Layout,
+        weights: LayerWeights,
+        settings: LayerSettings,
+        seed: int | None,
+        *,
+        first_only: bool = False,
+    ) -> paddle.Tensor:
+        """The rest of `encoder_layer`, given what attention `mixed` of the states [tokens, width]."""
+        _, output_seed, hidden_seed = dropout_seeds(seed)
         rows = layout.starts if first_only else None
         if first_only:
             states, mixed = paddle.gather(states, rows), paddle.gather(mixed, rows)
@@ -113,6 +155,7 @@ class Backend:
         dropout: float,
         seed: int | None,
         window: int | None = None,
+        relative: Relative | None = None,
     ) -> paddle.Tensor:
         """From [tokens, 3 * width] to [tokens, width]. `window` is the furthest distance that is attended to."""
         grid, width = layout.grid, qkv.shape[-1] // 3
@@ -120,6 +163,8 @@ class Backend:
         padded = paddle.gather(qkv, grid.tokens.reshape([-1])).reshape([grid.tokens.shape[0], -1, 3 * heads, size])
         query, key, value = paddle.split(padded.transpose([0, 2, 1, 3]), 3, axis=1)
         scores = paddle.matmul(query * size**-0.5, key, transpose_y=True).astype("float32")
+        if relative is not None:
+            scores = scores + relative.scores(layout) * size**-0.5
         hidden = 1.0 - grid.real.astype("float32").unsqueeze([1, 2])
         if window is not None:
             places = grid.tokens.astype("float32")

@@ -9,7 +9,7 @@ import numpy as np
 from multihead.core.batch import Tokens, offsets_of
 from multihead.core.errors import warn
 from multihead.engine import paddle
-from multihead.engine.backend import Backend
+from multihead.engine.backend import Backend, Relative
 from multihead.engine.layout import Layout
 from multihead.engine.randomness import seeded
 
@@ -19,7 +19,7 @@ _LENGTHS, _HEADS = (7, 1, 600, 18), 2
 
 
 class FlashBackend(Backend):
-    """Attends in `dtype`. Sliding windows, and sizes of head that fail the check, go to the reference."""
+    """Attends in `dtype`. Windows, relative positions and sizes of head that fail the check go to the reference."""
 
     name = "flash"
 
@@ -38,11 +38,13 @@ class FlashBackend(Backend):
         dropout: float,
         seed: int | None,
         window: int | None = None,
+        relative: Relative | None = None,
     ) -> paddle.Tensor:
-        if window is None and layout.host_offsets is not None and self.trusts(qkv.shape[-1] // (3 * heads)):
+        is_plain = window is None and relative is None
+        if is_plain and layout.host_offsets is not None and self.trusts(qkv.shape[-1] // (3 * heads)):
             with nullcontext() if seed is None or not dropout else seeded(seed):
                 return self._flash(qkv, layout, heads, 0.0 if seed is None else dropout)
-        return super().attention(qkv, layout, heads=heads, dropout=dropout, seed=seed, window=window)
+        return super().attention(qkv, layout, heads=heads, dropout=dropout, seed=seed, window=window, relative=relative)
 
     def trusts(self, size: int) -> bool:
         """Checks the kernel on heads of this size, the first time that it meets them."""

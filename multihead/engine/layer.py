@@ -1,5 +1,6 @@
 """The layers that encoders are built from. They hold the weights, and a backend does the arithmetic."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from multihead.core.errors import ConfigError
 from multihead.engine import paddle, reference
 from multihead.engine.allowance import reserve
-from multihead.engine.backend import Backend, Factors, LayerSettings, LayerWeights
+from multihead.engine.backend import Backend, Factors, LayerSettings, LayerWeights, Relative, dropout_seeds
 from multihead.engine.layout import Layout
 
 
@@ -60,6 +61,41 @@ class EncoderLayer(paddle.nn.Layer):
         if factors := {name: part.factors() for name, part in parts.items() if isinstance(part, LoraLinear)}:
             return backend.adapted_layer(states, layout, weights, factors, settings, seed, first_only=first_only)
         return backend.encoder_layer(states, layout, weights, settings, seed, first_only=first_only)
+
+
+class RelativeLayer(EncoderLayer):
+    """A layer whose attention depends on how far apart two tokens are. A subclass writes `_relative`.
+
+    A table that all the layers share is reached through a function, so that a private copy of a layer still reads it.
+    """
+
+    def __init__(self, max_len: int, **sizes: Any) -> None:
+        super().__init__(**sizes)
+        self._max_len = max_len
+
+    def forward(
+        self, states: paddle.Tensor, layout: Layout, backend: Backend, seed: int | None, first_only: bool = False
+    ) -> paddle.Tensor:
+        qkv, relative = self._relative(self.qkv(states), layout, backend, seed)
+        heads, rate = self.settings.heads, self.settings.attention_dropout
+        mixed = backend.attention(
+            qkv, layout, heads=heads, dropout=rate, seed=dropout_seeds(seed)[0], relative=relative
+        )
+        weights = replace(
+            self.weights(), out=self.out.weight, up=self.up.weight, down=self.down.weight
+        )  # with adapters
+        return backend.after_attention(states, mixed, layout, weights, self.settings, seed, first_only=first_only)
+
+    def _relative(
+        self, qkv: paddle.Tensor, layout: Layout, backend: Backend, seed: int | None
+    ) -> tuple[paddle.Tensor, Relative | None]:
+        """The queries, keys and values to attend with, and what is added to their scores."""
+        raise NotImplementedError
+
+    def _distances(self, layout: Layout) -> np.ndarray:
+        """All that two tokens of the batch can have; in a trace, all that the backbone allows."""
+        longest = self._max_len if layout.host_offsets is None else np.diff(layout.host_offsets).max(initial=1)
+        return np.arange(1 - longest, longest)
 
 
 class LoraLinear(paddle.nn.Layer):

@@ -15,7 +15,15 @@ from multihead.core.options import checked
 from multihead.core.records import Example
 from multihead.core.saved import MANIFEST, TOKENIZER_FILES, WEIGHTS, has_manifest
 from multihead.core.spec import WINDOW_OFFSETS
-from multihead.exporting.transformers_folder import CONFIG, DO_NOT_TRAIN, MARK, README, README_TEXT, write_transformers
+from multihead.exporting.transformers_folder import (
+    CONFIG,
+    DO_NOT_TRAIN,
+    MARK,
+    README,
+    README_TEXT,
+    SENTENCE_FILES,
+    write_transformers,
+)
 from multihead.inference.evaluation import evaluate
 from multihead.inference.loading import load_model
 from multihead.inference.onnx_graph import GRAPH
@@ -26,7 +34,7 @@ from multihead.runs.layout import model_path
 from multihead.runs.overwriting import check_unclaimed
 from multihead.training.data.splits import run_sets
 
-Format = Literal["onnx", "transformers"]
+Format = Literal["onnx", "transformers", "sentence-transformers"]
 Changes = dict[str, dict[str, tuple[float, float]]]
 
 _NOTABLE_LOSS = 0.005
@@ -59,7 +67,8 @@ def export(
     """Writes a model as a folder of its own, whole or not at all. It replaces an earlier export, and nothing else.
 
     `onnx` is one graph with all the tasks or those chosen, which `mh.load` opens without Paddle. `transformers` is
-    the encoder, alone or with one task's head.
+    the encoder, alone or with one task's head. `sentence-transformers` is the encoder with the pooling of a task that
+    gives vectors, which need not be named if it is the only one.
     """
     format, int8 = checked("format", format, Format), checked("int8", int8, bool)
     if int8 and format != "onnx":
@@ -75,6 +84,8 @@ def export(
     if not isinstance(network, Network):
         raise ConfigError(f"{run} is an export already. Give the run that it came from.")
     chosen = {task.name: task for task in model.choose(list(model.tasks) if tasks is None else tasks)}
+    if format == "sentence-transformers":
+        return _to_transformers(network, _sentence_encoders(network, chosen), target, path)
     if format == "transformers":
         return _to_transformers(network, None if tasks is None else chosen, target, path)
 
@@ -86,6 +97,17 @@ def export(
         dev = _changes(place, chosen, network, runtime) if int8 else {}
         del runtime  # Windows cannot move a file that is open
     return Export(path, tuple(chosen), difference, dev)
+
+
+def _sentence_encoders(network: Network, tasks: Mapping[str, Task]) -> dict[str, Task]:
+    if not (
+        found := {name: task for name, task in tasks.items() if hasattr(network.heads[name], "as_sentence_encoder")}
+    ):
+        raise ConfigError(
+            f"None of the tasks {listing(tasks)} gives vectors for search. Train one of the type embedding, or export "
+            "the encoder alone with --format transformers."
+        )
+    return found
 
 
 def _to_transformers(network: Network, chosen: Mapping[str, Task] | None, target: Path, path: Path) -> Export:
@@ -132,6 +154,8 @@ def _is_replaceable(folder: Path) -> bool:
     names = {file.name for file in folder.iterdir()} - {".DS_Store"}
     if (folder / README).is_file() and (folder / README).read_bytes() == README_TEXT.encode():
         names.remove(README)
+    if names >= set(SENTENCE_FILES) and [file.name for file in (folder / SENTENCE_FILES[-1]).glob("*")] == [CONFIG]:
+        names -= set(SENTENCE_FILES)
     if names == {CONFIG, WEIGHTS, *TOKENIZER_FILES}:
         try:
             config = json.loads((folder / CONFIG).read_bytes())

@@ -14,7 +14,7 @@ from multihead.core.errors import CheckpointError
 from multihead.core.plugins import plugins_of
 from multihead.core.spec import TOKEN_STATES, reader_inputs
 from multihead.engine import paddle
-from multihead.engine.backend import Backend
+from multihead.engine.backend import Backend, Relative
 from multihead.engine.layout import Layout
 from multihead.heads.base import Head
 from multihead.inference.onnx_graph import STATES, TOKEN_INPUTS, HeadPorts, port
@@ -111,6 +111,7 @@ class _TracedBackend(Backend):
         dropout: float,
         seed: int | None,
         window: int | None = None,
+        relative: Relative | None = None,
     ) -> paddle.Tensor:
         grid, width = layout.grid, qkv.shape[-1] // 3
         size, batch = width // heads, paddle.shape(grid.real)[0]
@@ -124,7 +125,8 @@ class _TracedBackend(Backend):
         if window is not None:
             order = grid.tokens.astype("float32")
             hidden = hidden + ((order.unsqueeze([1, 3]) - order.unsqueeze([1, 2])).abs() > window).astype("float32")
-        scores = paddle.matmul(query, key, transpose_y=True) * size**-0.5
+        scores = paddle.matmul(query, key, transpose_y=True)
+        scores = (scores if relative is None else scores + relative.scores(layout)) * size**-0.5
         mixed = paddle.matmul(functional.softmax(scores + -1e30 * hidden), value)
         numbers = paddle.arange(paddle.shape(places)[0], dtype="int64").reshape([batch, heads, -1])
         back = paddle.gather(numbers.transpose([0, 2, 1]).reshape([-1, heads]), grid.cells).reshape([-1])

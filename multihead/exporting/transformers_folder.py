@@ -1,4 +1,4 @@
-"""The encoder, alone or with one head, as a folder that transformers loads."""
+"""The encoder, alone or with one head, as a folder that transformers or sentence-transformers loads."""
 
 import json
 from pathlib import Path
@@ -15,6 +15,9 @@ from multihead.model.network import Network
 CONFIG = "config.json"
 MARK = "exported_by"
 README = "README.md"
+# What sentence-transformers reads besides, with the pooling's file in a folder of its own.
+SENTENCE_FILES = ("modules.json", "sentence_bert_config.json", "1_Pooling")
+_POOLING_FLAGS = {"first": "cls_token", "mean": "mean_tokens", "max": "max_tokens"}
 DO_NOT_TRAIN = (
     "It emulates a pooling that transformers lacks, with very small and very large weights, so one step of training "
     "in transformers ruins it, and so does float16. To train further there, export the encoder alone (name no task), "
@@ -31,16 +34,19 @@ def write_transformers(folder: Path, network: Network, task: str | None, max_len
     own_head, backbone = None, network.backbone
     if task is not None:
         head = network.heads[task]
-        if not hasattr(head, "as_own_head"):
+        if hasattr(head, "as_sentence_encoder"):
+            _write_sentence_modules(folder, head.as_sentence_encoder(), backbone.info.width, max_len)
+        elif hasattr(head, "as_own_head"):
+            own_head = head.as_own_head()
+        else:
             raise ConfigError(
                 f"transformers has no class for the head {type(head).__name__} of task {task!r}. "
                 "Leave the task out to get the encoder alone, or export to ONNX."
             )
-        own_head = head.as_own_head()
         if task in network.branches:
             backbone = network.branches[task].grafted(backbone)
     config = transformers_config(backbone, own_head) | {MARK: "multihead"}
-    (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    _write_json(folder / CONFIG, config)
     try:
         save_file(transformers_weights(backbone, own_head), str(folder / WEIGHTS), {"format": "pt"})
     except SafetensorError as error:
@@ -49,7 +55,26 @@ def write_transformers(folder: Path, network: Network, task: str | None, max_len
     backbone.tokenizer.save(folder)
     settings = folder / "tokenizer_config.json"
     limited = json.loads(settings.read_bytes()) | {"model_max_length": max_len}
-    settings.write_text(json.dumps(limited, indent=2) + "\n", encoding="utf-8")
+    _write_json(settings, limited)
     if EMULATED in config:
         (folder / README).write_bytes(README_TEXT.encode())
     return EMULATED not in config
+
+
+def _write_sentence_modules(folder: Path, pooling: str, width: int, max_len: int) -> None:
+    """In the layout of its earlier releases, which the later ones read too."""
+    modules, settings, pooler = (folder / name for name in SENTENCE_FILES)
+    paths = {"Transformer": "", "Pooling": pooler.name, "Normalize": "2_Normalize"}
+    listed = [
+        {"idx": at, "name": str(at), "path": path, "type": f"sentence_transformers.models.{name}"}
+        for at, (name, path) in enumerate(paths.items())
+    ]
+    _write_json(modules, listed)
+    _write_json(settings, {"max_seq_length": max_len, "do_lower_case": False})
+    pooler.mkdir()
+    flags = {f"pooling_mode_{flag}": name == pooling for name, flag in _POOLING_FLAGS.items()}
+    _write_json(pooler / CONFIG, {"word_embedding_dimension": width, **flags})
+
+
+def _write_json(path: Path, content: object) -> None:
+    path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")

@@ -139,8 +139,9 @@ def _observe(runtime: Runtime, sets: Sequence[LabelledSet], batch_size: int, wor
     for index in range(len(passes)):
         for name, predictions in found[index % world.size][index // world.size].items():
             seen[name] += predictions
-    pairs = {labelled.name: zip(labelled.examples, seen[labelled.name], strict=True) for labelled in sets}
-    return {name: [pair for pair in judged if pair[0].target is not None] for name, judged in pairs.items()}
+    pairs = {s.name: zip(s.examples, seen[s.name], strict=True) for s in sets}
+    judged = {name: [pair for pair in found if pair[0].target is not None] for name, found in pairs.items()}
+    return {s.name: s.task.decoder._against_each_other(judged[s.name]) for s in sets}
 
 
 def _passes(sets: Sequence[LabelledSet], batch_size: int) -> Iterator[tuple[list[LabelledSet], list[int]]]:

@@ -48,7 +48,7 @@ def choose_controls(
 
     With none `offered`, each is named after its task.
     """
-    tags = {task: _TAGS[view.kind] for task, view in views.items() if view.kind in _TAGS}
+    tags = {task: _TAGS[view.kind] for task, view in views.items() if view.kind in _TAGS and not view.links}
     chosen = {task: Control(tag, task) for task, tag in tags.items()} if offered is None else {}
     for task in sorted(tags, key=lambda task: all(control.name != task for control in offered or ())):
         # A tagger's labels are tags, such as B-LOC.
@@ -57,7 +57,7 @@ def choose_controls(
         fits = {control: (control.name == task, len(control.labels & own)) for control in free}
         if fits and (any(max(fits.values())) or tags[task] == "Number"):
             chosen[task] = max(fits, key=fits.__getitem__)
-    left_out = [task for task in views if task not in chosen]
+    left_out = [task for task in views if task not in chosen and not views[task].links]
     if not chosen:
         raise ConfigError(
             f"No task here ({listing(views)}) has a control in Label Studio. It takes classes, numbers and spans; "
@@ -94,8 +94,21 @@ class PreAnnotations(Writer):
             about = {"from_name": control.name, "to_name": control.to_name, "type": control.tag.lower()}
             for result in _results(prediction, views[task], data[control.field]):
                 results.append({"id": f"r{len(results)}", **about, **result})
+        for task in (task for task in row.examples if views[task].links in answer[task]):
+            results += _relations(answer[task][views[task].links], results)
         scored = {"model_version": self._version, "score": certainty(shown, views), "result": results}
         return {"data": data, "predictions": [scored]}
+
+
+def _relations(links: Sequence[Mapping[str, Any]], results: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Those between spans that are among the results."""
+    ids = {(one["value"]["start"], one["value"]["end"]): one["id"] for one in results if one["type"] == "labels"}
+    ends = [[ids.get((link[key]["start"], link[key]["end"])) for key in ("subject", "object")] for link in links]
+    return [
+        {"type": "relation", "from_id": first, "to_id": second, "direction": "right", "labels": [link["label"]]}
+        for link, (first, second) in zip(links, ends, strict=True)
+        if first and second
+    ]
 
 
 def _results(prediction: Prediction, view: View, text: str) -> Iterator[dict[str, Any]]:

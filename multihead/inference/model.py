@@ -124,22 +124,43 @@ class InferenceModel:
 
     def _answer(self, rows: Sequence[Row], top_k: int | None, notes: Notes) -> Answers:
         """All the rows go through the encoder together, in this process."""
-        tasks = [self.tasks[name] for name in dict.fromkeys(name for row in rows for name in row.examples)]
+        sources = [self._sources(row) for row in rows]
+        examples = [self._with_sources(row, found) for row, found in zip(rows, sources, strict=True)]
+        tasks = [self.tasks[name] for name in dict.fromkeys(name for own in examples for name in own)]
         if len(tasks) > 1:
             shared = {tokenizer: memoized(tokenizer) for tokenizer in {task.reader.tokenizer for task in tasks}}
             tasks = [task.using(shared[task.reader.tokenizer]) for task in tasks]
+        taken = {task.name: [at for at, own in enumerate(examples) if task.name in own] for task in tasks}
         parts = {
-            task.name: collate(task, [row.examples[task.name] for row in rows if task.name in row.examples], notes)
-            for task in tasks
+            task.name: collate(task, [examples[at][task.name] for at in taken[task.name]], notes) for task in tasks
         }
-        scores = self.runtime.scores(Batch.merge(parts))
-        answers = {
-            name: iter(self.tasks[name].decoder.decode(scores[name], part, top_k=top_k)) for name, part in parts.items()
-        }
+        scores, answers = self.runtime.scores(Batch.merge(parts)), [dict[str, Any]() for _ in rows]
+        later = {name for found in sources for name in found}
+        for name in sorted(parts, key=later.__contains__):
+            task, part = self.tasks[name], parts[name]
+            if name in later:
+                named = ((answers[at], sources[at].get(name)) for at in taken[name])
+                part = task.reader._completed(part, [of and answer[of][self.views[of].key] for answer, of in named])
+            for at, prediction in zip(taken[name], task.decoder.decode(scores[name], part, top_k=top_k), strict=False):
+                answers[at][name] = prediction
         return [
-            ({} if row.id is None else {"id": row.id}) | {name: next(answers[name]) for name in row.examples}
-            for row in rows
+            ({} if row.id is None else {"id": row.id}) | {name: answer[name] for name in row.examples}
+            for row, answer in zip(rows, answers, strict=True)
         ]
+
+    def _sources(self, row: Row) -> dict[str, str]:
+        """For each task that builds on another's answer to this row, that other task."""
+        found = ((name, self.tasks[name].reader._builds_on(one, self.views)) for name, one in row.examples.items())
+        return {name: source for name, source in found if source}
+
+    def _with_sources(self, row: Row, sources: Mapping[str, str]) -> Mapping[str, Example]:
+        """A task that another builds on joins the pass, though it may not have been asked."""
+        examples = row.examples
+        for name, source in sources.items():
+            if source not in examples:
+                added = as_row({source: self.parsers[source]}, examples[name].inputs, row.where, all_needed=True)
+                examples = {**examples, **added.examples}
+        return examples
 
     def _with_same_words(self, row: Row, answer: dict[str, Any], top_k: int | None) -> dict[str, Any]:
         splits = words_by_task(row, answer, self.views)

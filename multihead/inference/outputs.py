@@ -77,7 +77,9 @@ def certainty(answer: Answer, views: Mapping[str, View]) -> float:
     scores = [1.0]
     for task in views.keys() & answer.keys():
         view, prediction = views[task], answer[task]
-        if view.kind in ("label", "labels", "choice", "excerpt") and view.score in prediction:
+        if view.links in prediction:
+            scores += [link["score"] for link in prediction[view.links]]
+        elif view.kind in ("label", "labels", "choice", "excerpt") and view.score in prediction:
             scores += prediction[view.score] if view.kind == "labels" else [prediction[view.score]]
         elif view.kind == "probability":
             scores.append(max(prediction[view.key], 1 - prediction[view.key]))

@@ -21,12 +21,13 @@ def describe_task(task: Task, lost: list[str]) -> dict[str, Any]:
     """A task's entry. The places of options that cannot be written down are added to `lost`."""
     reader, place = task.reader, f"tasks.{task.name}"
     options = {key: value for key, value in reader.get_config().items() if key != "source"}
+    head_options = to_jsonable(task.decoder.options, place, lost)
     return {
         "auxiliary": task.auxiliary,
         "max_len": reader.max_len,
-        "reader": {"type": READERS.name_of(type(reader)), "options": to_jsonable(options, place, lost)},
-        "head": {"type": task.head_type, "of": task.head_of, "options": to_jsonable(task.decoder.options, place, lost)},
-        "decoder": {"type": DECODERS.name_of(type(task.decoder)), "state": task.decoder.state},
+        "reader": READERS.entry(READERS.name_of(type(reader))) | {"options": to_jsonable(options, place, lost)},
+        "head": HEADS.entry(task.head_type) | {"of": task.head_of, "options": head_options},
+        "decoder": DECODERS.entry(DECODERS.name_of(type(task.decoder))) | {"state": task.decoder.state},
         "schema": to_jsonable(asdict(reader.schema), place, lost),
     }
 
@@ -68,14 +69,14 @@ def rebuilding(folder: Path, manifest: Mapping[str, Any]) -> Iterator[None]:
 
 
 def rebuild_tasks(manifest: Mapping[str, Any], tokenizer: Tokenizer) -> dict[str, Task]:
-    tasks = {}
+    tasks, version = {}, manifest["format_version"]
     for name, entry in manifest["tasks"].items():
         saved, head = entry["schema"], entry["head"]
         schema = Schema(tuple(saved["labels"]), tuple(saved["counts"]), saved["facts"])
         options = entry["reader"]["options"]
         _check_names_no_file(name, options)
-        reader = READERS.get(entry["reader"]["type"])(**options)
-        decoder = DECODERS.get(entry["decoder"]["type"])(schema, head["options"])
+        reader = READERS.saved(entry["reader"], version)(**options)
+        decoder = DECODERS.saved(entry["decoder"], version)(schema, head["options"])
         decoder.state = entry["decoder"]["state"]
         bound = reader.bind(tokenizer, schema, entry["max_len"])
         tasks[name] = Task(name, bound, decoder, head["type"], head["of"], entry["auxiliary"])

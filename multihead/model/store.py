@@ -30,7 +30,7 @@ def write_model(folder: Path, network: Network, tasks: Mapping[str, Task], *, me
     write_tensors(folder / WEIGHTS, network.weights(merged=merged))
     backbone.tokenizer.save(folder)
     described = {
-        "type": BACKBONES.name_of(type(backbone)),
+        **BACKBONES.entry(BACKBONES.name_of(type(backbone))),
         "config": backbone.config,
         "sentence_pooling": backbone.sentence_pooling,
     }
@@ -51,7 +51,8 @@ def read_network(
     shapes, backend = weight_shapes(folder / WEIGHTS), choose_backend(fused)
     # Parts draw their first weights as they are built, which must not move the caller's generator.
     with rebuilding(folder, manifest), seeded(0), held_to(str(folder), shapes.values):
-        backbone = BACKBONES.get(manifest["backbone"]["type"])(manifest["backbone"]["config"], tokenizer)
+        version = manifest["format_version"]
+        backbone = BACKBONES.saved(manifest["backbone"], version)(manifest["backbone"]["config"], tokenizer)
         check_vocabulary(backbone, tokenizer, str(folder))
         owned = {}
         for name, task in tasks.items():
@@ -61,7 +62,7 @@ def read_network(
                     f"{backbone.info.max_len} positions. Restore it from a copy."
                 )
             if task.head_of == name:
-                head = owned[name] = HEADS.get(task.head_type)(**task.decoder.options)
+                head = owned[name] = HEADS.saved(manifest["tasks"][name]["head"], version)(**task.decoder.options)
                 head.attach(backbone.info, task.reader.schema)
                 head.attachment = Attachment(backbone.info, task.reader.schema)
                 give_private_layers(name, head, backbone, manifest.get("private_layers", {}).get(name))

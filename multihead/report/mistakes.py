@@ -114,7 +114,9 @@ def _mistake(mistake: Mapping[str, Any], inputs: Collection[str], view: View) ->
     example, prediction, where = mistake["example"], mistake["prediction"], mistake["where"]
     expected = {key: value for key, value in example.items() if key not in inputs}
     words = example.get(view.words, prediction.get(view.words))
-    if per_word := [key for key in expected if _alike(words, expected[key], prediction.get(key))]:
+    if view.kind == "spans" and view.key in expected and isinstance(text := example.get(view.input), str):
+        body = [_wrong_spans(text, expected[view.key], prediction[view.key])]
+    elif per_word := [key for key in expected if _alike(words, expected[key], prediction.get(key))]:
         body = [_words(words, [expected[key] for key in per_word], [prediction[key] for key in per_word])]
     else:
         rows = [(key, _text(value)) for key, value in example.items() if key in inputs]
@@ -126,6 +128,16 @@ def _mistake(mistake: Mapping[str, Any], inputs: Collection[str], view: View) ->
         body = [tag("dl", ((tag("dt", key), tag("dd", value)) for key, value in rows))]
     place = tag("span", clipped(PurePath(where).name, 80), title=clipped(where, 400))
     return tag("li", tag("div", body), tag("div.where", place, tag("span", f"error {mistake['error']:.3g}")))
+
+
+def _wrong_spans(text: str, expected: Sequence[Mapping[str, Any]], predicted: Sequence[Mapping[str, Any]]) -> Markup:
+    right, given = ({(span["start"], span["end"], span["label"]) for span in spans} for spans in (expected, predicted))
+
+    def shown(look: str, spans: set[tuple[int, int, str]]) -> list[Markup]:
+        return _answer(look, {"": [f"{text[start:end]} ({label})" for start, end, label in sorted(spans)]})
+
+    rows = [("text", _text(text)), ("missed", shown("ins", right - given)), ("made up", shown("del", given - right))]
+    return tag("dl", ((tag("dt", key), tag("dd", value)) for key, value in rows))
 
 
 def _alike(*values: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from multihead.core.errors import CheckpointError, listing, warn
@@ -14,7 +14,7 @@ class UnsupportedTokenizerError(CheckpointError):
     """The files may well be whole, but they would give other pieces here than the model was trained on."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Family:
     """Classes that split text alike.
 
@@ -66,11 +66,29 @@ def _albert_steps(settings: Json) -> Json:
     return _sentencepiece_steps(settings, tuple(steps))
 
 
+def _deberta_steps(settings: Json) -> Json:
+    table = settings.get("precompiled_charsmap")
+    steps: list[Json] = [{"type": "Lowercase"}] if settings["do_lower_case"] else []
+    steps += [{"type": "Precompiled", "precompiled_charsmap": table}] if table else []
+    steps += [{"type": "Strip", "strip_left": False, "strip_right": True}]
+    steps += [{"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " "}]
+    marks = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"}
+    punctuation = [{"type": "Punctuation", "behavior": "Isolated"}] if settings["split_by_punct"] else []
+    return {
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*punctuation, marks]},
+        "decoder": marks,
+    }
+
+
 _BERT_DEFAULTS = {"do_lower_case": True, "strip_accents": None, "tokenize_chinese_chars": True}
 BERT = Family("max_input_chars_per_word", _BERT_DEFAULTS, _bert_steps)
 ROBERTA = Family("ByteLevel", {"add_prefix_space": False}, _roberta_steps)
 ALBERT = Family("Metaspace", {"do_lower_case": True, "keep_accents": False, "add_prefix_space": True}, _albert_steps)
 XLM_ROBERTA = Family("Metaspace", {"add_prefix_space": True}, _sentencepiece_steps)
+DEBERTA_V2 = Family("Metaspace", {"do_lower_case": False, "split_by_punct": False}, _deberta_steps)
+# These split as others do, but number or frame a bare vocabulary in ways of their own.
+MPNET, CAMEMBERT = replace(BERT), replace(XLM_ROBERTA)
 
 # A class's name, less "Tokenizer" and "Fast".
 _STEMS = {
@@ -79,13 +97,17 @@ _STEMS = {
     "Roberta RobertaBPE Bart Longformer": ROBERTA,
     "Albert AlbertEnglish": ALBERT,
     "XLMRoberta": XLM_ROBERTA,
+    "MPNet": MPNET,
+    "Camembert": CAMEMBERT,
+    "DebertaV2": DEBERTA_V2,
 }
 _FAMILIES = {stem: family for stems, family in _STEMS.items() for stem in stems.split()}
-# These number or frame a bare vocabulary in ways of their own, which their tokenizer.json records.
-_WITH_DEFINITION = {"MPNet": BERT, "Camembert": XLM_ROBERTA, "GPT2": ROBERTA, "Deberta": ROBERTA, "Herbert": None}
+# Only their tokenizer.json records how these number and frame their pieces.
+_WITH_DEFINITION = {"GPT2": ROBERTA, "Deberta": ROBERTA, "Herbert": None}
 _WITHOUT_SETTINGS = ("PreTrained", "TokenizersBackend")
 _BY_MODEL_TYPE = {"bert": BERT, "distilbert": BERT, "ernie": BERT, "roberta": ROBERTA, "albert": ALBERT}
-_BY_MODEL_TYPE |= {"xlm-roberta": XLM_ROBERTA}
+_BY_MODEL_TYPE |= {"xlm-roberta": XLM_ROBERTA, "electra": BERT, "mpnet": MPNET, "camembert": CAMEMBERT}
+_BY_MODEL_TYPE |= {"deberta-v2": DEBERTA_V2}
 
 
 def family_of(settings: Json, config: Json, *, has_definition: bool) -> Family | None:
@@ -143,6 +165,7 @@ def _settings_of(steps: dict[str, Json]) -> Json:
         "do_lower_case": bert.get("lowercase") or "Lowercase" in steps,
         "strip_accents": bert.get("strip_accents"),
         "tokenize_chinese_chars": bert.get("handle_chinese_chars", False),
+        "split_by_punct": "Punctuation" in steps,
         "keep_accents": "StripAccents" not in steps,
         "add_prefix_space": spaces.get("add_prefix_space", spaces.get("prepend_scheme") != "never"),
         "precompiled_charsmap": steps.get("Precompiled", {}).get("precompiled_charsmap"),

@@ -11,6 +11,9 @@ from multihead.core.errors import CheckpointError
 from multihead.text.tokenizer_classes import (
     ALBERT,
     BERT,
+    CAMEMBERT,
+    DEBERTA_V2,
+    MPNET,
     ROBERTA,
     XLM_ROBERTA,
     Family,
@@ -20,7 +23,7 @@ from multihead.text.tokenizer_classes import (
     family_of,
 )
 
-_SENTENCEPIECE = ("sentencepiece.bpe.model", "spiece.model", "sentencepiece.model", "tokenizer.model")
+_SENTENCEPIECE = ("sentencepiece.bpe.model", "spiece.model", "spm.model", "sentencepiece.model", "tokenizer.model")
 _SETTINGS = ("special_tokens_map.json", "tokenizer_config.json")
 FILES = ("tokenizer.json", *_SETTINGS, "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", *_SENTENCEPIECE)
 
@@ -45,8 +48,10 @@ def read_vocabulary(folder: Path) -> tuple[str, dict[str, str]]:
     family = family_of(settings, _json(folder / "config.json"), has_definition=has_definition)
     if has_definition:
         return _definition(folder / "tokenizer.json", family, settings), named
-    definition, ids = _bare_vocabulary(folder, family, settings)
-    definition |= {"version": "1.0", "added_tokens": _added_tokens(folder, ids, settings)}
+    if family is MPNET:  # its vocabulary has BERT's special tokens too
+        named = {role: ROLES[role][1] for role in ("cls_token", "sep_token", "pad_token", "mask_token")} | named
+    definition, ids = _bare_vocabulary(folder, family, settings | named)
+    definition |= {"version": "1.0", "added_tokens": _added_tokens(folder, ids, settings | named)}
     return json.dumps(definition), named
 
 
@@ -69,10 +74,10 @@ def _bare_vocabulary(folder: Path, family: Family | None, settings: Json) -> tup
     """Where there are several, that of the family is taken."""
     model = next((folder / name for name in _SENTENCEPIECE if (folder / name).is_file()), None)
     has_merges = (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file()
-    if model and family in (ALBERT, XLM_ROBERTA):
+    if model and family in (ALBERT, XLM_ROBERTA, CAMEMBERT, DEBERTA_V2):
         return _sentence_pieces(model, family, settings)
     if (folder / "vocab.txt").is_file() and not (has_merges and family is ROBERTA):
-        return _word_pieces(folder / "vocab.txt", settings)
+        return _word_pieces(folder / "vocab.txt", settings, segments=family is not MPNET)
     if has_merges:
         return _byte_pairs(folder, settings)
     if model:
@@ -80,7 +85,7 @@ def _bare_vocabulary(folder: Path, family: Family | None, settings: Json) -> tup
     raise CheckpointError("there is no tokenizer.json, vocab.txt, vocab.json with merges.txt, or spiece.model")
 
 
-def _word_pieces(file: Path, settings: Json) -> tuple[Json, dict[str, int]]:
+def _word_pieces(file: Path, settings: Json, *, segments: bool) -> tuple[Json, dict[str, int]]:
     # Not splitlines: Chinese vocabularies hold U+2028 as a token.
     lines = file.read_text(encoding="utf-8-sig").removesuffix("\n").split("\n")
     if all(line.partition(" ")[2].isdigit() for line in lines):
@@ -94,7 +99,7 @@ def _word_pieces(file: Path, settings: Json) -> tuple[Json, dict[str, int]]:
     model = {"type": "WordPiece", "vocab": ids, "unk_token": _role("unk_token", ids, settings)}
     return BERT.build(settings if "do_lower_case" in settings else _casing_of(ids) | settings) | {
         "model": model | {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100},
-        "post_processor": _template(ids, settings, segments=True),
+        "post_processor": _template(ids, settings, segments=segments),
     }, ids
 
 
@@ -127,11 +132,16 @@ def _sentence_pieces(file: Path, family: Family | None, settings: Json) -> tuple
     if family is XLM_ROBERTA:
         # XLM-R keeps fairseq's numbering: four special tokens in place of SentencePiece's three, and the mask last.
         pieces = [*((token, 0.0) for token in ("<s>", "<pad>", "</s>", "<unk>")), *pieces[3:], ("<mask>", 0.0)]
+    elif family is CAMEMBERT:
+        unused = ("<s>NOTUSED", "<pad>", "</s>NOTUSED", "<unk>")
+        pieces = [*((token, 0.0) for token in unused), ("<unk>NOTUSED", -100.0), *pieces[1:], ("<mask>", 0.0)]
+    elif family is DEBERTA_V2 and all(piece != "[MASK]" for piece, _ in pieces):
+        pieces.append(("[MASK]", 0.0))
     ids = {piece: index for index, (piece, _) in enumerate(pieces)}
     table = base64.b64encode(model.normalizer_spec.precompiled_charsmap).decode()
     return family.build(settings | {"precompiled_charsmap": table}) | {
         "model": {"type": "Unigram", "vocab": pieces, "unk_id": ids[_role("unk_token", ids, settings)]},
-        "post_processor": _template(ids, settings, segments=family is ALBERT),
+        "post_processor": _template(ids, settings, segments=family in (ALBERT, DEBERTA_V2)),
     }, ids
 
 

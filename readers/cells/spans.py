@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from multihead.core.errors import DataError
@@ -61,16 +62,20 @@ def true_place(place: Place, spelt: Any, text: str, where: str, notes: Notes) ->
     return start + len(inside) - len(inside.lstrip()), start + len(inside.rstrip())
 
 
+def words_of(place: Sequence[int], words: Sequence[Place]) -> tuple[int, int]:
+    """The first word that a place touches, and the one after its last."""
+    return bisect_right(words, place[0], key=itemgetter(1)), bisect_left(words, place[1], key=itemgetter(0))
+
+
 def over_words(spans: Iterable[Span], places: Sequence[Place], where: str, notes: Notes) -> list[Span]:
     """Spans of characters as spans of the words that have these places. One that cuts a word takes all of it."""
-    starts, ends = [start for start, _ in places], [end for _, end in places]
     found = set()
     for span in spans:
-        first, stop = bisect_right(ends, span.start), bisect_left(starts, span.end)
+        first, stop = words_of(span[:2], places)
         if first >= stop:
             notes.add("Spans that hold no word were skipped", where)
             continue
-        is_cut = starts[first] < span.start or ends[stop - 1] > span.end
+        is_cut = places[first][0] < span.start or places[stop - 1][1] > span.end
         notes.add("Spans that cut a word were widened to hold all of it", where, int(is_cut))
         found.add(Span(first, stop, span.label))
     return sorted(found)
@@ -111,12 +116,12 @@ def _fields(item: Any) -> tuple[int, int, list[Any], Any] | None:
     start, end = as_number(start), as_number(end)
     if start is None or end is None or start % 1 or end % 1:
         return None
-    return int(start), int(end), list(label) if is_list(label) else [label], spelt
+    return int(start), int(end), list(label) if isinstance(label, list | tuple) else [label], spelt
 
 
 def _unspaced(text: str) -> str:
     """Label Studio writes a line break in a span's own text as a backslash and an n."""
-    return "".join(text.replace("\\n", "").split())
+    return "".join(text.replace("\\n", "").casefold().split())
 
 
 def _not_spans(value: Any, where: str) -> DataError:

@@ -1,4 +1,7 @@
-"""Records that have a text and spans of its characters. Readers of words get them as words, and spans of those."""
+"""Records that have a text and spans of its characters.
+
+Their spans are read before any op runs, since an op that changes the text would leave the offsets behind.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
@@ -8,7 +11,7 @@ from multihead.core.errors import DataError
 from multihead.core.notes import Notes
 from multihead.core.records import Record
 from multihead.readers.cells.kinds import split_cell
-from multihead.readers.cells.spans import SPAN_NAMES, holds_spans, over_words, parse_spans
+from multihead.readers.cells.spans import SPAN_NAMES, holds_spans, parse_spans
 from multihead.readers.cells.values import as_text, is_list
 from multihead.readers.columns import HEAD, Picker, find, union, value_of
 from multihead.text.schemes import Span
@@ -16,6 +19,9 @@ from multihead.text.words import Splitter
 
 # A span may start or end at any mark, as in `Riga's` and `Riga-based`.
 SPAN_SPLITTER = Splitter(at_every_mark=True)
+
+# Gives the new cells of the text and of the spans, from those two and the record's place.
+Rewrite = Callable[[str, list[Span], str], tuple[Any, Any]]
 
 
 class SplitText(list[str]):
@@ -26,43 +32,37 @@ class SplitText(list[str]):
         super().__init__(text[start:end] for start, end in self.places)
 
 
-def with_spans_over_words(
-    records: Iterator[Record], picker: Picker, target: str, notes: Notes, cell: Callable[[list[Span], int, str], Any]
+def with_spans_read(
+    records: Iterator[Record], picker: Picker, text: str, target: str, notes: Notes, rewrite: Rewrite
 ) -> Iterator[Record]:
-    """If the records have spans, each gets its words in place of its text. Other records pass unchanged.
-
-    This comes before the ops, which can then change the words without moving the spans. `picker` has the columns
-    `words` and `target`. `cell` makes the latter from the spans, the number of words and the record's place.
-    """
-    head = list(islice(records, HEAD))
+    """`text` and `target` are the keys of two of the picker's columns. Records with no spans pass unchanged."""
+    head, by_default = list(islice(records, HEAD)), picker.is_by_default(target)
     found = picker.locate(union(head)) if head else {}
-    if "words" not in found or (key := _column_of_spans(head, found, target, picker.is_by_default(target))) is None:
+    if text not in found or (key := _column_of_spans(head, found[text], found.get(target), by_default)) is None:
         yield from chain(head, records)
         return
-    written = {key, target} if picker.is_by_default(target) else {key}
     for record in chain(head, records):
-        words = SplitText(_text(record, found["words"]))
-        spans = parse_spans(value_of(record, key), words.text, record.where, notes)
-        made = cell(over_words(spans, words.places, record.where, notes), len(words), record.where)
-        values = {**record.values, found["words"]: words, **dict.fromkeys(written, made)}
+        string = _text(record, found[text])
+        new_text, cell = rewrite(string, parse_spans(value_of(record, key), string, record.where, notes), record.where)
+        values = {**record.values, found[text]: new_text, key: cell} | ({target: cell} if by_default else {})
         yield Record(values, record.columns, record.where)
 
 
-def _column_of_spans(head: Sequence[Record], found: dict[str, Any], target: str, by_default: bool) -> Any:
-    """The column that was found for the target, if it has spans. If it has a class, the spans may be in another."""
+def _column_of_spans(head: Sequence[Record], text: Any, usual: Any, by_default: bool) -> Any:
+    """The `usual` column of the target, if it has spans. If it has a class, the spans may be in another."""
 
     def has_spans(key: Any) -> bool:
         if any(holds_spans(value_of(record, key)) for record in head):
             return True
         return str(key).lower() in SPAN_NAMES and not any(value_of(record, key) for record in head)
 
-    usual, whole = found.get(target), union(head)
     if usual is not None and has_spans(usual):
         return usual
-    if not by_default or (usual is not None and _has_tags(head, found["words"], usual)):
+    if not by_default or (usual is not None and _has_tags(head, text, usual)):
         return None
+    whole = union(head)
     named = [key for name in SPAN_NAMES if (key := find(whole, name)) is not None]
-    return next(filter(has_spans, [*named, *(key for key in whole.values if key != found["words"])]), None)
+    return next(filter(has_spans, [*named, *(key for key in whole.values if key != text)]), None)
 
 
 def _has_tags(head: Sequence[Record], words: Any, key: Any) -> bool:

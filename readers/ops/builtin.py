@@ -83,7 +83,7 @@ class MapLabels(Map):
     def _renamed(self, value: Any) -> Any:
         if isinstance(items := _labels_in(value, self._mapping), list):
             return [self._renamed(item) for item in items]
-        if _is_scored_label(items):
+        if _is_scored_label(items) or (isinstance(items, dict) and {"start", "end", "label"} <= items.keys()):
             return items | {"label": self._renamed(items["label"])}
         if _is_shares(items):
             shares: dict[Any, float] = {}

@@ -28,6 +28,8 @@ MODERN = SIZES | {"num_hidden_layers": 4, "local_attention": 6}
 MODERN |= {"bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
 ROPES = {"full_attention": {"rope_theta": 500.0}, "sliding_attention": {"rope_theta": 30.0}}
 BIASES = dict.fromkeys(("norm_bias", "attention_bias", "mlp_bias", "classifier_bias"), True)
+V3 = {"relative_attention": True, "pos_att_type": "p2c|c2p", "position_buckets": 8, "share_att_key": True}
+V3 |= {"position_biased_input": False, "norm_rel_ebd": "layer_norm"}
 CASES = {
     "bert": SIZES,
     "ernie": SIZES | {"use_task_id": True, "type_vocab_size": 4, "hidden_act": "relu"},
@@ -39,6 +41,15 @@ CASES = {
     | {"embedding_size": 8, "num_hidden_layers": 3, "num_hidden_groups": 2, "inner_group_num": 2},
     "modernbert": MODERN | {"classifier_pooling": "mean"},
     "modernbert/biases": MODERN | BIASES | {"rope_parameters": ROPES, "global_attn_every_n_layers": 2},
+    "camembert": SIZES | {"pad_token_id": 1, "type_vocab_size": 1},
+    "electra": SIZES | {"embedding_size": 8},
+    "electra/wide": SIZES | {"embedding_size": 16},
+    "mpnet": SIZES | {"pad_token_id": 1},
+    "deberta-v2": SIZES | V3,
+    "deberta-v2/convolution": SIZES | V3 | {"conv_kernel_size": 3, "conv_act": "gelu", "pos_att_type": ["p2c"]},
+    "deberta-v2/unshared": SIZES
+    | {"relative_attention": True, "pos_att_type": ["c2p", "p2c"], "max_relative_positions": 6, "type_vocab_size": 2},
+    "deberta-v2/absolute": SIZES,
 }
 AUTO = {
     None: transformers.AutoModel,
@@ -166,7 +177,7 @@ def test_an_output_does_not_depend_on_its_batch_mates(pair, fused):
 
 def test_max_len_is_the_longest_sequence_that_has_positions(pair):
     model, backbone = pair[0], backbones.load(pair[1])
-    assert backbone.info.max_len == (22 if "roberta" in model.config.model_type else 24)
+    assert backbone.info.max_len == (22 if model.config.pad_token_id == 1 else 24)
     rows, segments = [[7] * backbone.info.max_len], [[0] * backbone.info.max_len]
     close(last_states(backbone, rows), their_states(model, rows, segments)[-1])
 
@@ -190,7 +201,7 @@ def test_dropout_sets_every_rate_and_follows_the_seed(pair):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["ernie", "roberta", "albert", "modernbert"])
+@pytest.mark.parametrize("case", ["ernie", "roberta", "albert", "modernbert", "mpnet", "deberta-v2/convolution"])
 def test_a_trace_with_unknown_sizes_gives_the_same_states(tmp_path, case):
     written(tmp_path, case)
     backbone, path = backbones.load(tmp_path), choose_backend(False)
@@ -208,7 +219,7 @@ def test_a_trace_with_unknown_sizes_gives_the_same_states(tmp_path, case):
 
 
 @pytest.mark.parametrize("kind", ["sequence", "token", "qa", "mlm"])
-@pytest.mark.parametrize("case", [case for case in CASES if case != "albert/groups"])
+@pytest.mark.parametrize("case", [case for case in CASES if "/" not in case or "biases" in case])
 def test_a_checkpoints_own_head_is_read_and_written_back(tmp_path, case, kind):
     model = written(tmp_path, case, kind)
     backbone, expected = backbones.load(tmp_path), their_scores(model, kind)
@@ -304,6 +315,65 @@ def test_sharded_half_precision_weights_load(tmp_path, dtype):
     close(last_states(backbones.load(tmp_path / "half"), ROWS, SEGMENTS), their_states(model.float())[-1])
 
 
+@pytest.mark.parametrize(("case", "changes"), [("mpnet", {}), ("deberta-v2", {"position_buckets": 256})])
+def test_tokens_as_far_apart_as_a_real_model_takes_have_their_buckets(tmp_path, case, changes):
+    model = written(tmp_path, case, max_position_embeddings=512, **changes)
+    rows, segments = [random.Random(0).choices(range(2, len(WORDS)), k=510)], [[0] * 510]
+    close(last_states(backbones.load(tmp_path), rows, fused=True), their_states(model, rows, segments)[-1])
+
+
+@pytest.mark.parametrize("first_only", [False, True])
+@pytest.mark.parametrize("case", ["mpnet", "deberta-v2/convolution", "deberta-v2/unshared"])
+def test_relative_attention_has_the_references_dropout_and_gradients_on_the_fused_path(tmp_path, case, first_only):
+    written(tmp_path, case)
+
+    def gradients(fused):
+        backbone = backbones.load(tmp_path, dropout=0.2)
+        states = backbone(layout_of(ROWS, SEGMENTS), choose_backend(fused), [2], 7, first_only=first_only)[2]
+        (states * paddle.to_tensor(np.random.default_rng(0).normal(size=states.shape), "float32")).sum().backward()
+        return [states.numpy(), *(weight.grad.numpy() for weight in backbone.parameters())]
+
+    for ours, theirs in zip(gradients(True), gradients(False), strict=True):
+        close(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("form", ["archive", "pickles", "shards"])
+def test_pytorchs_own_files_load(tmp_path, form, dtype):
+    model = written(tmp_path, "bert", "mlm").to(dtype)
+    (tmp_path / "model.safetensors").unlink()
+    weights = model.state_dict() | {"bert.embeddings.position_ids": torch.arange(24).expand(1, -1)}
+    # Checkpoints that came from TensorFlow have transposed views, and tied weights share their storage.
+    weights |= {
+        name: torch.nn.Parameter(value.T.contiguous().T) for name, value in weights.items() if "query.w" in name
+    }
+    files = {name: f"{at % 2}.bin" if form == "shards" else "pytorch_model.bin" for at, name in enumerate(weights)}
+    for file in set(files.values()):
+        part = {name: value for name, value in weights.items() if files[name] == file}
+        torch.save(part, tmp_path / file, _use_new_zipfile_serialization=form != "pickles")
+    if form == "shards":
+        (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": files}))
+    close(our_scores(backbones.load(tmp_path)), their_scores(model.float(), "mlm"))
+
+
+@pytest.mark.parametrize("is_archive", [False, True])
+def test_a_file_of_pytorchs_that_is_cut_short_or_would_run_code_is_refused(tmp_path, is_archive):
+    class Folder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    weights, file = written(tmp_path, "bert").state_dict(), tmp_path / "pytorch_model.bin"
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(weights, file, _use_new_zipfile_serialization=is_archive)
+    file.write_bytes(file.read_bytes()[:-500])
+    with pytest.raises(CheckpointError, match="is not a state dict that PyTorch saved, or is damaged"):
+        backbones.load(tmp_path)
+    torch.save({**weights, "extra": Folder()}, file, _use_new_zipfile_serialization=is_archive)
+    with pytest.raises(CheckpointError, match=r"was refused: it asks to run \w+\.mkdir"):
+        backbones.load(tmp_path)
+    assert not (tmp_path / "made").exists()
+
+
 def compare_real(name):
     backbone = backbones.load(name)
     model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32).eval()
@@ -337,6 +407,7 @@ def test_the_tiny_berts_real_weights_match(tiny):
         "distilbert/distilbert-base-uncased",
         "albert/albert-base-v2",
         "answerdotai/ModernBERT-base",
+        "sentence-transformers/all-mpnet-base-v2",
     ],
 )
 def test_real_weights_match(name):

@@ -135,9 +135,11 @@ def test_a_missing_file_is_named(folder, file, message):
         backbones.load(folder)
 
 
-def test_a_pytorch_pickle_comes_with_the_way_to_convert_it(folder):
+def test_another_file_under_the_name_of_pytorchs_is_refused(folder):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    with pytest.raises(CheckpointError, match=mentions("pytorch_model.bin", folder, "save_pretrained")):
+    with pytest.raises(
+        CheckpointError, match=mentions(folder, "pytorch_model.bin", "not a state dict that PyTorch saved")
+    ):
         backbones.load(folder)
 
 

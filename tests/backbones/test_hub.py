@@ -145,11 +145,11 @@ def test_what_is_not_supported_is_refused_before_its_weights_are_fetched(hub, ch
     assert "model.safetensors" not in downloads(hub)
 
 
-def test_a_pytorch_pickle_is_not_fetched(hub):
+def test_pytorchs_file_is_fetched_where_there_is_no_other(hub):
     (hub.folder / "model.safetensors").rename(hub.folder / "pytorch_model.bin")
-    with pytest.raises(CheckpointError, match="Convert it"):
+    with pytest.raises(CheckpointError, match="not a state dict that PyTorch saved"):
         backbones.load(NAME)
-    assert downloads(hub) == {"config.json"}
+    assert "pytorch_model.bin" in downloads(hub)
 
 
 @pytest.mark.parametrize("name", ["acme/brt", "acme/two--dashes"])

@@ -117,7 +117,11 @@ def test_a_treebank_gives_a_parser_and_a_tagger_and_nothing_else(folder):
     tree = "1\tIt\tit\tPRON\tPRP\t_\t2\tnsubj\t_\t_\n2\trains\train\tVERB\tVBZ\tTense=Pres\t0\troot\t_\t_\n\n"
     (folder / "tiny.conllu").write_text(tree * 30)
     tasks = drafted("tiny.conllu")["tasks"]
-    assert {name: task["type"] for name, task in tasks.items()} == {"upos": "sequence_label", "parse": "dependency"}
+    assert {name: task["type"] for name, task in tasks.items()} == {
+        "upos": "sequence_label",
+        "parse": "dependency",
+        "lemmas": "lemma",
+    }
 
 
 def test_a_folders_files_are_paired_by_name_and_a_test_file_with_no_labels_is_left_out(folder):

@@ -199,9 +199,9 @@ def test_the_agreement_check_passes_a_sound_backend_and_catches_a_faulty_one(fus
     real = Ops.attend_backward
 
     def faulty(ops, *arguments):
-        grad = real(ops, *arguments)
+        [grad] = real(ops, *arguments)
         ops.pool.flush()  # the kernel has only been queued so far
-        return grad * 1.01
+        return [grad * 1.01]
 
     monkeypatch.setattr(Ops, "attend_backward", faulty)
     found = selection.agreement(fused)

@@ -28,6 +28,12 @@ CONFIGS = {
     "distilbert": COMMON | {"dim": 16, "n_layers": 3, "n_heads": 2, "hidden_dim": 24},
     "albert": SIZES | {"embedding_size": 8},
     "modernbert": SIZES | {"local_attention": 6},
+    "camembert": SIZES | {"type_vocab_size": 1},
+    "electra": SIZES | {"embedding_size": 8},
+    "mpnet": SIZES,
+    "deberta-v2": SIZES
+    | {"relative_attention": True, "pos_att_type": "p2c|c2p", "position_buckets": 16, "share_att_key": True}
+    | {"position_biased_input": False, "norm_rel_ebd": "layer_norm", "conv_kernel_size": 3},
 }
 TAGGED = [{"words": ["go", "to", "new", "york", "now"], "tags": ["O", "O", "B-city", "I-city", "B-time"]}]
 LABELLED = [
@@ -38,6 +44,13 @@ LABELLED = [
 PAIRS = [{"text": "a b", "text_b": "c", "label": 1}, {"text": "a b", "text_b": "d", "label": 0}]
 TREES = [{"words": ["we", "go", "home"], "heads": [2, 0, 2], "relations": ["nsubj", "root", "obj"]}]
 ASKED = [{"question": "who?", "context": "it was ann", "answers": [{"text": "ann", "answer_start": 7}]}]
+NESTED = [
+    {
+        "text": "go to new york",
+        "spans": [[3, 5, "way"], [6, 14, "city"], [10, 14, "name"]],
+        "relations": [{"subject": [3, 5], "object": [6, 14], "label": "leads"}],
+    }
+]
 
 
 def two_tasks():
@@ -58,6 +71,14 @@ def every_task():
         "tree": (readers.DependencyReader(TREES), heads.Dependency(arc_size=256)),
         "qa": (readers.MRCReader(ASKED, max_len=48), heads.MRC()),
         "lm": (readers.MaskLMReader(LABELLED), heads.MaskLM()),
+        "nested": (readers.SpansReader(NESTED, max_len=24), heads.Spans(min_score=0.9)),
+        "links": (readers.RelationReader(NESTED, entities="slots"), heads.Relation(size=8)),
+        "pick": (
+            readers.MultipleChoiceReader([{"text": "a", "choices": ["b", "c"], "label": 1}]),
+            heads.MultipleChoice(),
+        ),
+        "lemmas": (readers.LemmaReader([{"words": ["Cats", "go"], "lemmas": ["cat", "go"]}]), heads.Lemma()),
+        "vectors": (readers.EmbeddingReader(PAIRS), heads.Embedding()),
     }
 
 
@@ -96,7 +117,8 @@ def random_inputs(random, count, longest=30):
         return " ".join([*words, *random.sample(["[MASK]", "北京?", "a,b", "\u200b"], random.randint(0, 2))])
 
     extras = ((), (), ("text_b",), ("question", "context"))
-    return [{key: text() for key in ("text", *random.choice(extras))} for _ in range(count)]
+    inputs = [{key: text() for key in ("text", *random.choice(extras))} for _ in range(count)]
+    return [one | {"choices": ["a b", "c", "d e f"][at % 3 :]} if at % 4 == 0 else one for at, one in enumerate(inputs)]
 
 
 def near(value, tolerance=1e-4):

@@ -56,6 +56,10 @@ def check_logits(run, texts=UNEVEN, task="task"):
 @pytest.mark.parametrize(("architecture", "config"), ENCODERS)
 def test_transformers_gives_the_same_logits_and_we_get_the_model_back(tmp_path, architecture, config, pooling):
     run = saved(tmp_path, architecture, heads.Classify(pooling=pooling), **config)
+    if architecture == "mpnet" and pooling != "first":
+        with pytest.raises(mh.ConfigError, match="cannot be made to take the mean"):
+            exported(run)
+        return
     check_logits(run)
     ours, back = mh.load(run), mh.load(tmp_path / "hf")
     assert [a["classify"] for a in back.predict(UNEVEN)] == near([a["task"] for a in ours.predict(UNEVEN)], 1e-6)

@@ -35,7 +35,9 @@ def assert_same_answers(run, export, **options):
     paddle_model, onnx_model = mh.load(run, fused=False, **options), mh.load(export, **options)
     inputs = random_inputs(random.Random(1), 24, longest=45)
     assert onnx_model.predict(inputs, top_k=2) == near(paddle_model.predict(inputs, top_k=2), 1e-3)
-    every = [{"text_b": "b", "question": "who?", "context": "it was ann"} | one for one in inputs[:6]]
+    every = [
+        {"text_b": "b", "question": "who?", "context": "it was ann", "choices": ["a", "b"]} | one for one in inputs[:6]
+    ]
     for some in (every, [{**every[0], "text": "no mask"}]):
         tasks = paddle_model.tasks
         assert onnx_model.predict(some, tasks=tasks) == near(paddle_model.predict(some, tasks=tasks), 1e-3)
@@ -51,7 +53,9 @@ def test_every_kind_of_task_predicts_the_same_from_the_export(request, tmp_path,
     if architecture == "bert":
         run, export = request.getfixturevalue("whole"), request.getfixturevalue("exported")
     else:
-        run = write_random(tmp_path / "run", every_task(), architecture)
+        # The other heads are built alike on every architecture.
+        parts = {name: every_task()[name] for name in ("intent", "stars", "match", "crf", "qa", "lm")}
+        run = write_random(tmp_path / "run", parts, architecture)
         export = mh.export(run, tmp_path / "onnx").path
     assert_same_answers(run, export)
 
@@ -76,7 +80,7 @@ import sys
 import multihead as mh
 from multihead.cli.app import app
 model = mh.load("moved")
-model.predict({"text": "a [MASK]", "text_b": "b", "question": "c", "context": "d"}, tasks=model.tasks)
+model.predict({"text": "a [MASK]", "text_b": "b", "question": "c", "context": "d", "choices": ["e"]}, tasks=model.tasks)
 model.embed(["a"])
 app(["predict", "moved", "in.tsv", "-o", "out.csv"], standalone_mode=False)
 app(["evaluate", "moved", "intent=in.tsv", "--json"], standalone_mode=False)
@@ -125,7 +129,7 @@ def test_a_costly_head_runs_only_when_it_is_wanted(exported):
     feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0, "lm/masked": np.array([1])}
     names = ["intent/logits", "tree/arc_heads", "lm/logits"]
     everything = session.run(names, feed)
-    only_intent = session.run(names, feed | {"wanted": np.arange(11) == 0})
+    only_intent = session.run(names, feed | {"wanted": np.arange(len(every_task()) + 1) == 0})
     assert [bool(array.size) for array in (*everything, *only_intent)] == [True, True, True, True, False, False]
     np.testing.assert_array_equal(only_intent[0], everything[0])
 

@@ -1,4 +1,4 @@
-"""The views that no built-in task declares, drawn by the page's script in a real browser."""
+"""Views on their own, drawn by the page's script in a real browser."""
 
 import json
 import threading
@@ -20,6 +20,7 @@ DRAW = """async ([prediction, input, declared]) => {
 INPUT = {"text": "Bank of Oslo", "choices": ["tea", "soup"]}
 NESTED = [{"start": 8, "end": 12, "label": "city"}, {"start": 0, "end": 12, "label": "firm"}]
 TOP_K = [{"label": "a", "score": 0.6}, {"label": "b", "score": 0.3}]
+LINK = {"subject": {"text": "Bank"}, "object": {"text": "Oslo"}, "label": "in", "score": 0.5}
 OWN_THRESHOLDS = {"labels": ["b"], "scores": [0.3], "top_k": TOP_K}
 
 
@@ -47,6 +48,7 @@ def drawn(browser):  # noqa: F811
         (View("label", "grade", score="p"), {"grade": "good", "p": 0.5, "why": "so"}, ".bar", ["good50.0%"]),
         (View("label", "label"), {"label": "none", "score": 0.8, "in_scope": 0.2}, ".note", ["In scope: 20.0%"]),
         (View("labels", "labels", score="scores"), OWN_THRESHOLDS, ".bar", ["b30.0%", "a60.0%"]),
+        (View("label", "label", links="found"), {"found": [LINK]}, "td", ["Bank", "in", "Oslo", "50.0%"]),
         (View("choice", "choice", input="choices"), {"choice": 1, "score": 0.75}, ".bar", ["soup75.0%"]),
         (View("spans", "spans"), {"spans": NESTED}, "mark > *", ["Bank of Oslo", "firm", "Oslo", "city"]),
         (View("words", "lemmas"), {"words": ["went"], "lemmas": ["go"]}, "td", ["1", "went", "go"]),

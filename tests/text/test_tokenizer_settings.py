@@ -56,6 +56,44 @@ def test_settings_give_the_pieces_of_transformers_and_are_saved(name, settings, 
         assert [pieces.ids.tolist() for pieces in Tokenizer.from_folder(folder).pieces(samples)] == expected
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model_type", "file", "settings"),
+    [
+        ("mpnet", "vocab.txt", {}),
+        ("camembert", "sentencepiece.bpe.model", {}),
+        ("deberta-v2", "spm.model", {}),
+        ("deberta-v2", "spm.model", {"do_lower_case": True, "split_by_punct": True}),
+    ],
+)
+def test_a_bare_vocabulary_is_numbered_and_framed_as_its_architectures_class_does(model_type, file, settings, tmp_path):
+    import sentencepiece
+    import transformers
+
+    samples = texts(40)
+    if file == "vocab.txt":
+        words = (folder_of(BERT) / file).read_text("utf-8")
+        (tmp_path / file).write_text("<s>\n<pad>\n</s>\n<unk>\n" + words + "<mask>\n", "utf-8")
+    else:
+        names = {"pad_piece": "[PAD]", "bos_piece": "[CLS]", "eos_piece": "[SEP]", "unk_piece": "[UNK]"}
+        special = names | {"pad_id": 0, "unk_id": 3} if model_type == "deberta-v2" else {}
+        with (tmp_path / file).open("wb") as model:
+            options = {"vocab_size": 300, "hard_vocab_limit": False, "minloglevel": 2, **special}
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(texts(200, 1)), model_writer=model, **options
+            )
+    write_settings(tmp_path, "config.json", model_type=model_type)
+    write_settings(tmp_path, **settings)
+    theirs = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    theirs.save_pretrained(tmp_path / "saved")
+    for ours in map(Tokenizer.from_folder, (tmp_path, tmp_path / "saved")):
+        pieces = [found.ids for found in ours.pieces(samples)]
+        assert [ours.frame(ids, pieces[0]).ids.tolist() for ids in pieces] == theirs(samples, samples[:1] * 40)[
+            "input_ids"
+        ]
+        assert ours.mask_id == theirs.mask_token_id
+
+
 def test_a_tokenizer_json_stands_where_no_setting_of_its_class_contradicts_it(tmp_path):
     with_vocabulary(tmp_path, [*SPECIAL, "oslo", "Oslo"]).save(tmp_path)
     write_settings(tmp_path, tokenizer_class="PreTrainedTokenizerFast", do_lower_case=True)
@@ -90,8 +128,8 @@ def test_another_class_is_refused_by_name(tmp_path, name, file, has_definition):
 def test_bare_vocabularies_of_other_kinds_are_refused(tmp_path):
     with pytest.raises(CheckpointError, match="fastBPE"):
         with_vocabulary(tmp_path, ["rain 12", "ta@@ 7"])
-    with pytest.raises(CheckpointError, match=r"CamembertTokenizer is supported only with a tokenizer\.json"):
-        with_vocabulary(tmp_path, SPECIAL, tokenizer_class="CamembertTokenizer")
+    with pytest.raises(CheckpointError, match=r"DebertaTokenizer is supported only with a tokenizer\.json"):
+        with_vocabulary(tmp_path, SPECIAL, tokenizer_class="DebertaTokenizer")
 
 
 def test_many_unknown_pieces_get_a_warning_with_their_share(micro):

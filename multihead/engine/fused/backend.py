@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
 from multihead.engine import paddle, setup
-from multihead.engine.backend import Backend, Factors, LayerSettings, LayerWeights
+from multihead.engine.backend import Backend, Factors, LayerSettings, LayerWeights, Relative
 from multihead.engine.fused import build, layer, pages
 from multihead.engine.fused.autograd import Backward, Gradients, differentiable
 from multihead.engine.fused.kernels.rows import ACTIVATIONS
@@ -82,18 +83,52 @@ class FusedBackend(Backend):
         forward = partial(layer.encoder_layer, ops, offsets, settings, seed, first_only, adapted=list(factors))
         return differentiable(forward, *tensors)
 
+    def after_attention(
+        self,
+        states: Tensor,
+        mixed: Tensor,
+        layout: Layout,
+        weights: LayerWeights,
+        settings: LayerSettings,
+        seed: int | None,
+        *,
+        first_only: bool = False,
+    ) -> Tensor:
+        # The queries, keys and values take no part here, and must not wait for a gradient.
+        weights = replace(weights, qkv=weights.qkv.detach(), qkv_bias=weights.qkv_bias.detach())
+        tensors = [mixed, states, *(getattr(weights, name) for name in layer.INPUTS[1:])]
+        offsets, fits = _offsets(layout, states), mixed.shape == states.shape
+        if offsets is None or not fits or not _supported(*tensors) or not _is_layer(states, weights, settings):
+            return super().after_attention(states, mixed, layout, weights, settings, seed, first_only=first_only)
+        tensors[0] = paddle.gather(mixed, layout.starts) if first_only else mixed
+        ops = self._ops if seed is None else self._training_ops
+        return differentiable(partial(layer.after_attention, ops, offsets, settings, seed, first_only), *tensors)
+
     def attention(
-        self, qkv: Tensor, layout: Layout, *, heads: int, dropout: float, seed: int | None, window: int | None = None
+        self,
+        qkv: Tensor,
+        layout: Layout,
+        *,
+        heads: int,
+        dropout: float,
+        seed: int | None,
+        window: int | None = None,
+        relative: Relative | None = None,
     ) -> Tensor:
         offsets = _offsets(layout, qkv)
-        if offsets is None or not _supported(qkv) or qkv.shape[1] % (3 * heads) or (window or 0) < 0:
-            return super().attention(qkv, layout, heads=heads, dropout=dropout, seed=seed, window=window)
-        ops, spec = self._ops, Attention(offsets, heads, Dropout.of(dropout, seed), window)
+        fits = offsets is not None and _supported(qkv) and not qkv.shape[1] % (3 * heads) and (window or 0) >= 0
+        if offsets is None or not fits or (relative and not _is_within(relative, offsets, heads)):
+            return super().attention(
+                qkv, layout, heads=heads, dropout=dropout, seed=seed, window=window, relative=relative
+            )
+        ops, tables = self._ops, _tables(relative)
 
-        def forward(inputs: Sequence[Tensor], _needs: Sequence[bool]) -> tuple[Tensor, Backward]:
-            return ops.attend(inputs[0], spec), lambda grad: [ops.attend_backward(grad, inputs[0], spec)]
+        def forward(inputs: Sequence[Tensor], needs: Sequence[bool]) -> tuple[Tensor, Backward]:
+            given = relative and replace(relative, **dict(zip(tables, inputs[1:], strict=True)))
+            spec = Attention(offsets, heads, Dropout.of(dropout, seed), window, relative=given)
+            return ops.attend(inputs[0], spec), lambda grad: _needed(ops.attend_backward(grad, inputs[0], spec), needs)
 
-        return differentiable(forward, qkv)
+        return differentiable(forward, qkv, *tables.values())
 
     def dropout(self, x: Tensor, rate: float, seed: int | None) -> Tensor:
         ops, spec = self._ops, Dropout.of(rate, seed)
@@ -223,6 +258,25 @@ def _offsets(layout: Layout, x: Tensor) -> np.ndarray | None:
     if offsets is None or x.ndim != 2 or offsets[0] != 0 or offsets[-1] != x.shape[0]:
         return None
     return np.ascontiguousarray(offsets, np.int64) if (offsets[1:] > offsets[:-1]).all() else None
+
+
+def _tables(relative: Relative | None) -> dict[str, Tensor]:
+    named = {"by_query": relative.by_query, "by_key": relative.by_key} if relative else {}
+    return {name: table for name, table in named.items() if table is not None}
+
+
+def _is_within(relative: Relative, offsets: np.ndarray, heads: int) -> bool:
+    """Whether every distance has a column, and every column is in the tables. The kernels would trust any."""
+    columns, tables = relative.columns, list(_tables(relative).values())
+    shapes = {tuple(table.shape) for table in tables}
+    if not _supported(*tables) or len(shapes) != 1 or columns.dtype != np.int64 or not columns.flags.c_contiguous:
+        return False
+    [(*rows, count)], reaches = shapes, (len(columns) - 1) // 2 >= np.diff(offsets).max() - 1
+    return bool(rows == [heads, offsets[-1]] and reaches and 0 <= columns.min() <= columns.max() < count)
+
+
+def _needed(grads: Sequence[Tensor], needs: Sequence[bool]) -> Gradients:
+    return [grad if need else None for grad, need in zip(grads, needs, strict=True)]
 
 
 def _is_layer(states: Tensor, weights: LayerWeights, settings: LayerSettings) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from multihead.engine import paddle, randomness
+from multihead.engine.backend import Relative
 from multihead.engine.fused import pages
 from multihead.engine.fused.build import Kernel
 from multihead.engine.fused.kernels import attention, products, rows, weights, winograd
@@ -45,6 +46,11 @@ class Attention:
     dropout: Dropout
     window: int | None = None
     first_only: bool = False
+    relative: Relative | None = None
+
+    @property
+    def tables(self) -> tuple[Tensor | None, Tensor | None]:
+        return (self.relative.by_query, self.relative.by_key) if self.relative else (None, None)
 
     @cached_property
     def longest(self) -> int:
@@ -130,15 +136,19 @@ class Ops:
         self._attention(attention.attend, spec, out, qkv)
         return out
 
-    def attend_backward(self, grad: Tensor, qkv: Tensor, spec: Attention) -> Tensor:
-        out = empty(*qkv.shape)
-        self._attention(attention.attend_backward, spec, out, grad, qkv)
-        return out
+    def attend_backward(self, grad: Tensor, qkv: Tensor, spec: Attention) -> list[Tensor]:
+        """The gradient of `qkv`, and then those of the tables that `spec.relative` has."""
+        out, tables = empty(*qkv.shape), [None if table is None else paddle.zeros_like(table) for table in spec.tables]
+        self._attention(attention.attend_backward, spec, out, *tables, grad, qkv)
+        return [out, *(table for table in tables if table is not None)]
 
-    def _attention(self, kernel: Kernel, spec: Attention, *tensors: Tensor) -> None:
-        size, longest = tensors[-1].shape[1] // (3 * spec.heads), spec.longest
-        window = longest if spec.window is None else min(spec.window, longest)
-        arguments = (*tensors, spec.offsets, spec.heads, size, window, spec.first_only, *spec.dropout)
+    def _attention(self, kernel: Kernel, spec: Attention, *tensors: Tensor | None) -> None:
+        (tokens, wide), longest = tensors[-1].shape, spec.longest  # type: ignore[union-attr]
+        size, window = wide // (3 * spec.heads), longest if spec.window is None else min(spec.window, longest)
+        columns = spec.relative and spec.relative.columns
+        count = next((table.shape[-1] for table in spec.tables if table is not None), 0)
+        relative = (*spec.tables, columns, tokens, count, 0 if columns is None else len(columns) // 2)
+        arguments = (*tensors, *relative, spec.offsets, spec.heads, size, window, spec.first_only, *spec.dropout)
         self.run(
             kernel, (len(spec.offsets) - 1) * spec.heads, *arguments, scratch=attention.scratch_size(longest, size)
         )

@@ -71,6 +71,13 @@ function wordTable(words, columns) {
   return table(["", "Word", ...Object.keys(columns)], rows);
 }
 
+function links(found) {
+  const rows = found.map(({ subject, label, object, score }) => {
+    return [make("bdi", plain(subject.text)), make("b", plain(label)), make("bdi", plain(object.text)), percent(score)];
+  });
+  return rows.length ? table(["Subject", "Relation", "Object", "Score"], rows) : note("No relations.");
+}
+
 // By the kind of view. Each takes the prediction, the declaration, and the input that the declaration names.
 const KINDS = {
   label: (prediction, declared) => [ranked(prediction, declared), scope(prediction)],
@@ -126,7 +133,8 @@ const KINDS = {
 export function view(prediction, input, declared) {
   if (!Object.hasOwn(KINDS, declared?.kind)) return json(prediction);
   try {
-    const drawn = KINDS[declared.kind](prediction, declared, input[declared.input]);
+    const linked = declared.links && prediction[declared.links];
+    const drawn = linked ? links(linked) : KINDS[declared.kind](prediction, declared, input[declared.input]);
     return [drawn, make("details", make("summary", "JSON"), json(prediction))].flat();
   } catch {
     return json(prediction); // A subclass may change the keys of its predictions and still inherit a view.

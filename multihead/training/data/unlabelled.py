@@ -98,7 +98,10 @@ class TextPool(Sequence[Example]):
         return f"{self._size} texts, digest {digest(self._file.execute('SELECT inputs FROM texts'))}"
 
     def _add_copies(self, originals: Sequence[Example]) -> None:
-        keys = [key for key, kind in InputParser(self._reader).kinds.items() if kind in TEXT_FORMS]
+        kinds = InputParser(self._reader).kinds
+        if any(kinds.get(key) == "span" for key in originals[0].inputs):
+            return  # in a copy, the offsets would point at other words
+        keys = [key for key, kind in kinds.items() if kind in TEXT_FORMS]
         for number, inputs in enumerate(altered_copies([e.inputs for e in originals], keys, _MOST_COPIES)):
             copy = Example(inputs, where=f"a copy of {originals[number % len(originals)].where}")
             if (key := text_key(self._reader, copy)) not in self._barred and self._insert(key, copy):

@@ -26,7 +26,7 @@ class _Value(BaseModel):
     labels: list[str] = []
     choices: list[str] = []
     taxonomy: list[list[str]] = []
-    number: float | None = Field(None, validation_alias=AliasChoices("number", "rating"))
+    number: float | None = Field(default=None, validation_alias=AliasChoices("number", "rating"))
 
 
 class _Result(BaseModel):

@@ -15,6 +15,7 @@ from multihead.engine.fused.kernels.vectors import (
     absolute,
     at,
     exp,
+    given,
     if_less,
     inlined,
     lane_numbers,
@@ -71,11 +72,48 @@ def _exponentiate(row: Floats, keys: int, position: int, window: int, temperatur
     return 1.0 / total(sums)
 
 
+@shared
+def _add_relative(
+    row: Floats, keys: int, own: Floats, by_key: Floats, columns: Integers, first: int, count: int
+) -> None:
+    """Adds to a query's scores from its `own` row, and from each key's. Key `j` is read in `columns[first - j]`."""
+    if given(own):
+        for j in range(keys):
+            row[j] += own[columns[first - j]]
+    if given(by_key):
+        for j in range(keys):
+            row[j] += by_key[j * count + columns[first - j]]
+
+
+@inlined
+def _spread_relative(
+    grad_row: Floats, keys: int, own: Floats, by_key: Floats, columns: Integers, first: int, count: int
+) -> None:
+    """The backward pass of `_add_relative`, which adds to the gradients `own` and `by_key`."""
+    if given(own):
+        for j in range(keys):
+            own[columns[first - j]] += grad_row[j]
+    if given(by_key):
+        for j in range(keys):
+            by_key[j * count + columns[first - j]] += grad_row[j]
+
+
+@inlined
+def _row(table: Floats, row: int, count: int) -> Floats:
+    return at(table, row * count) if given(table) else table
+
+
 def attend(
     task: int,
     scratch: Floats,
     out: Floats,
     qkv: Floats,
+    by_query: Floats,
+    by_key: Floats,
+    columns: Integers,
+    tokens: int,
+    count_columns: int,
+    reach: int,
     offsets: Integers,
     heads: int,
     size: int,
@@ -85,7 +123,10 @@ def attend(
     threshold: int,
     scale: float,
 ) -> None:
-    """From qkv [tokens, 3, heads, size] to out [tokens, heads, size], or with `first_only` [texts, heads, size]."""
+    """From qkv [tokens, 3, heads, size] to out [tokens, heads, size], or with `first_only` [texts, heads, size].
+
+    `by_query` and `by_key` [heads, tokens, count_columns] may be missing. `columns[reach]` is that of the distance 0.
+    """
     text, head, width = task // heads, task % heads, heads * size
     token, length = offsets[text], offsets[text + 1] - offsets[text]
     query = at(qkv, token * 3 * width + head * size)
@@ -102,6 +143,9 @@ def attend(
         multiply(scores, stride, null(), ZERO, block, 3 * width, ONE, panels, size, count, padded(seen), size)
         for i in range(count):
             row, key = at(scores, i * stride), row_key(seed, (token + first + i) * heads + head)
+            top = head * tokens + token
+            own, theirs = _row(by_query, top + first + i, count_columns), _row(by_key, top + low, count_columns)
+            _add_relative(row, seen, own, theirs, columns, reach + first + i - low, count_columns)
             factor = scale * _exponentiate(row, seen, first + i - low, window, 1 / math.sqrt(size))
             for j in range(0, seen, LANES):
                 store(
@@ -117,8 +161,16 @@ def attend_backward(
     task: int,
     scratch: Floats,
     grad_qkv: Floats,
+    grad_by_query: Floats,
+    grad_by_key: Floats,
     grad_out: Floats,
     qkv: Floats,
+    by_query: Floats,
+    by_key: Floats,
+    columns: Integers,
+    tokens: int,
+    count_columns: int,
+    reach: int,
     offsets: Integers,
     heads: int,
     size: int,
@@ -155,8 +207,14 @@ def attend_backward(
         for i in range(count):
             row, grad_row = at(shares, i * stride), at(grad_scores, i * stride)
             key = row_key(seed, (token + first + i) * heads + head)
+            top, nearest = head * tokens + token, reach + first + i - low
+            own, theirs = _row(by_query, top + first + i, count_columns), _row(by_key, top + low, count_columns)
+            _add_relative(row, seen, own, theirs, columns, nearest, count_columns)
             factor = _exponentiate(row, seen, first + i - low, window, temperature)
             _softmax_backward(row, grad_row, seen, factor, temperature, key, low, threshold, scale)
+            own = _row(grad_by_query, top + first + i, count_columns)
+            theirs = _row(grad_by_key, top + low, count_columns)
+            _spread_relative(grad_row, seen, own, theirs, columns, nearest, count_columns)
         panels, target = at(keys, low * LANES), at(grad_query, first * wide)
         multiply(target, wide, null(), ZERO, grad_scores, stride, ONE, panels, length, count, size, seen)
         target = at(gathered, 2 * low * span)
