@@ -27,7 +27,7 @@ class Unpickler(pickle.Unpickler):
 
     def __init__(self, file: IO[bytes], stand_ins: StandIns) -> None:
         super().__init__(file, encoding="latin1")
-        self._stand_ins = {"collections.OrderedDict": _Table, **stand_ins}
+        self._stand_ins: StandIns = {"collections.OrderedDict": _Table, **stand_ins}
 
     def find_class(self, module: str, name: str) -> Any:
         wanted = f"{module}.{name}".replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")

@@ -145,7 +145,7 @@ class Ops:
     def _attention(self, kernel: Kernel, spec: Attention, *tensors: Tensor | None) -> None:
         (tokens, wide), longest = tensors[-1].shape, spec.longest  # type: ignore[union-attr]
         size, window = wide // (3 * spec.heads), longest if spec.window is None else min(spec.window, longest)
-        columns = spec.relative and spec.relative.columns
+        columns = None if spec.relative is None else spec.relative.columns
         count = next((table.shape[-1] for table in spec.tables if table is not None), 0)
         relative = (*spec.tables, columns, tokens, count, 0 if columns is None else len(columns) // 2)
         arguments = (*tensors, *relative, spec.offsets, spec.heads, size, window, spec.first_only, *spec.dropout)
