@@ -65,6 +65,7 @@ class Head(Configurable, paddle.nn.Layer):
     attachment: Attachment | None = None
     first_digest: int | None = None
     _settable = ("layer",)
+    _has_weights: ClassVar[bool] = True
 
     def __init__(self, *, dropout: Rate = 0.1, layer: int | Literal["mix"] = -1) -> None:
         super().__init__()

@@ -26,6 +26,7 @@ class Embedding(Head):
 
     decoder = "embedding"
     couples_examples = True
+    _has_weights = False
 
     def __init__(
         self, *, pooling: Reduction | Literal["auto"] = "auto", scale: Positive = 20.0, **options: Any

@@ -54,6 +54,8 @@ class Reader(Configurable):
     _keeps_rejected = False
     # Whether a target names places in the text, which an op that changes the text would move.
     _counts_places: ClassVar[bool] = False
+    # Whether the labels are worked out from the data, so that new data has new ones which the user cannot rename.
+    _derives_labels: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -289,6 +291,14 @@ class Reader(Configurable):
     def _builds_on(self, example: Example, views: Mapping[str, View]) -> str | None:
         """The task whose answer to the same text completes this input, if any. `views` has the model's tasks."""
         return None
+
+    def _missing_source(self, views: Mapping[str, View]) -> str | None:
+        """What the task cannot do among these, for want of one that it builds on, as a clause."""
+        return None
+
+    def _standing_alone(self) -> Self:
+        """The reader as it takes inputs where no other task can complete them."""
+        return self
 
     def _completed(self, batch: TaskBatch, earlier: Sequence[Any]) -> TaskBatch:
         """The batch for the decoder, given that task's answer to each example, or None. Its tokens stay as they are."""

@@ -50,6 +50,8 @@ class InputParser:
         self._reads_words = any(column.kind == "words" for column in columns)
         named = (name for c in columns if c.kind == "words" for name in (c.chosen, "words", "tokens"))
         self._word_lists = [name for name in named if isinstance(name, str) and name != "text"]
+        # A built-in reader takes a span in several forms, and tells by itself whether a value is meant as one.
+        self._unchecked = {c.key for c in columns if isinstance(c, RawColumn) and c.kind == "span"}
         self._has_undeclared = any(column.kind is None for column in columns)
         self._collatable: dict[tuple[str, ...], bool] = {}
 
@@ -134,7 +136,7 @@ class InputParser:
     def _checked(self, given: Mapping[str, Any], where: str) -> dict[str, Any]:
         checked = {}
         for key, value in given.items():
-            kind = self.kinds.get(key)
+            kind = None if key in self._unchecked else self.kinds.get(key)
             if not kind or (value := check_input(kind, key, value, where.capitalize())) is not None:
                 checked[key] = value
         return checked
@@ -157,7 +159,8 @@ class InputParser:
         kind = self.kinds[column.key]
         if kind in TEXT_FORMS and isinstance(value, str):
             return value if kind == "text" else RawText(value) if isinstance(column, RawColumn) else value.split()
-        if kind and not self.kinds.get(name):  # it is under another name, and so has not been checked
+        # Under another name, it has not been checked yet.
+        if kind and not self.kinds.get(name) and column.key not in self._unchecked:
             value = check_input("words" if kind == "text" else kind, name, value, where.capitalize())
         return " ".join(value) if kind == "text" else value
 

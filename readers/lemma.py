@@ -34,6 +34,7 @@ class LemmaReader(WordReader):
 
     outputs_attr = {**WORD_SPECS, "fitting_rules": _BY_RULE, "right_rules": _BY_RULE}
     _lemmatizer: Lemmatizer
+    _derives_labels = True
 
     def __init__(self, source: Any = None, *, label: str | int | None = None, **options: Any) -> None:
         super().__init__(source, **options)

@@ -3,6 +3,8 @@
 import re
 import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from multihead.core.spec import SOFT_TARGETS, TOKEN_SPECS, Spec
 from multihead.readers.base import Reader
 from multihead.readers.cells.labels import LabelNames, LabelsOption, clean_label
 from multihead.readers.cells.values import as_text, is_empty, is_list
-from multihead.readers.columns import Column, Picker, RawColumn, Several, value_of
+from multihead.readers.columns import HEAD, Column, Picker, RawColumn, Several, find, union, value_of
 from multihead.readers.formats.printed import parse_literal
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
 from multihead.text.truncation import fit
@@ -28,6 +30,10 @@ _CHOICES_NAMES = ("choices", "options", "endings", "candidates")
 _LABEL_NAMES = ("label", "answer", "answerkey", "answer_key", "answer_index", "correct", "gold")
 # As in choice1, option_a, ending0, answerB, or a bare A.
 _ONE_CHOICE = re.compile(r"(?:(?:choice|option|ending|hypothesis|answer|sol(?:ution)?)[ _-]?(?:\d+|[a-z]))|[a-h]")
+
+
+class _Place(int):
+    """A label that has been found among its row's choices."""
 
 
 class MultipleChoiceReader(Reader):
@@ -69,13 +75,15 @@ class MultipleChoiceReader(Reader):
         found, keys = sample.find(cls().columns()), _choice_columns(sample.columns)
         choices = [found["choices"]] if "choices" in found else [c for c in sample.fields if c.key in keys]
         texts = [column for column in sample.fields if column.name in _TEXT_NAMES]
-        if texts and "label" in found and choices and not any(column.numbers for column in choices):
+        # Choices that are the same in every row are classes.
+        differ = any(column.values.count(column.values[0]) < len(column.values) for column in choices)
+        if texts and "label" in found and differ and not any(column.numbers for column in choices):
             options = {"text": _one_or_all([c.key for c in texts]), "choices": _one_or_all([c.key for c in choices])}
             options["label"], numbers = found["label"].key, sorted(found["label"].numbers)
             if numbers and numbers == list(range(1, len(numbers) + 1)):
                 options["labels"] = list(map(int, numbers))
             about, reasons = "a text, and choices of which one is right", {"labels": "the choices are counted from 1"}
-            yield Suggestion("", about, Fit.NAMED_COLUMNS, texts, [found["label"], *choices], options, reasons)
+            yield Suggestion("", about, Fit.EVERY_COLUMN, texts, [found["label"], *choices], options, reasons)
 
     def columns(self) -> Sequence[Column]:
         return self._columns
@@ -83,7 +91,7 @@ class MultipleChoiceReader(Reader):
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
         choices, keys = _choices(values["choices"], where)
         label = values.get("label")
-        target = None if is_empty(label) else self._index(clean_label(label) or "", choices, keys, where)
+        target = None if is_empty(label) else self._index(label, choices, keys, where)
         return Example({"text": as_text(values["text"], where), "choices": choices}, target)
 
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
@@ -111,16 +119,13 @@ class MultipleChoiceReader(Reader):
     def soft_fields(self, batch: TaskBatch, targets: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         return {"choice_bounds": batch.details, SOFT_TARGETS: np.concatenate(targets).astype(np.float32)}
 
-    def _index(self, label: str, choices: Sequence[str], keys: Sequence[str], where: str) -> int:
+    def _index(self, label: Any, choices: Sequence[str], keys: Sequence[str], where: str) -> int:
         """`keys` are the row's own names for its choices."""
-        spellings: list[Sequence[str | None]]
-        if self._names.fixed:
-            label, spellings = self._names.name(label, where), [self._names.fixed]
-        else:
-            numbers = list(map(str, range(len(choices))))
-            spellings = [keys, numbers, list(map(clean_label, choices)), string.ascii_uppercase, string.ascii_lowercase]
-        for names in (list(names[: len(choices)]) for names in spellings):
-            if label in names:
+        if isinstance(label, _Place):
+            return int(label)
+        label = self._names.name(clean_label(label) or "", where)
+        for names in [self._names.fixed] if self._names.fixed else _spellings(choices, keys):
+            if label in names[: len(choices)]:
                 return names.index(label)
         raise DataError(
             f"{where}: the label {label!r:.60} is none of the {len(choices)} choices ({listing(choices, 3):.120}).\n"
@@ -130,20 +135,61 @@ class MultipleChoiceReader(Reader):
     def _join_rows(
         self, records: Iterator[Record], picker: Picker, id: str | int | None, notes: Notes, *, labelled: bool
     ) -> Iterator[Record]:
-        """Columns that are named as single choices are gathered, unless the record has a list of them."""
-        seen, keys = None, Several()
-        for record in records:
-            if record.columns != seen:
-                seen = record.columns
-                keys = Several(() if "choices" in picker.locate(record) else _choice_columns(seen))
-            yield Record({**record.values, "choices": value_of(record, keys)}, seen, record.where) if keys else record
+        records = _with_choices_gathered(records, picker)
+        return _with_labels_settled(records, picker, notes) if labelled and not self._names.fixed else records
 
     def _scoring_cost(self, inputs: Mapping[str, Any]) -> int:
-        """The text is read once more with each choice."""
-        return sum(len(inputs["text"]) + len(choice) for choice in inputs.get("choices", ()))
+        """The text is read once more with each choice. The server asks before it has checked the inputs."""
+        choices = inputs.get("choices")
+        return len(str(inputs.get("text", ""))) * len(choices) if isinstance(choices, list) else 0
 
     def _target_of(self, prediction: Mapping[str, Any]) -> Any:
         return prediction.get("choice")
+
+
+def _spellings(choices: Sequence[str], keys: Sequence[str]) -> list[Sequence[str | None]]:
+    """The ways in which a label may name each choice. By its text comes last."""
+    places = range(len(choices))
+    letters = [[alphabet[at] for at in places[:26]] for alphabet in (string.ascii_uppercase, string.ascii_lowercase)]
+    return [keys, list(map(str, places)), *letters, list(map(clean_label, choices))]
+
+
+def _with_choices_gathered(records: Iterator[Record], picker: Picker) -> Iterator[Record]:
+    """Columns that are named as single choices become one, unless the record has a list of them."""
+    seen, keys = None, Several()
+    for record in records:
+        if record.columns != seen:
+            seen = record.columns
+            keys = Several(() if "choices" in picker.locate(record) else _choice_columns(seen))
+        yield Record({**record.values, "choices": value_of(record, keys)}, seen, record.where) if keys else record
+
+
+def _with_labels_settled(records: Iterator[Record], picker: Picker, notes: Notes) -> Iterator[Record]:
+    """A label such as 2 may be an index or a choice's text. It is the text only if that alone fits a file's rows."""
+    head = list(islice(records, HEAD))
+    keys = picker.locate(union(head)) if head else {}
+    if not keys.keys() >= {"text", "choices", "label"}:
+        yield from chain(head, records)
+        return
+    if picker.is_by_default("text") and keys["text"] != (passage := find(head[0], "context") or keys["text"]):
+        notes.add(
+            f"The column {passage!r} is not read. To read it, set `text: [{passage}, {keys['text']}]`", head[0].where
+        )
+
+    def readings(record: Record) -> list[int | None]:
+        label = clean_label(value_of(record, keys["label"]))
+        spellings = _spellings(*_choices(value_of(record, keys["choices"]), record.where))
+        return [names.index(label) if label and label in names else None for names in spellings]
+
+    rows = [readings(record) for record in head if not is_empty(value_of(record, keys["label"]))]
+    fitting = [reading for reading in zip(*rows, strict=True) if None not in reading]
+    by_text = bool(rows) and fitting == [tuple(row[-1] for row in rows)]
+    if len(set(fitting)) > 1:
+        what = "The labels could be the choices' places or their texts, and were taken for places"
+        notes.add(f"{what}. To say so, set `labels`", head[0].where)
+    for record in chain(head, records):
+        place = readings(record)[-1] if by_text else None
+        yield record if place is None else replace(record, values={**record.values, keys["label"]: _Place(place)})
 
 
 def _choice_columns(columns: Sequence[Any]) -> list[Any]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,14 +21,14 @@ from multihead.readers.base import Reader
 from multihead.readers.cells.labels import LabelNames, LabelsOption, clean_label, note_unknown_labels
 from multihead.readers.cells.relations import (
     ENDS,
+    anchored,
     has_marks,
     is_relation,
     parse_relations,
     place_of,
-    with_own_text,
     without_marks,
 )
-from multihead.readers.cells.spans import SPAN_NAMES, parse_spans, words_of
+from multihead.readers.cells.spans import SPAN_NAMES, parse_spans
 from multihead.readers.cells.values import as_hashable, as_text, is_empty, is_list
 from multihead.readers.columns import Column, Picker, RawColumn, value_of
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
@@ -36,6 +36,7 @@ from multihead.readers.formats.span_rows import SPAN_SPLITTER
 from multihead.readers.sentence import TEXT_NAMES
 from multihead.readers.words import NO_LABEL, WORD_SPECS, WordReader
 from multihead.text.alignment import Alignment, Sentence
+from multihead.text.edits import words_of
 from multihead.text.words import Place
 
 _UNRELATED = re.compile(r"other|none|na|unrelated|no.?rel(ation)?", re.IGNORECASE)
@@ -104,7 +105,10 @@ class RelationReader(WordReader):
         """To predict, a text that comes with no spans is for the task `entities`, and without one is not answered."""
         text, places = without_marks(as_text(values["text"], where), where)
         is_labelled = "label" in values
-        for key in [key for key in ENDS if key not in places and not is_empty(values.get(key))]:
+        given = [key for key in ENDS if key not in places and not is_empty(values.get(key))]
+        if len(given) == 1 and not is_labelled and isinstance(values[given[0]], str):
+            given = []  # such as an email's subject
+        for key in given:
             if place := place_of(key, values[key], text, where, notes):
                 places[key] = place
             elif is_labelled:
@@ -191,12 +195,19 @@ class RelationReader(WordReader):
         keys = picker.locate(record)
         text = as_text(value_of(record, keys.get("text")), record.where)
         if "subject" in keys or has_marks(text) or record.values.keys().isdisjoint(("relations", *SPAN_NAMES)):
-            ends = {keys[key]: with_own_text(value_of(record, keys[key]), text) for key in ENDS if key in keys}
+            ends = {
+                keys[key]: anchored(value_of(record, keys[key]), text, record.where, notes)
+                for key in ENDS
+                if key in keys
+            }
             yield Record({**record.values, **ends}, record.columns, record.where)
             return
         spans = next((record.values[name] for name in SPAN_NAMES if name in record.values), None)
         pairs = [
-            {"label": relation["label"], **{key: with_own_text(relation[key], text, spans) for key in ENDS}}
+            {
+                "label": relation["label"],
+                **{key: anchored(relation[key], text, record.where, notes, spans) for key in ENDS},
+            }
             for relation in parse_relations(record.values.get("relations"), record.where)
         ]
         if self._entities:
@@ -204,7 +215,10 @@ class RelationReader(WordReader):
             places = sorted({span[:2] for span in parse_spans(spans, text, record.where, notes)})
             for ends_at in self._near(places, SPAN_SPLITTER.split(text)):
                 if (ends_of := tuple(places[at] for at in ends_at)) not in related:
-                    ends = {key: with_own_text(place, text) for key, place in zip(ENDS, ends_of, strict=True)}
+                    ends = {
+                        key: anchored(place, text, record.where, notes)
+                        for key, place in zip(ENDS, ends_of, strict=True)
+                    }
                     pairs.append({"label": self._unrelated or _NO_RELATION, **ends})
         for number, pair in enumerate(pairs, 1):
             yield Record({**record.values, **pair}, record.columns, f"{record.where}, part {number}")
@@ -217,16 +231,23 @@ class RelationReader(WordReader):
                 yield a, b
 
     def _builds_on(self, example: Example, views: Mapping[str, View]) -> str | None:
-        if "subject" in example.inputs:
+        return None if "subject" in example.inputs else self._finder(views)
+
+    def _missing_source(self, views: Mapping[str, View]) -> str | None:
+        if not self._entities or self._finder(views):
             return None
-        finders = [name for name, view in views.items() if view.kind == "spans" and self._entities in (True, name)]
-        if not finders:
-            named = "" if self._entities is True else f" and is named {self._entities!r}"
-            raise DataError(
-                f"{example.where}: there is no `subject` and `object`, and the model has no task that finds spans"
-                f"{named}. Give the two spans, or train and export the model with such a task."
-            )
-        return finders[0]
+        named = "" if self._entities is True else f" named {self._entities!r}"
+        return f"there is no task{named} that finds spans, so it answers only inputs with a `subject` and an `object`"
+
+    def _standing_alone(self) -> Self:
+        alone = copy.copy(self)
+        alone._entities = False
+        return alone
+
+    def _finder(self, views: Mapping[str, View]) -> str | None:
+        return next(
+            (name for name, view in views.items() if view.kind == "spans" and self._entities in (True, name)), None
+        )
 
     def _completed(self, batch: TaskBatch, earlier: Sequence[Any]) -> TaskBatch:
         aligned, pairs = batch.details.aligned, list(batch.details.spans)

@@ -26,12 +26,16 @@ from multihead.readers.columns import Column, Picker
 from multihead.readers.formats import describe_source
 from multihead.readers.formats.conll import BLANK, FILLERS
 from multihead.readers.formats.sample import Fit, Sample, Suggestion
-from multihead.readers.formats.span_rows import SplitText, with_spans_read
+from multihead.readers.formats.span_rows import SplitText, TagsOfSpans, with_spans_read
 from multihead.readers.words import NO_LABEL, SAMPLE_SENTENCES, WORD_SPECS, WordReader
 from multihead.text.schemes import OUTSIDE, Scheme, Span, bio_tags
 
 _TAG_NAMES = ("tags", "ner_tags", "labels", "label", "tag", "ner_tag", "ner", *SPAN_NAMES)
 _UPOS = re.compile("((ADJ|ADP|ADV|AUX|CCONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SCONJ|SYM|VERB|X|_) )+")
+
+
+class _SpanTags(list[str]):
+    """A record's tags, which were made of its spans."""
 
 
 class SequenceLabelReader(WordReader):
@@ -81,7 +85,7 @@ class SequenceLabelReader(WordReader):
         def tagged(text: str, spans: list[Span], where: str) -> tuple[SplitText, list[str]]:
             words = SplitText(text)
             kept = without_overlaps(over_words(spans, words.places, where, notes), where, notes)
-            return words, bio_tags(kept, len(words))
+            return words, _SpanTags(bio_tags(kept, len(words)))
 
         records = super()._join_rows(records, picker, id, notes, labelled=labelled)
         return with_spans_read(records, picker, "words", "tags", notes, tagged) if labelled else records
@@ -97,7 +101,9 @@ class SequenceLabelReader(WordReader):
                 f"{where}: the word {inputs['words'][tags.index(None)]!r} has an empty tag.\n"
                 "Tag every word, with O outside the spans, or leave the whole sentence without tags."
             )
-        return Example(inputs, tuple([self._names.name(tag, where) for tag in tags if tag]) or None)
+        is_of_spans = isinstance(values["words"], SplitText) or isinstance(values["tags"], _SpanTags)
+        names = [self._names.name(tag, where) for tag in tags if tag]
+        return Example(inputs, (TagsOfSpans if is_of_spans else tuple)(names) or None)
 
     def link(self, examples: list[Example], notes: Notes) -> list[Example]:
         """`_` is a tag where it stands beside others, as among features. Otherwise it marks an empty column."""

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from multihead.core.batch import Mode, TaskBatch
-from multihead.core.errors import DataError
+from multihead.core.errors import DataError, listing
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import Spec
 from multihead.decoding.spans import overlaps_among
 from multihead.readers.cells.kinds import split_cell
 from multihead.readers.cells.labels import LabelNames, LabelsOption, note_unknown_labels
-from multihead.readers.cells.spans import SPAN_NAMES, holds_spans, over_words, parse_spans
+from multihead.readers.cells.spans import SPAN_NAMES, WholeText, holds_spans, over_words, parse_spans
 from multihead.readers.cells.values import as_text
 from multihead.readers.columns import Column, Picker, RawColumn
 from multihead.readers.formats import describe_source
@@ -58,14 +58,13 @@ class SpansReader(WordReader):
                 yield sample.suggestion_for_spans(column, Fit.NAMED_COLUMNS, "; some overlap")
 
     def columns(self) -> Sequence[Column]:
-        return [self._text, self._spans]
+        return [self._text, self._spans, Column("words", ("words", "tokens"), required=False, target=True)]
 
     def parse(self, values: Mapping[str, Any], where: str, notes: Notes) -> Example:
         text = as_text(values["text"], where)
         if "spans" not in values:
             return Example({"text": text})
-        tagged = None if holds_spans(values["spans"]) else _spelt_by_tags(values["text"], values["spans"], where)
-        spans = parse_spans(values["spans"], text, where, notes) if tagged is None else tagged
+        text, spans = _spelt_by_tags(values, where) or (text, parse_spans(values["spans"], text, where, notes))
         named = {span._replace(label=self._names.name(span.label, where)) for span in spans}
         return Example({"text": text}, tuple(sorted(named)))
 
@@ -140,21 +139,29 @@ class SpansReader(WordReader):
     def _join_rows(
         self, records: Iterator[Record], picker: Picker, id: str | int | None, notes: Notes, *, labelled: bool
     ) -> Iterator[Record]:
-        return with_spans_read(records, picker, "text", "spans", notes, _with_own_texts) if labelled else records
+        return with_spans_read(records, picker, "text", "spans", notes, _anchored) if labelled else records
 
     def _target_of(self, prediction: Mapping[str, Any]) -> Any:
         return tuple(Span(span["start"], span["end"], span["label"]) for span in prediction.get("spans", ()))
 
 
-def _with_own_texts(text: str, spans: Sequence[Span], where: str) -> tuple[str, list[dict[str, Any]]]:
-    """By its own text, a span is found again after an op has moved it."""
-    return text, [span._asdict() | {"text": text[span.start : span.end]} for span in spans]
+def _anchored(text: str, spans: Sequence[Span], where: str) -> tuple[str, list[dict[str, Any]]]:
+    """Tied to this text, the spans follow their words through the ops."""
+    whole = WholeText(text)
+    return text, [span._asdict() | {"text": whole} for span in spans]
 
 
-def _spelt_by_tags(text: Any, cell: Any, where: str) -> list[Span] | None:
-    """The spans of characters that a tag for each word spells; None if the cell has no such tags."""
-    words, tags = split_cell(text, where, "words"), list(map(str, split_cell(cell, where, "tags")))
-    if not tags or len(tags) != len(words) or not all(map(SPAN_TAG.fullmatch, tags)):
+def _spelt_by_tags(values: Mapping[str, Any], where: str) -> tuple[str, list[Span]] | None:
+    """The text, and the spans of its characters that a tag for each word spells; None if there are no such tags."""
+    if holds_spans(values["spans"]) or not (tags := list(map(str, split_cell(values["spans"], where, "tags")))):
         return None
-    places = Sentence.of(list(map(str, words)), as_text(text, where)).places
-    return [Span(places[start][0], places[end - 1][1], label) for start, end, label in Scheme("BIO").spans(tags)]
+    words = list(map(str, split_cell(values.get("words") or values["text"], where, "words")))
+    if len(tags) != len(words):
+        return None
+    if not all(map(SPAN_TAG.fullmatch, tags)):
+        raise DataError(
+            f"{where}: the tags {listing(tags, 3)} spell no spans. Rename them to O, B-LOC and so on with map_labels."
+        )
+    sentence = Sentence.of(words, as_text(values["text"], where))
+    spans = Scheme("BIO").spans(tags)
+    return sentence.text, [Span(sentence.places[a][0], sentence.places[b - 1][1], label) for a, b, label in spans]

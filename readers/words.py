@@ -18,7 +18,7 @@ from multihead.readers.base import Reader
 from multihead.readers.cells.kinds import RawText, split_cell
 from multihead.readers.columns import Column, Picker, RawColumn
 from multihead.readers.formats.conll import SPAN_TAG
-from multihead.readers.formats.span_rows import SplitText
+from multihead.readers.formats.span_rows import SplitText, TagsOfSpans
 from multihead.readers.formats.word_rows import join_word_rows
 from multihead.text.alignment import Sentence, align, word_pieces
 from multihead.text.tokenizer import Tokenizer
@@ -114,7 +114,7 @@ class WordReader(Reader):
         labelled = [example for example in examples if example.target]
         schema = self.learn_targets(labelled)
         sentences = [example.inputs["words"] for example in labelled]
-        splitter = Splitter.learn(sentences, at_every_mark=any(map(_is_split_at_marks, labelled)))
+        splitter = Splitter.learn(sentences, at_every_mark=any(isinstance(e.target, TagsOfSpans) for e in labelled))
         return replace(schema, facts={**schema.facts, "splitting": splitter.to_json()})
 
     def _trained_labels(self) -> set[str]:
@@ -178,12 +178,6 @@ class WordReader(Reader):
             for start, row in zip(aligned.bounds.tolist(), rows, strict=False):
                 fields[name][start : start + len(row)] = row
         return TaskBatch(examples, aligned.tokens, fields, aligned.owners, aligned, aligned.cut)
-
-
-def _is_split_at_marks(example: Example) -> bool:
-    """Whether the words are those of a text with spans. Other words that come with a text are split at its blanks."""
-    text, words = example.inputs.get("text", ""), example.inputs["words"]
-    return len(words) > len(text.split()) > 0 and words == SplitText(text)
 
 
 def _why_not_words(sentences: Sequence[Sequence[str]]) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from multihead.core.errors import DataError
+from multihead.readers.formats.annotations.rasa import has_nlu
 from multihead.readers.formats.folders import brat_texts, rasa_files, texts_by_class
 
 _SPLIT = re.compile(
@@ -68,8 +69,10 @@ def _data_in(path: Path, depth: int = 2) -> Iterator[Path]:
         if entry.is_dir():
             if (entry / "seq.in").is_file() or (depth > 1 and entry.name != "runs"):
                 yield from _data_in(entry, depth - 1)
-        elif (suffix := entry.name.lower().removesuffix(".gz").rpartition(".")[2]) in DATA_SUFFIXES or (
-            _SPLIT.search(entry.name.lower()) and suffix not in ("md", "py", "sh", "log", "yaml", "yml")
+        elif (
+            has_nlu(entry)
+            or (suffix := entry.name.lower().removesuffix(".gz").rpartition(".")[2]) in DATA_SUFFIXES
+            or (_SPLIT.search(entry.name.lower()) and suffix not in ("md", "py", "sh", "log", "yaml", "yml"))
         ):
             yield entry
 

@@ -29,7 +29,7 @@ from multihead.inference.loading import load_model
 from multihead.inference.onnx_graph import GRAPH
 from multihead.inference.runtime import Runtime
 from multihead.model.network import Network
-from multihead.model.task import Task
+from multihead.model.task import Task, warn_of_missing_sources
 from multihead.runs.layout import model_path
 from multihead.runs.overwriting import check_unclaimed
 from multihead.training.data.splits import run_sets
@@ -91,6 +91,7 @@ def export(
 
     from multihead.exporting.onnx_folder import write_onnx
 
+    warn_of_missing_sources(chosen)
     place = model_path(source, checkpoint)
     with atomic_dir(target) as folder:
         runtime, difference = write_onnx(folder, network, chosen, lambda task: _examples(place, task), int8=int8)

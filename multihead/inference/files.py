@@ -13,7 +13,7 @@ from multihead.inference.runtime import in_batches
 from multihead.readers.columns import Column, Picker, find, hints_from, value_of, values_of
 from multihead.readers.formats import read_records
 from multihead.readers.formats.conll import ConlluRecord
-from multihead.readers.inputs import InputParser
+from multihead.readers.inputs import TEXT_FORMS, InputParser
 from multihead.readers.ops.pipeline import BoundOp, bind_ops
 
 Key = str | int
@@ -79,12 +79,14 @@ class RowReader:
             if record.columns != seen:
                 self._require_chosen(record)
                 seen, routes = record.columns, {name: self._route(name, record) for name in self._parsers}
+                texts = [route.keys.get(form) for route in routes.values() if route for form in TEXT_FORMS]
                 # CoNLL-U's `id` column numbers the words of a sentence.
                 ids = [key for wanted in self._ids if (key := find(record, wanted)) is not None]
                 ids = [key for key in ids if not isinstance(record.values[key], list)]
             found = {name: _example(parser, routes[name], record, notes) for name, parser in self._parsers.items()}
             conllu = record if isinstance(record, ConlluRecord) else None
-            yield Row(self._usable(found, record), value_of(record, ids[0]) if ids else None, conllu)
+            text = next((cell for key in texts if isinstance(cell := record.values.get(key), str)), None)
+            yield Row(self._usable(found, record), value_of(record, ids[0]) if ids else None, conllu, record, text)
 
     def _route(self, name: str, record: Record) -> _Route | None:
         picker = self._pickers[name]

@@ -8,7 +8,7 @@ import numpy as np
 
 from multihead.core.errors import DataError, listing
 from multihead.core.notes import Notes
-from multihead.core.records import Example
+from multihead.core.records import Example, Record
 from multihead.readers.cells.kinds import check_input
 from multihead.readers.formats.conll import ConlluRecord
 from multihead.readers.formats.memory import is_missing, table_rows
@@ -19,11 +19,16 @@ _MISSING = "Missing values were taken for empty texts"
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One input, as an example for each task that answers it. `conllu` is its sentence, if it came from CoNLL-U."""
+    """One input, as an example for each task that answers it. `conllu` is its sentence, if it came from CoNLL-U.
+
+    If it came from a file, `record` is what that holds, and `text` its text there, before any op.
+    """
 
     examples: Mapping[str, Example]
     id: Any = None
     conllu: ConlluRecord | None = None
+    record: Record | None = None
+    text: str | None = None
 
     @property
     def where(self) -> str:

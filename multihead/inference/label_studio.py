@@ -7,10 +7,13 @@ from typing import IO, Any
 from xml.etree import ElementTree
 
 from multihead.core.errors import ConfigError, listing, warn
+from multihead.core.jsonable import to_jsonable
 from multihead.core.printable import printable_json
 from multihead.decoding.base import Prediction, View
 from multihead.inference.inputs import Row
 from multihead.inference.outputs import Answer, Writer, certainty
+from multihead.text.edits import moved
+from multihead.text.words import Place
 
 # The tag of the control that shows each kind of view. Relations belong to no control.
 _TAGS = {"label": "Choices", "labels": "Choices", "number": "Number", "probability": "Number", "spans": "Labels"}
@@ -77,32 +80,37 @@ class PreAnnotations(Writer):
 
     def write(self, rows: Sequence[Row], answers: Sequence[Answer], views: Mapping[str, View]) -> None:
         for row, answer in zip(rows, answers, strict=True):
-            self.file.write(("," if self._written else "[") + "\n" + printable_json(self._task(row, answer, views)))
+            self.file.write(
+                ("," if self._written else "[") + "\n" + printable_json(to_jsonable(self._task(row, answer, views)))
+            )
             self._written += 1
 
     def finish(self) -> None:
         self.file.write("\n]\n" if self._written else "[]\n")
 
     def _task(self, row: Row, answer: Answer, views: Mapping[str, View]) -> dict[str, Any]:
-        inputs = row.inputs()
-        data = ({} if row.id is None else {"id": row.id}) | {key: v for key, v in inputs.items() if key != "words"}
+        """The tool shows the text as the file has it, and keeps the file's other columns."""
+        record = row.record
+        data = {str(key): record.values[key] for key in record.columns if isinstance(key, str)} if record else {}
         shown = {task: answer[task] for task in self._controls if task in row.examples}
         results: list[dict[str, Any]] = []
+        ids = {}
         for task, prediction in shown.items():
-            control = self._controls[task]
-            data[control.field] = inputs["text"] if "text" in inputs else " ".join(inputs.get("words", ()))
+            control, inputs = self._controls[task], row.examples[task].inputs
+            read = inputs["text"] if "text" in inputs else " ".join(inputs.get("words", ()))
+            data[control.field] = text = read if row.text is None else row.text
             about = {"from_name": control.name, "to_name": control.to_name, "type": control.tag.lower()}
-            for result in _results(prediction, views[task], data[control.field]):
-                results.append({"id": f"r{len(results)}", **about, **result})
+            for place, result in _results(prediction, views[task], read, text):
+                ids[place] = f"r{len(results)}"
+                results.append({"id": ids[place], **about, **result})
         for task in (task for task in row.examples if views[task].links in answer[task]):
-            results += _relations(answer[task][views[task].links], results)
+            results += _relations(answer[task][views[task].links], ids)
         scored = {"model_version": self._version, "score": certainty(shown, views), "result": results}
         return {"data": data, "predictions": [scored]}
 
 
-def _relations(links: Sequence[Mapping[str, Any]], results: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Those between spans that are among the results."""
-    ids = {(one["value"]["start"], one["value"]["end"]): one["id"] for one in results if one["type"] == "labels"}
+def _relations(links: Sequence[Mapping[str, Any]], ids: Mapping[Place | None, str]) -> list[dict[str, Any]]:
+    """Those between spans that are among the results, whose `ids` are given by their places."""
     ends = [[ids.get((link[key]["start"], link[key]["end"])) for key in ("subject", "object")] for link in links]
     return [
         {"type": "relation", "from_id": first, "to_id": second, "direction": "right", "labels": [link["label"]]}
@@ -111,14 +119,15 @@ def _relations(links: Sequence[Mapping[str, Any]], results: Sequence[Mapping[str
     ]
 
 
-def _results(prediction: Prediction, view: View, text: str) -> Iterator[dict[str, Any]]:
+def _results(prediction: Prediction, view: View, read: str, text: str) -> Iterator[tuple[Place | None, dict[str, Any]]]:
+    """Each with its span's place in the text that was `read`, which the ops may have made of the `text`."""
     found = prediction[view.key or ""]
     if view.kind == "spans":
         for span in found:
-            start, end = span["start"], span["end"]
-            value = {"start": start, "end": end, "text": text[start:end], "labels": [span["label"]]}
-            yield {"value": value, "score": span.get("score")}
+            if shown := moved(place := (span["start"], span["end"]), read, text):
+                value = {"start": shown[0], "end": shown[1], "text": text[slice(*shown)], "labels": [span["label"]]}
+                yield place, {"value": value, "score": span.get("score")}
     elif view.kind in ("number", "probability"):
-        yield {"value": {"number": found}}
+        yield None, {"value": {"number": found}}
     elif choices := [found] if view.kind == "label" else found:
-        yield {"value": {"choices": choices}, "score": certainty({"": prediction}, {"": view})}
+        yield None, {"value": {"choices": choices}, "score": certainty({"": prediction}, {"": view})}

@@ -35,7 +35,9 @@ class InferenceModel:
 
     @cached_property
     def parsers(self) -> dict[str, InputParser]:
-        return {name: InputParser(task.reader) for name, task in self.tasks.items()}
+        readers = {name: task.reader for name, task in self.tasks.items()}
+        readers |= {name: own._standing_alone() for name, own in readers.items() if own._missing_source(self.views)}
+        return {name: InputParser(reader) for name, reader in readers.items()}
 
     @cached_property
     def views(self) -> dict[str, View]:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from multihead.core.batch import Mode, TaskBatch, flat
-from multihead.core.errors import ConfigError, SpecError, listing, unknown
+from multihead.core.errors import ConfigError, SpecError, listing, unknown, warn
 from multihead.core.notes import Notes
 from multihead.core.records import Example, TaughtExample, digest
 from multihead.core.spec import SOFT_TARGETS, check_arrays
-from multihead.decoding.base import Decoder
+from multihead.decoding.base import Decoder, view_of
 from multihead.readers.base import Reader
 from multihead.text.cache import TokenCache
 from multihead.text.tokenizer import Tokenizer
@@ -130,6 +130,14 @@ def teaching_task(tasks: Mapping[str, Task], chosen: str | None, student: str) -
             "Choose one, as in teacher: {model: RUN, task: NAME}."
         )
     return tasks.get(chosen or student) or next(iter(tasks.values()))
+
+
+def warn_of_missing_sources(tasks: Mapping[str, Task]) -> None:
+    """A task may build on another's answer. One that is all alone, as a teacher is, was not meant to."""
+    views = {name: view_of(task.decoder) for name, task in tasks.items()}
+    for name, task in tasks.items() if len(tasks) > 1 else ():
+        if lack := task.reader._missing_source(views):
+            warn(f"Task {name!r}: {lack}. The tasks are: {listing(tasks)}.")
 
 
 def check_name(name: str, what: str = "task") -> None:

@@ -8,22 +8,24 @@ from multihead.core.errors import DataError
 from multihead.core.notes import Notes
 from multihead.readers.cells.answers import Answer, locate
 from multihead.readers.cells.kinds import check_input
-from multihead.readers.cells.spans import true_place
+from multihead.readers.cells.spans import WholeText, has_word, true_place
 from multihead.readers.cells.values import is_empty, is_list
 from multihead.readers.formats.printed import parse_literal
 from multihead.text.words import Place
 
-# The two ends, each with the names that its column or its mark may have.
-ENDS = {"subject": ("subject", "e1", "subj", "head"), "object": ("object", "e2", "obj", "tail")}
+# The two ends, each with the names that its column may have.
+ENDS = {"subject": ("subject", "e1", "subj"), "object": ("object", "e2", "obj")}
 
-_NAME = "|".join(name for names in ENDS.values() for name in names)
+_MARKED = {name: key for key, names in ENDS.items() for name in names} | {"head": "subject", "tail": "object"}
+_NAME = "|".join(_MARKED)
 # As in <e1> </e1> and [E2] [/E2]. The blanks just inside the marks go with them.
 _MARK = re.compile(rf"[<\[](?P<opens>{_NAME})[>\]] ?| ?[<\[]/(?P<closes>{_NAME})[>\]]", re.IGNORECASE)
 
 
 def has_marks(text: str) -> bool:
-    """Whether both ends are marked. A lone <head> or <object> is more likely HTML."""
-    return len(set(map(_end_of, _MARK.finditer(text)))) == len(ENDS)
+    """Whether both ends are marked, and one of them is closed. Anything less is more likely HTML."""
+    marks = list(_MARK.finditer(text))
+    return len(set(map(_end_of, marks))) == len(ENDS) and any(mark["closes"] for mark in marks)
 
 
 def without_marks(marked: str, where: str) -> tuple[str, dict[str, Place]]:
@@ -34,7 +36,7 @@ def without_marks(marked: str, where: str) -> tuple[str, dict[str, Place]]:
     for mark in _MARK.finditer(marked):
         text, done = text + marked[done : mark.start()], mark.end()
         edges.setdefault(_end_of(mark), []).append(len(text))
-    if any(len(pair) != 2 or not text[pair[0] : pair[1]].strip() for pair in edges.values()):
+    if any(len(pair) != 2 or not has_word(text[pair[0] : pair[1]]) for pair in edges.values()):
         raise DataError(f"{where}: {marked!r:.80} does not mark two spans. Open and close each once, around words.")
     return text + marked[done:], {key: (start, end) for key, (start, end) in edges.items()}
 
@@ -53,18 +55,22 @@ def place_of(key: str, cell: Any, text: str, where: str, notes: Notes) -> Place 
     return true_place((start, end), spelt, text, where, notes)
 
 
-def with_own_text(cell: Any, text: str, spans: Any = ()) -> Any:
-    """Offsets with their own text, by which they are found again after an op has moved them.
+def anchored(cell: Any, text: str, where: str, notes: Notes, spans: Any = ()) -> Any:
+    """An end as offsets that are tied to this text, so that they follow their words through the ops.
 
-    Where one of a record's `spans` has these offsets, its text counts. Any other cell is left for `place_of`.
+    Where one of a record's `spans` has the same offsets, its own text counts. An end that has no place is left as it
+    is, for `place_of` to skip or refuse.
     """
+    described = (span for span in (spans if is_list(spans) else ()) if isinstance(span, Mapping))
+    known = next((span for span in described if [span.get("start"), span.get("end")] == cell), cell)
     try:
-        start, end = check_input("span", "", cell, "")
+        place = place_of("", known, text, where, repairs := Notes())
     except (DataError, TypeError):
         return cell
-    described = (span for span in (spans if is_list(spans) else ()) if isinstance(span, Mapping))
-    own = next((span.get("text") for span in described if (span.get("start"), span.get("end")) == (start, end)), None)
-    return {"start": start, "end": end, "text": own or (text[start:end] if end <= len(text) else None)}
+    if place is None:
+        return known
+    notes.merge(repairs)
+    return {"start": place[0], "end": place[1], "text": WholeText(text)}
 
 
 def is_relation(item: Any) -> bool:
@@ -83,5 +89,4 @@ def parse_relations(cell: Any, where: str) -> list[Mapping[str, Any]]:
 
 
 def _end_of(mark: re.Match[str]) -> str:
-    name = (mark["opens"] or mark["closes"]).lower()
-    return next(key for key, names in ENDS.items() if name in names)
+    return _MARKED[(mark["opens"] or mark["closes"]).lower()]

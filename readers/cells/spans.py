@@ -1,8 +1,6 @@
 """Labelled spans of characters, in the forms that tools and data sets give them, and their places among words."""
 
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from operator import itemgetter
 from typing import Any
 
 from multihead.core.errors import DataError
@@ -11,13 +9,18 @@ from multihead.readers.cells.answers import Answer, locate
 from multihead.readers.cells.labels import clean_label
 from multihead.readers.cells.values import as_number, is_empty, is_list
 from multihead.readers.formats.printed import parse_literal
+from multihead.text.edits import moved, words_of
 from multihead.text.schemes import UNTYPED, Span
-from multihead.text.words import Place
+from multihead.text.words import Place, Splitter
 
 SPAN_NAMES = ("spans", "entities")
 _STARTS = ("start", "start_offset", "start_char", "begin")
 _ENDS = ("end", "end_offset", "end_char")
 _LABELS = ("label", "labels", "entity", "entity_group", "tag", "type")
+
+
+class WholeText(str):
+    """Stands for a span's own text: the whole text that its offsets count in, which an op may have changed since."""
 
 
 def holds_spans(cell: Any) -> bool:
@@ -49,22 +52,26 @@ def true_place(place: Place, spelt: Any, text: str, where: str, notes: Notes) ->
     Offsets miss their text where a tool counted bytes or UTF-16 units, or where the line ends have changed since.
     """
     start, end = place
-    if isinstance(spelt, str) and spelt.strip() and _unspaced(text[max(start, 0) : end]) != _unspaced(spelt):
+    if isinstance(spelt, WholeText):
+        if (after := moved(place, spelt, text)) is None:
+            notes.add("Spans whose words an op removed were skipped", where)
+            return None
+        start, end = after
+    elif isinstance(spelt, str) and spelt.strip() and _unspaced(text[max(start, 0) : end]) != _unspaced(spelt):
         if not (found := locate(Answer(spelt.replace("\\n", "\n"), start), text)):
             notes.add("Spans whose own text is nowhere in the text were skipped", where)
             return None
         notes.add("Spans whose offsets miss their own text were moved to the nearest place that has it", where)
         start = found[0].start or 0
         end = start + len(found[0].text)
-    if start < 0 or end > len(text) or not (inside := text[start:end]).strip():
+    if start < 0 or end > len(text) or not has_word(inside := text[start:end]):
         notes.add("Spans that are empty, or reach outside their text, were skipped", where)
         return None
     return start + len(inside) - len(inside.lstrip()), start + len(inside.rstrip())
 
 
-def words_of(place: Sequence[int], words: Sequence[Place]) -> tuple[int, int]:
-    """The first word that a place touches, and the one after its last."""
-    return bisect_right(words, place[0], key=itemgetter(1)), bisect_left(words, place[1], key=itemgetter(0))
+def has_word(text: str) -> bool:
+    return any(map(str.isalnum, text)) or bool(Splitter().split(text))
 
 
 def over_words(spans: Iterable[Span], places: Sequence[Place], where: str, notes: Notes) -> list[Span]:

@@ -14,6 +14,7 @@ from multihead.readers.formats.lines import LineReader, PeekableStream, read_lin
 from multihead.readers.formats.options import EMPTY_ROWS, ReadOptions
 
 _SPLIT = re.compile(r"(.*[-_.])?(train(ing)?|dev|val|valid|validation|test(ing)?)(\.txt)?(\.gz)?", re.IGNORECASE)
+_HELD_OUT = re.compile(r"(^|[-_./])(dev|val|valid|validation|tests?)([-_](data|nlu))?(/|\.ya?ml$)", re.IGNORECASE)
 _TABLE = re.compile(r"seq\.in|.*\.(tsv|csv|jsonl?|ndjson|parquet|arrow|xlsx|conllu?)(\.gz)?", re.IGNORECASE)
 _SYSTEM_FILE = re.compile(r"\..*|__MACOSX|Thumbs\.db|desktop\.ini")
 # IMDb's reviews keep the texts that have no class beside the classes.
@@ -42,14 +43,22 @@ def brat_texts(folder: Path) -> list[Path]:
     annotated = [path.relative_to(folder) for path in files if path.suffix == ".ann"]
     if not annotated or any(_SPLIT.fullmatch(name) for path in annotated for name in path.parts[:-1]):
         return []
-    return [path for path in files if path.suffix == ".txt"]
+    return [path.with_suffix(".txt") for path in files if path.suffix == ".txt" or _lacks_its_text(path)]
+
+
+def _lacks_its_text(path: Path) -> bool:
+    return path.suffix == ".ann" and not path.with_suffix(".txt").exists()
 
 
 def rasa_files(folder: Path) -> list[Path]:
-    """The files with NLU examples below a folder. Of a whole project, only `data` is for training."""
+    """The files with NLU examples below a folder; none if that would join test data with the rest.
+
+    Of a whole project, only `data` is for training.
+    """
     is_project = (folder / "data").is_dir() and any((folder / name).exists() for name in ("config.yml", "domain.yml"))
-    files = (path for path in _files_below(folder / "data" if is_project else folder) if path.suffix in rasa.SUFFIXES)
-    return [path for path in files if path.is_file() and rasa.has_nlu(path.read_text("utf-8-sig", "replace"))]
+    found = list(filter(rasa.has_nlu, _files_below(folder / "data" if is_project else folder)))
+    held_out = [path for path in found if _HELD_OUT.search(path.relative_to(folder).as_posix())]
+    return [] if 0 < len(held_out) < len(found) else found
 
 
 def texts_by_class(folder: Path) -> dict[str, list[Path]]:

@@ -109,6 +109,7 @@ class Fit(IntEnum):
     SPECIAL_VALUES = 2
     EACH_WORD = 3
     NAMED_COLUMNS = 4
+    EVERY_COLUMN = 5
 
 
 @dataclass(frozen=True)
@@ -176,7 +177,7 @@ class Sample:
         """The columns that could hold labels. Beside one that is plainly named so, the others need a telling name."""
         others = [c for c in self.fields if c not in self.texts and c.name not in _TEXT_NAMES]
         others = [column for column in others if not _METADATA.fullmatch(column.name)]
-        if any(column.name in MAIN_LABEL_NAMES for column in others):
+        if any(column.name in MAIN_LABEL_NAMES and column not in self.spans for column in others):
             others = [c for c in others if c.name in LABEL_NAMES or c.name.startswith("label") or c.has_span_tags]
         named = [column for column in others if column.labels and not column.numbers]
         return [c for c in others if not (c.numbers and any(_same_classes(c, names) for names in named))]
@@ -266,7 +267,7 @@ def _same_classes(first: SampledColumn, second: SampledColumn) -> bool:
 
 def _read(path: Path) -> list[Record]:
     """A table's first row is its header if it has a usual name, or if it is unlike the rows below."""
-    names = (*_TEXT_NAMES, *LABEL_NAMES, "answers")
+    names = (*_TEXT_NAMES, *LABEL_NAMES, "answers", "spans")
     records = list(read_records(path, names=names, by_index=True, notes=Notes()))
     if len(records) > 5 and all(isinstance(key, int) for key in records[0].values) and _starts_with_names(records):
         return list(read_records(path, names=names, by_index=True, header=True, notes=Notes()))

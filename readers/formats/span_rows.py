@@ -32,6 +32,10 @@ class SplitText(list[str]):
         super().__init__(text[start:end] for start, end in self.places)
 
 
+class TagsOfSpans(tuple[str, ...]):
+    """Tags that were made of spans. They show how their words were split, whatever an op has done to those."""
+
+
 def with_spans_read(
     records: Iterator[Record], picker: Picker, text: str, target: str, notes: Notes, rewrite: Rewrite
 ) -> Iterator[Record]:
@@ -49,20 +53,25 @@ def with_spans_read(
 
 
 def _column_of_spans(head: Sequence[Record], text: Any, usual: Any, by_default: bool) -> Any:
-    """The `usual` column of the target, if it has spans. If it has a class, the spans may be in another."""
+    """The column that was chosen, if it has spans. By default, any that has some, unless the `usual` one has tags."""
 
     def has_spans(key: Any) -> bool:
-        if any(holds_spans(value_of(record, key)) for record in head):
-            return True
-        return str(key).lower() in SPAN_NAMES and not any(value_of(record, key) for record in head)
+        cells = [value_of(record, key) for record in head]
+        # Texts with nothing marked in them, as the tools write those. doccano calls the column `label`.
+        is_named = str(key).lower() in SPAN_NAMES or (
+            key == "label" and cells.count([]) == len(cells) and text == "text"
+        )
+        return any(map(holds_spans, cells)) or (is_named and not any(cells))
 
-    if usual is not None and has_spans(usual):
-        return usual
-    if not by_default or (usual is not None and _has_tags(head, text, usual)):
+    if not by_default:
+        return usual if usual is not None and has_spans(usual) else None
+    if usual is not None and _has_tags(head, text, usual):
         return None
     whole = union(head)
     named = [key for name in SPAN_NAMES if (key := find(whole, name)) is not None]
-    return next(filter(has_spans, [*named, *(key for key in whole.values if key != text)]), None)
+    keys = [key for key in (*named, usual, *whole.values) if key not in (None, text)]
+    filled = (key for key in keys if any(holds_spans(value_of(record, key)) for record in head))
+    return next(chain(filled, filter(has_spans, keys)), None)
 
 
 def _has_tags(head: Sequence[Record], words: Any, key: Any) -> bool:
@@ -71,7 +80,8 @@ def _has_tags(head: Sequence[Record], words: Any, key: Any) -> bool:
         sizes = [[len(split_cell(value_of(r, k), r.where, "words")) for k in (words, key)] for r in head[:50]]
     except DataError:
         return False
-    fitting = [count == items for count, items in sizes if count > 1 and items]
+    is_split = is_list(value_of(head[0], words))
+    fitting = [count == items for count, items in sizes if (count > 1 or is_split) and items]
     return 2 * sum(fitting) > len(fitting)
 
 

@@ -6,6 +6,7 @@ import random
 import pytest
 
 import multihead as mh
+from multihead.config.datasets import find_data_sets
 from multihead.core.notes import Notes
 from multihead.readers import ClassifyReader, MultiLabelReader, RegressionReader, SequenceLabelReader
 from multihead.text.schemes import Scheme
@@ -111,7 +112,9 @@ def test_spans_that_start_and_end_with_words_come_back_exactly(seed):
 
 def test_an_op_that_changes_the_text_leaves_the_spans_on_their_words():
     ops = [{"type": "replace", "pattern": "Rain", "replacement": "Drizzle"}, "lowercase"]
-    assert spans_in([{"text": RAIN, "spans": [[10, 18, "LOC"]]}], ops=ops) == [[("new riga", "LOC")]]
+    reader = SequenceLabelReader([{"text": RAIN, "spans": [[10, 18, "LOC"]]}], ops=ops)
+    assert list(map(marked, reader.read())) == [[("new riga", "LOC")]]
+    assert reader.learn(reader.read()).facts["splitting"]["at_every_mark"]
 
 
 def region(start, end, label, control="label", id=None):
@@ -195,6 +198,35 @@ def test_every_tools_relations_come_in_one_form(tmp_path):
     for source in sources:
         assert records(source)[0]["relations"] == [{"subject": [2, 6], "object": [10, 18], "label": "in"}]
     assert len(records([task({"result": [link("bi"), *ends]})])[0]["relations"]) == 2
+
+
+def test_what_was_annotated_comes_before_imported_fields_and_spans_keep_to_their_text():
+    imported = {"title": "Rain", "spans": [[0, 1, "OLD"]], "labels": ["old"]}
+    of_title = {
+        "from_name": "heads",
+        "to_name": "title",
+        "type": "labels",
+        "value": {"start": 0, "end": 4, "labels": ["T"]},
+    }
+    results = [region(10, 18, "LOC"), region(2, 6, "SKY", "things"), of_title, choice("new")]
+    tasks = [task({"result": results}), task({"result": []})]
+    tasks = [one | {"data": one["data"] | imported} for one in tasks]
+    assert spans_in(tasks) == spans_in(tasks, text="body") == [[("Rain", "SKY"), *TAGGED], []]
+    assert spans_in(tasks, text="title") == [[("Rain", "T")], []]
+    assert labels_in(tasks, MultiLabelReader) == [["new"], []]
+    assert {example.inputs["text"] for example in ClassifyReader(tasks).read("predict")} == {RAIN}
+
+
+@pytest.mark.parametrize("others", [{"predictions": [0.1]}, {"annotations": ["x"]}, {}])
+def test_plain_rows_with_a_key_of_an_export_stay_plain(others):
+    assert labels_in([{"text": "a", "label": "x", "data": {"size": 1}, **others}]) == ["x"]
+
+
+def test_counted_columns_and_lone_tagged_words_are_read_as_they_are(tmp_path):
+    table = write(tmp_path, "a.csv", "text,answer\na,accept\nb,reject\n")
+    assert labels_in(table, text=0, label=1, header=True) == ["accept", "reject"]
+    assert spans_in([{"tokens": ["Riga"], "tags": ["B-LOC"], "spans": [[0, 1, "X"]]}]) == [[("Riga", "LOC")]]
+    assert labels_in([{"id": 1, "text": "no names", "label": []}], SequenceLabelReader) == [("O", "O")]
 
 
 def test_a_damaged_export_is_refused_with_the_place_of_the_fault():
@@ -307,10 +339,20 @@ def test_rasas_examples_lose_their_marks_and_know_their_lines(tmp_path):
         assert spans_in(source) == [[], flight, [("New Riga", "city")]]
 
 
+def test_rasas_test_data_is_never_joined_with_its_training_data(tmp_path):
+    paths = [write(tmp_path, f"{split}_data.yml", NLU) for split in ("training", "test")]
+    with pytest.raises(mh.DataError, match="Name a file"):
+        labels_in(tmp_path)
+    [found], _ = find_data_sets([tmp_path])
+    assert found.files == {"train": paths[:1], "test": paths[1:]}
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("stories: []", "has no key `nlu`"),
+        ("nlu:\n- intent: a\n  examples: '- x'\n  intent: b", "line 4: the key 'intent' comes twice"),
+        ("nlu:\n- intent: a\n  example: '- x'", "needs `examples: |`"),
         ("nlu: [", "is not valid YAML"),
         ("nlu:\n- intent: a\n  examples: |\n    - [x]{entity}", r"line 4: \{entity\} does not describe an entity"),
     ],

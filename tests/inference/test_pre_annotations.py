@@ -6,6 +6,7 @@ import pytest
 
 import multihead as mh
 from multihead.readers import ClassifyReader, SequenceLabelReader
+from tests.inference.models import TAGGED, write_random
 from tests.inference.test_predict_command import predict, written
 
 TEXTS = ["go", "go to oslo", "rain, or not?", "🌧 in oslo now"]
@@ -70,3 +71,19 @@ def test_the_least_certain_inputs_come_first_if_asked(nlu, texts, tmp_path):
 def test_no_inputs_give_an_empty_list(nlu, tmp_path):
     with pytest.warns(mh.MultiheadWarning, match="no inputs"):
         assert tasks_of(nlu, written(tmp_path / "none.txt", ""), "--label-studio", folder=tmp_path) == []
+
+
+def test_a_task_keeps_its_columns_and_the_text_as_it_was_before_the_ops(tmp_path):
+    ops = ["lowercase", {"type": "replace", "pattern": "^please ", "replacement": ""}]
+    model = write_random(
+        tmp_path / "model", {"slots": (SequenceLabelReader(TAGGED, ops=ops), mh.heads.SequenceLabel())}
+    )
+    row = {"text": "Please GO to Oslo now", "url": "a/b"}
+    [task] = tasks_of(model, written(tmp_path / "in.jsonl", json.dumps(row)), "--label-studio", folder=tmp_path)
+    spans = mh.load(model).predict(row["text"])["slots"]["spans"]
+    assert task["data"] == row
+    assert (
+        [result["value"]["text"].lower() for result in task["predictions"][0]["result"]]
+        == [s["text"] for s in spans]
+        != []
+    )

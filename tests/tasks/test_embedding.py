@@ -54,6 +54,11 @@ def test_a_partner_that_stands_in_another_row_too_is_no_negative(micro):
     assert task.train_one_step(task.get_one_batch()).losses["search"] == pytest.approx(0, abs=1e-6)
 
 
+def test_a_frozen_encoder_leaves_nothing_to_learn_and_that_is_said(micro):
+    with pytest.warns(mh.MultiheadWarning, match="'search' learns nothing"):
+        fitted(micro, TRIPLETS, frozen_layers=2)
+
+
 def test_micro_batches_leave_the_negatives_as_they_are(micro):
     whole, divided = (fitted(micro, partners(16), batch_size=8, micro_batch_size=size) for size in (None, 2))
     before = weights_of(whole.backbone)

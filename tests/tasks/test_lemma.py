@@ -68,3 +68,19 @@ def test_lemmas_share_a_treebanks_pass_and_score_as_its_own_scorer_says(micro, t
     predict(tmp_path / "model", test, "-o", tmp_path / "out.conllu")
     theirs = udeval.evaluate(*(udeval.load_conllu_file(str(path)) for path in (test, tmp_path / "out.conllu")))
     assert trainer.predictor().evaluate({"stems": test})["stems"]["accuracy"] == theirs["Lemmas"].f1 == 0.75
+
+
+@pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")
+def test_data_that_needs_a_new_rule_can_go_on_from_a_saved_model_or_learn_from_it(micro, tmp_path):
+    old, new = [{"words": ["books"], "lemmas": ["book"]}], [{"words": ["taxis", "cities"], "lemmas": ["taxi", "city"]}]
+    first = mh.Trainer("stems", mh.backbones.load(micro), mh.heads.Lemma())
+    first.fit_reader(LemmaReader(old), 1, progress=False)
+    first.save(tmp_path / "first")
+    later = mh.Trainer("stems", mh.backbones.load(tmp_path / "first"))
+    with pytest.warns(mh.MultiheadWarning, match="needs 1 labels that its saved head lacks"):
+        later.fit_reader(LemmaReader(new), 1, start_from=tmp_path / "first", progress=False)
+    student = mh.Trainer("stems", mh.backbones.load(micro), teacher=str(tmp_path / "first"))
+    student.fit_reader(LemmaReader(new), 1, progress=False)
+    student.train()
+    found = [task.predictor().predict("cities")["stems"]["lemmas"] for task in (later, student)]
+    assert found[0] == ["citie"] and found[1] in (["city"], ["citie"])

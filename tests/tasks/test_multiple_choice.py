@@ -58,3 +58,14 @@ def test_a_choices_score_depends_neither_on_its_place_nor_on_other_inputs(tmp_pa
     assert (turned["choice"], turned["score"]) == (1 - first["choice"], near(first["score"]))
     assert (lone["score"], sum(one["score"] for one in three["top_k"])) == (1, near(1.0))
     assert model.predict({"q": "a", "x": "b", "y": "c d"}, top_k=5)["pick"] == near(first)
+
+
+@pytest.mark.parametrize(("labels", "wanted"), [(["2", "6"], [0, 2]), ([2, 1], [2, 1])])
+def test_whether_a_number_is_an_index_or_a_text_is_settled_for_the_whole_file(labels, wanted):
+    rows = [{"question": f"sum {at}", "choices": ["2", "4", "6"], "answer": label} for at, label in enumerate(labels)]
+    assert [row["label"] for row in described(rows)] == wanted
+
+
+def test_a_passage_that_is_not_read_is_reported():
+    with pytest.warns(mh.MultiheadWarning, match=r"set `text: \[context, question\]`"):
+        described([{"context": "It rained.", "question": "why wet", "options": ["sun", "rain"], "answer": "B"}])

@@ -6,7 +6,8 @@ import multihead as mh
 from multihead.core.notes import Notes
 from multihead.decoding.relation import RelationDecoder
 from multihead.readers import RelationReader
-from tests.inference.models import NESTED, near, write_random
+from tests.inference.models import NESTED, near, two_tasks, write_random
+from tests.tasks.toys import trips
 
 TEXT = "The child lay in the cradle."
 PAIR = {"text": TEXT, "subject": [4, 9], "object": [21, 27]}
@@ -50,8 +51,7 @@ def test_a_row_without_two_spans_is_refused(row, message):
 
 
 def test_the_spans_follow_their_words_through_ops():
-    with pytest.warns(mh.MultiheadWarning, match="were moved"):
-        found = pairs([PAIR | {"label": "in"}], ops=[{"type": "replace", "pattern": "The", "replacement": "A"}])
+    found = pairs([PAIR | {"label": "in"}], ops=[{"type": "replace", "pattern": "The", "replacement": "A"}])
     assert found == [("child", "cradle", "in")]
 
 
@@ -95,7 +95,23 @@ def test_a_pair_in_a_long_text_reads_only_the_words_around_it_and_a_raw_text_nee
         )
 
     assert answer("x " * 300, "y " * 50) == near(answer("z " * 20, ""))
-    with pytest.raises(mh.DataError, match="the model has no task that finds spans"):
+    with pytest.raises(mh.DataError, match="'links' reads text, subject, object"):
         model.predict("a b")
     with pytest.raises(mh.DataError, match=r"`object` is \[7, 9\], which is no word of the text's 3 characters"):
         model.predict({"text": "a b", "subject": [0, 1], "object": [7, 9]})
+
+
+@pytest.mark.parametrize("entities", ["slots", "misspelt"])
+def test_inputs_that_only_look_like_pairs_are_raw_text_and_never_stop_the_other_tasks(entities, tmp_path):
+    parts = two_tasks() | {"links": (RelationReader(NESTED, entities=entities), mh.heads.Relation())}
+    inputs = ["see <head> and <object> tags", {"text": "go", "subject": "Re: my trip"}, {"text": "go", "head": [0]}]
+    for answer in mh.load(write_random(tmp_path / "model", parts)).predict(inputs):
+        assert list(answer) == ["intent", "slots", *["links"] * (entities == "slots")]
+
+
+def test_a_misspelt_source_of_entities_is_reported_before_training(micro):
+    encoder = mh.backbones.load(micro)
+    tasks = [mh.Trainer("names", encoder, mh.heads.Spans()), mh.Trainer("links", encoder, mh.heads.Relation())]
+    readers = [mh.readers.SpansReader(trips(8)), RelationReader(trips(8), entities="nmes")]
+    with pytest.warns(mh.MultiheadWarning, match="there is no task named 'nmes' that finds spans"):
+        mh.MultiHeadTrainer(tasks, batch_size=4).fit_readers_with_mixratio(readers, num_epochs=1)

@@ -28,6 +28,7 @@ def test_spans_that_nest_cross_and_coincide_are_all_kept():
 def test_words_with_tags_give_spans_of_their_joined_text():
     rows = [{"tokens": ["to", "New", "Riga", "!"], "ner_tags": ["O", "B-LOC", "I-LOC", "O"]}]
     assert described(rows) == [[(3, 11, "LOC")]]
+    assert described([rows[0] | {"text": "to  New Riga!"}]) == [[(4, 12, "LOC")]]
 
 
 def test_spans_follow_their_words_through_ops():
@@ -35,8 +36,22 @@ def test_spans_follow_their_words_through_ops():
         {"type": "replace", "pattern": "get me", "replacement": "Book"},
         {"type": "map_labels", "mapping": {"a": "b"}},
     ]
-    with pytest.warns(mh.MultiheadWarning, match="were moved"):
-        assert described([{"text": TEXT, "spans": [[17, 21, "a"]]}], ops=ops) == [[(15, 19, "b")]]
+    assert described([{"text": TEXT, "spans": [[17, 21, "a"]]}], ops=ops) == [[(15, 19, "b")]]
+
+
+@pytest.mark.parametrize("op", ["typos", "word_dropout"])
+def test_an_augmentation_keeps_each_span_on_what_is_left_of_its_words(op):
+    reader = SpansReader(
+        [{"text": "Bobby met young Anna and then Bobby", "spans": [[10, 20, "a"], [30, 35, "b"]]}],
+        ops=[{"type": op, "rate": 0.3}],
+    )
+    for example in reader.augment(reader.read() * 60, range(60)):
+        words = example.inputs["text"].split()
+        found = {span.label: example.inputs["text"][span.start : span.end].split() for span in example.target}
+        if op == "typos":
+            assert found == {"a": words[2:4], "b": words[-1:]}
+        else:
+            assert found.get("a", []) == [word for word in words if word in ("young", "Anna")]
 
 
 def test_litbank_keeps_every_span_of_its_documents(data):

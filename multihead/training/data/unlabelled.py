@@ -153,7 +153,7 @@ def _is_file(item: Any) -> bool:
 
 def read_rows(source: Any, readers: Mapping[str, Reader], notes: Notes) -> Iterator[Row]:
     """Reads as `predict` does. Each row has an example for those of the bound `readers` that can use it."""
-    parsers = {name: InputParser(reader) for name, reader in readers.items()}
+    parsers = {name: InputParser(reader._standing_alone()) for name, reader in readers.items()}
     if (files := files_of(source)) is not None:
         return chain.from_iterable(_file_rows(file, parsers, notes) for file in files)
     if isinstance(source, Iterator):

@@ -14,6 +14,7 @@ from multihead.config.settings import RunSettings, finished_teacher
 from multihead.core.errors import ConfigError, unknown, warn
 from multihead.core.options import Configurable, Settings
 from multihead.core.scheduler import Scheduler
+from multihead.model.task import warn_of_missing_sources
 from multihead.planning.automatic import (
     LEAST_EPOCHS,
     MOST_PASSES,
@@ -120,6 +121,7 @@ def plan_run(
         if (teacher := finished_teacher(task))
     }
     tasks, dev_rows = read_tasks(settings, definitions, sources, warm_start, dev_rows or {}, teachers)
+    warn_of_missing_sources({**warm_start.tasks, **tasks})
     taught, about_texts = taught_tasks(settings, tasks, teachers, splits or {})
     requests = [_request(task) for name, task in tasks.items() if name not in taught]
     if reference in taught:
@@ -148,6 +150,12 @@ def plan_run(
     frozen = warm_start.frozen_layers(settings, settings.frozen_schedule(depth, math.ceil(epochs)), depth)
     if settings.lora and min(frozen.values.values()) == depth:
         warn("frozen_layers freezes the adapters too, so lora has no effect. Drop one of the two.")
+
+    for name, task in tasks.items() if min(frozen.values.values()) == depth else ():
+        if not (task.head._has_weights or task.settings.private_layers):
+            warn(
+                f"Task {name!r} learns nothing: the encoder is frozen, and its head has no weights. Set private_layers."
+            )
 
     loss_weights = {f"{name}.loss_weight": task.settings.loss_weight for name, task in tasks.items()}
     per_task_gradients = BALANCERS[settings.balancing].combines_gradients

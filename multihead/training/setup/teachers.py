@@ -89,7 +89,8 @@ class FinishedTeacher:
         if learned is None or not taught.labels:
             return learned or taught
         counts = dict(zip(learned.labels, learned.counts, strict=False))
-        if strangers := [repr(label) for label, count in counts.items() if count and label not in taught.labels]:
+        strangers = [repr(label) for label, count in counts.items() if count and label not in taught.labels]
+        if strangers and not self.task.reader._derives_labels:
             raise DataError(
                 f"Task {self.student!r} has labels that its teacher lacks: {listing(strangers)}. That has: "
                 f"{listing(taught.labels)}.\nRename them with `labels` or the op map_labels, or skip them with "

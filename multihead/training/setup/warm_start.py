@@ -62,7 +62,10 @@ class SavedTask:
         """The saved schema, if it has every label of the data. A new task on an old head keeps its `own_facts`."""
         saved = self.task.reader.schema
         seen = [label for at, label in enumerate(learned.labels) if not any(learned.counts) or learned.counts[at]]
-        if new := [repr(label) for label in seen if label not in saved.labels]:
+        new = [repr(label) for label in seen if label not in saved.labels]
+        if new and self.task.reader._derives_labels:
+            warn(f"Task {self.name!r} needs {len(new):,} labels that its saved head lacks, and cannot learn those.")
+        elif new:
             raise DataError(
                 f"The data of task {self.name!r} has labels that its saved head lacks: {listing(new)}. That has: "
                 f"{listing(saved.labels)}.\nRename them with `labels` or the op map_labels, or skip them with "

@@ -22,7 +22,9 @@ _COLUMNS = ("id", "text", "spans", "relations")
 def read_collection(folder: Path, texts: Sequence[Path], options: ReadOptions) -> Iterator[Record]:
     """`texts` are the documents below the folder."""
     for path in texts:
-        if options.keep_blank or path.with_suffix(".ann").is_file():
+        if not path.exists():
+            options.notes.add("Annotations with no .txt beside them were skipped", str(path.with_suffix(".ann")))
+        elif options.keep_blank or path.with_suffix(".ann").is_file():
             yield read_document(path, path.relative_to(folder).with_suffix("").as_posix(), options)
         else:
             options.notes.add("Texts with no .ann beside them were skipped", str(path))

@@ -1,8 +1,9 @@
 """Label Studio's exports: whole tasks, with `annotations` or the older `completions`, and the flat JSON-MIN and CSV."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 
 from pydantic import AliasChoices, BaseModel, Field
@@ -57,10 +58,30 @@ class _Task(BaseModel):
     annotations: list[_Annotation] = Field([], validation_alias=AliasChoices("annotations", "completions"))
 
 
+@dataclass(frozen=True)
+class _Project:
+    """What a file's results show of its labeling config: a result of each control, and the names of the texts."""
+
+    controls: Mapping[str, _Result]
+    text_names: Sequence[str]
+
+    @classmethod
+    def of(cls, results: Iterable[_Result]) -> "_Project":
+        controls = {result.from_name: result for result in results if _fills_a_column(result)}
+        return cls(controls, list(dict.fromkeys(result.to_name for result in controls.values())))
+
+    def named(self, *kinds: str) -> list[str]:
+        return [name for name, result in self.controls.items() if result.type in kinds]
+
+
 def is_task(values: Mapping[Any, Any]) -> bool:
     """Also one that is yet to be imported, and so has little besides its `data`."""
-    is_marked = values.keys() & {"annotations", "completions", "predictions"} or values.keys() <= {"id", "data", "meta"}
-    return type(values.get("data")) is dict and bool(is_marked)
+    if type(values.get("data")) is not dict:
+        return False
+    lists = [values[key] for key in ("annotations", "completions", "predictions") if key in values]
+    if not lists:
+        return values.keys() <= {"id", "data", "meta"}
+    return isinstance(lists[0], list) and all(isinstance(item, dict) and "result" in item for item in lists[0])
 
 
 def is_flat_row(values: Mapping[Any, Any]) -> bool:
@@ -68,21 +89,24 @@ def is_flat_row(values: Mapping[Any, Any]) -> bool:
 
 
 def read_tasks(records: Iterator[Record], options: ReadOptions) -> Iterator[Record]:
-    """A record has a task's `data`, and a column for each control. To predict, every task gives one."""
-    tasks = ((validated(_Task, record.values, record.where, "Label Studio"), record.where) for record in records)
-    if options.keep_blank:
-        yield from (_record(task, _results(task) or [], {}, where, options) for task, where in tasks)
+    """A record has a task's `data`, and a column for each control. To predict, every task gives one.
+
+    A reader whose ops ask for the tasks' own keys unpacks them by itself.
+    """
+    if any(map(options.is_known, ("data", "annotations", "completions"))):
+        yield from records
         return
-    annotated = []
-    for task, where in tasks:
-        if (results := _results(task)) is None:
-            options.notes.add(_UNANNOTATED, where)
-            continue
-        options.notes.add(_REPEATED, where, int(len(_finished(task)) > 1))
-        annotated.append((task, results, where))
+    tasks = [(validated(_Task, record.values, record.where, "Label Studio"), record.where) for record in records]
     # A control that was left alone gives no result, so only the whole file shows which there are.
-    controls = {r.from_name: r.type for _, results, _ in annotated for r in results if _fills_a_column(r)}
-    yield from (_record(task, results, controls, where, options) for task, results, where in annotated)
+    project = _Project.of(result for task, _ in tasks for result in _results(task) or ())
+    for task, where in tasks:
+        if options.keep_blank:
+            yield _record(task, [], replace(project, controls={}), where, options)
+        elif (results := _results(task)) is None:
+            options.notes.add(_UNANNOTATED, where)
+        else:
+            options.notes.add(_REPEATED, where, int(len(_finished(task)) > 1))
+            yield _record(task, results, project, where, options)
 
 
 def read_flat_rows(records: Iterator[Record], options: ReadOptions) -> Iterator[Record]:
@@ -121,28 +145,37 @@ def _fills_a_column(result: _Result) -> bool:
     return result.type == "labels" or (result.type in _ABOUT_TEXTS and result.value.start is None)
 
 
-def _record(
-    task: _Task, results: Sequence[_Result], controls: Mapping[str, str], where: str, options: ReadOptions
-) -> Record:
+def _record(task: _Task, results: Sequence[_Result], project: _Project, where: str, options: ReadOptions) -> Record:
+    """What was annotated comes before any field of `data` that has the same name."""
     by_control = defaultdict(list)
     for result in results:
         if _fills_a_column(result):
             by_control[result.from_name].append(result)
-        elif result.type != "relation" and controls:
+        elif result.type != "relation":
             options.notes.add(f"Label Studio's results of the type {result.type!r} were not read", where)
-    cells = {name: _cell(kind, by_control[name]) for name, kind in controls.items()}
-    values = {"id": task.id, **task.data, **cells}
-    columns = tuple(values)
-    if (text := _text(task.data, results)) is not None:
-        values["text"] = text
-    if marked := [cells[name] for name, kind in controls.items() if kind == "labels"]:
-        values = {"spans": list(chain(*marked)), "relations": _relations(results, where, options)} | values
-    classes = [name for name, kind in controls.items() if kind in ("choices", "taxonomy")]
+    cells = {name: _cell(control.type, by_control[name]) for name, control in project.controls.items()}
+    values, usual = {"id": task.id, **task.data, **cells}, dict[str, Any]()
+    if (field := _text_field(task.data, project.text_names)) is not None:
+        usual["text"] = task.data[field]
+    if marking := project.named("labels"):
+        # Of several texts, the spans are those of the one that is read.
+        texts = [project.controls[name].to_name for name in marking]
+        read = next(
+            (name for name in texts if name != "text" and options.is_known(name)), field if field in texts else texts[0]
+        )
+        usual["spans"] = [
+            span for name, text in zip(marking, texts, strict=True) if text == read for span in cells[name]
+        ]
+        usual["relations"] = _relations(results, where, options)
+    if len(classes := project.named("choices", "taxonomy")) == 1:
+        usual |= {key: cells[classes[0]] for key in ("label", "labels") if key == "label" or key in task.data}
     # The tool's templates call a control of spans `label`, which a reader of classes would take for its own.
-    is_free = "label" not in controls or (controls["label"] == "labels" and not options.is_known("spans"))
-    if len(classes) == 1 and is_free:
-        values["label"] = cells[classes[0]]
-    return Record(values, columns, where)
+    kept = {
+        name: cell
+        for name, cell in cells.items()
+        if name != "label" or name not in marking or options.is_known("spans")
+    }
+    return Record(values | usual | kept, tuple(values), where)
 
 
 def _cell(kind: str, results: Sequence[_Result]) -> Any:
@@ -154,11 +187,10 @@ def _cell(kind: str, results: Sequence[_Result]) -> Any:
     return next((value.text if kind == "textarea" else value.number for value in values), None)
 
 
-def _text(data: Mapping[str, Any], results: Sequence[_Result]) -> str | None:
+def _text_field(data: Mapping[str, Any], tags: Sequence[str]) -> str | None:
     """An export does not say which field a text tag showed. It is mostly named as the tag, or is the only string."""
     strings = [key for key, value in data.items() if isinstance(value, str)]
-    keys = ("text", *(result.to_name for result in results), *(strings if len(strings) == 1 else ()))
-    return next((data[key] for key in keys if key in strings), None)
+    return next((key for key in ("text", *tags, *(strings if len(strings) == 1 else ())) if key in strings), None)
 
 
 def _relations(results: Sequence[_Result], where: str, options: ReadOptions) -> list[dict[str, Any]]:

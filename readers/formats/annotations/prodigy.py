@@ -34,16 +34,17 @@ def is_question(values: Mapping[Any, Any]) -> bool:
 
 
 def read_questions(records: Iterator[Record], options: ReadOptions) -> Iterator[Record]:
-    """A reader that asks for the column `answer` learns from the answers themselves, and so gets every line."""
+    """A reader that asks for the column `answer`, or counts a table's columns, learns from the answers themselves."""
     keeps_all = options.keep_blank or options.keep_rejected or options.is_known("answer")
     for record in records:
-        if keeps_all or record.values["answer"] == "accept":
-            yield _record(record)
+        is_counted = options.by_index and "_task_hash" not in record.values and "spans" not in record.values
+        if keeps_all or is_counted or record.values["answer"] == "accept":
+            yield _record(record, options)
         else:
             options.notes.add("Prodigy's rejected and ignored answers were left out", record.where)
 
 
-def _record(record: Record) -> Record:
+def _record(record: Record, options: ReadOptions) -> Record:
     values = dict(record.values)
     question = validated(_Question, {k: v for k, v in values.items() if isinstance(v, list)}, record.where, "Prodigy")
     # The tool's own tokens are objects, which a reader of words must not take for its column.
@@ -60,6 +61,6 @@ def _record(record: Record) -> Record:
             }
             for link in question.relations
         ]
-    if question.accept is not None:
-        values.setdefault("label", label_cell(question.accept))
+    if question.accept is not None and not (options.keep_rejected and "label" in values):
+        values["label"] = label_cell(question.accept)
     return Record(values, tuple(key for key in record.columns if key in values), record.where)

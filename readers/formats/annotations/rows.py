@@ -20,7 +20,7 @@ _TELLING_KEYS = frozenset(("data", "annotation_id", "answer", "entities"))
 
 
 def as_plain_records(records: Iterator[Record], options: ReadOptions) -> Iterator[Record]:
-    """Other records pass unchanged. With `keep_blank`, none is skipped or read ahead."""
+    """Other records pass unchanged. With `keep_blank`, none is skipped."""
     for convert, alike in groupby(records, _converter):
         yield from convert(alike, options)
 
