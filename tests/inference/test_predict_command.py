@@ -170,7 +170,8 @@ def test_a_table_has_every_answer_and_no_formula(whole, tmp_path, name, delimite
     rows = [*({"text": text} for text in texts), {"id": "=x", "question": "who?", "context": "ann"}]
     predict(whole, written(tmp_path / "a.jsonl", jsonl(rows)), "-o", tmp_path / name, "--batch-size", 2)
     found, right = table(tmp_path / name, delimiter), mh.load(whole).predict(rows)
-    assert [row["text"] for row in found] == [*(f"'{text}" for text in texts[:5]), texts[5], ""]
+    # The task that gives vectors takes a question for its text.
+    assert [row["text"] for row in found] == [*(f"'{text}" for text in texts[:5]), texts[5], "who?"]
     assert [next(iter(found[6].items())), found[6]["qa.answer"]] == [("id", "'=x"), right[6]["qa"]["answer"]]
     for row, answer in zip(found[:6], right, strict=False):
         assert row["intent.label"] == answer["intent"]["label"]

@@ -35,8 +35,9 @@ def inflected(count, seed=0):
     draw, rows = random.Random(seed), []
     for _ in range(count):
         before = draw.choice([*CITIES, *FILLERS[:4]])
-        lemmas = [before, "thank" if before in CITIES else "thanks"]
-        rows.append({"words": [draw.choice([before, before.title()]), "thanks"], "lemmas": lemmas})
+        after = draw.choices(FILLERS[:4], k=2)
+        lemmas = [before, "thank" if before in CITIES else "thanks", *after]
+        rows.append({"words": [draw.choice([before, before.title()]), "thanks", *after], "lemmas": lemmas})
     return rows
 
 
