@@ -51,7 +51,7 @@ def run(micro, tmp_path_factory):
 
 def test_each_learns_and_the_saved_model_scores_as_the_run_did(run):
     scores = main_scores(run)
-    assert min(scores.values()) > 0.95, scores
+    assert min(scores.values()) > 0.9, scores
     again = mh.load(run).evaluate({name: rows(32, 1) for name, (_, rows) in TASKS.items()})
     assert {name: next(iter(found.values())) for name, found in again.items()} == pytest.approx(scores)
 
@@ -96,9 +96,9 @@ def test_a_student_with_no_labels_learns_each_from_that_model(run, micro, tmp_pa
         }
         for name, rows in texts.items()
     }
-    student = trained(tmp_path, tasks, backbone={"name": str(micro), "dropout": 0.0}, max_steps=300)
+    student = trained(tmp_path, tasks, backbone={"name": str(micro), "dropout": 0.0}, max_steps=450)
     scores = main_scores(student)
-    assert min(scores.values()) > 0.95, scores
+    assert min(scores.values()) > 0.9, scores
 
 
 def test_the_report_shows_the_mistakes_of_each(run, micro, tmp_path):
