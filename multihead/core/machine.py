@@ -60,9 +60,8 @@ def quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/se
     return least
 
 
-def is_amd_with_avx2() -> bool:
-    words = read("/proc/cpuinfo").split("\n\n")[0].split()
-    return "AuthenticAMD" in words and "avx2" in words
+def is_amd_with(*features: str) -> bool:
+    return set(read("/proc/cpuinfo").split("\n\n")[0].split()) >= {"AuthenticAMD", *features}
 
 
 @dataclass(frozen=True)

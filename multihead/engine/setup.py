@@ -22,6 +22,8 @@ from multihead.core.errors import warn
 
 _CRASH_SIGNALS = ("SIGTERM", "SIGSEGV", "SIGILL", "SIGFPE", "SIGABRT", "SIGBUS")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_MKL_AVX2, _MKL_AVX512 = "5", "7"
+_AVX512 = ("avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl")
 
 
 def report() -> dict[str, Any]:
@@ -61,9 +63,9 @@ def _warn_of_single_thread() -> None:
 def _library_settings() -> dict[str, str]:
     # An idle thread spins for a millisecond, which bridges the gap between two kernels and no more.
     wanted = {} if "OMP_WAIT_POLICY" in os.environ else {"KMP_BLOCKTIME": "1"}
-    if machine.is_amd_with_avx2():
+    if machine.is_amd_with("avx2"):
         # Paddle's MKL otherwise runs code for much older processors on anything that is not Intel's.
-        wanted["MKL_DEBUG_CPU_TYPE"] = "5"
+        wanted["MKL_DEBUG_CPU_TYPE"] = _MKL_AVX512 if machine.is_amd_with(*_AVX512) else _MKL_AVX2
     return {name: value for name, value in wanted.items() if name not in os.environ}
 
 
@@ -136,8 +138,9 @@ def _start() -> tuple[Any, dict[str, Any]]:
         if tune:
             module.base.core.set_num_threads(count)
         # MKL and OpenMP read their variables at the first product.
-        square = module.to_tensor([[0.0] * 64] * 64, dtype="float32", place=module.CPUPlace())
-        module.matmul(square, square)
+        with module.device.device_guard("cpu"):  # any op would otherwise open card 0, wherever its tensors are
+            square = module.zeros([64, 64], "float32")
+            module.matmul(square, square)
     if not imported_before and os.environ.get("CUSTOM_DEVICE_ROOT") == "":
         del os.environ["CUSTOM_DEVICE_ROOT"]
     if tune and (count, source) == (1, "OMP_NUM_THREADS") and module.get_device() == "cpu":
