@@ -11,11 +11,13 @@ test-quick: .venv/installed-dev
 
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile -rs tests/gpu
 
-test-gpu: export MULTIHEAD_GPU = 1
-test-gpu: .venv/installed-dev
-	$(BIN)/python -c "import sys; from multihead.engine import devices; sys.exit(0 if devices.gpu_count() else 'Paddle sees no GPU. Run multihead doctor.')"
-	$(BIN)/pytest -q tests/gpu
+# This uses the active environment, or that of PYTHON=..., which must have a Paddle that sees your cards.
+test-gpu:
+	$(PYTHON) -c "import paddle; exit(paddle.get_device() == 'cpu' and 'This Paddle sees no card. See docs/devices.md.')"
+	$(PYTHON) -m pip install -e ".[onnx]" pytest
+	$(PYTHON) -m pytest -q -rs tests/gpu
 
 docs: .venv/installed-dev
 	$(BIN)/python -m docs.make_api

@@ -1,6 +1,9 @@
 """What pyproject.toml cannot say: the folder mapping, and the choice between Paddle's two builds."""
 
 import os
+import site
+import sysconfig
+from importlib import metadata
 
 from setuptools import find_packages, setup
 
@@ -12,14 +15,22 @@ def tree(folder: str, package: str) -> list[str]:
     return [package, *(f"{package}.{name}" for name in find_packages(folder))]
 
 
-paddle = "paddlepaddle-gpu" if os.environ.get("MULTIHEAD_GPU") == "1" else "paddlepaddle"
+def paddle_build() -> str:
+    """The two builds write the same files, so an environment that has the one for GPUs must keep it.
+
+    pip hides the environment's packages from a build, but runs it with the environment's own Python.
+    """
+    places = [sysconfig.get_path("platlib"), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+    has_gpu_build = any(metadata.distributions(name="paddlepaddle-gpu", path=places))
+    return "paddlepaddle-gpu" if has_gpu_build or os.environ.get("MULTIHEAD_GPU") == "1" else "paddlepaddle"
+
 
 setup(
     packages=sorted({name for package, folder in FOLDERS.items() for name in tree(folder, package)}),
     package_dir=FOLDERS,
     package_data={"": ["py.typed", "*.jsonl", "*.tsv", "*.yaml", "*.md", "*.html", "*.css", "*.js"]},
     install_requires=[
-        f"{paddle}>=3.3",
+        f"{paddle_build()}>=3.3.1,<3.4",  # the engine calls private parts of it
         "filelock>=3.12",
         "huggingface_hub>=0.30",
         "numba>=0.61",

@@ -13,7 +13,7 @@ from multihead.core.encoder import EncoderInfo
 from multihead.core.errors import ConfigError
 from multihead.core.options import Count, NonNegative, Positive, Rate
 from multihead.engine import paddle
-from multihead.engine.arrays import tensor_of
+from multihead.engine.arrays import constant
 from multihead.engine.backend import Backend, dropout_seeds
 from multihead.engine.layer import Table, dense
 from multihead.engine.layout import Layout
@@ -58,7 +58,7 @@ class ModernLayer(paddle.nn.Layer):
     ) -> paddle.Tensor:
         attention_seed, output_seed, inner_seed = dropout_seeds(seed)
         normed = states if self.attention_norm is None else backend.norm(states, self.attention_norm, 0.0, None)
-        angles = layout.positions.astype("float32").unsqueeze(1) * tensor_of(np.array(self.frequencies, np.float32))
+        angles = layout.positions.astype("float32").unsqueeze(1) * constant(np.array(self.frequencies, np.float32))
         mixed = backend.attention(
             backend.rotate(self.qkv(normed), angles),
             layout,

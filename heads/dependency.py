@@ -1,5 +1,6 @@
 """A biaffine parser (Dozat and Manning, 2017), read off each word's first piece."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from multihead.core.records import Schema
 from multihead.core.spec import TOKEN_STATES, Spec
 from multihead.decoding.dependency import distance_buckets
 from multihead.engine import paddle
-from multihead.engine.arrays import tensor_of
+from multihead.engine.arrays import array_of, upload
+from multihead.engine.reference import rows_of
 from multihead.heads.base import Head, Tensors, linear
 
 _REACH = 16
@@ -66,7 +68,7 @@ class Dependency(Head):
 
     def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
         """Over the words that have a head: the choice of that head, plus the choice of the relation given the head."""
-        firsts, bounds, heads = (inputs[name].numpy() for name in ("word_firsts", "word_bounds", "heads"))
+        firsts, bounds, heads = (array_of(inputs[name]) for name in ("word_firsts", "word_bounds", "heads"))
         known, lengths = heads >= 0, np.diff(bounds)
         if not known.any():
             return scores["arc_heads"].sum() * 0.0, 0.0
@@ -74,30 +76,45 @@ class Dependency(Head):
         above = np.where(heads > 0, starts + heads - 1, np.arange(len(heads)))
         places = np.where(known, above - starts, -1)
 
-        dependent, head = _rows(scores["relation_dependents"], firsts), _rows(scores["relation_heads"], firsts[above])
-        features = paddle.concat([dependent * head, dependent, head], axis=1)
-        total = _choices(self.relations(features), inputs["relations"])
         # Sentences of like length are scored together, so that one long sentence does not widen all the others.
         classes = np.where(lengths > 0, np.ceil(np.log2(np.maximum(lengths, _SHORT))), 0)
-        for size in np.unique(classes[classes > 0]):
-            total += self._arc_loss(scores, firsts, places, bounds[:-1][classes == size], lengths[classes == size])
-        return total, float(known.sum())
+        groups = [
+            _Sentences.of(firsts, places, bounds[:-1][classes == size], lengths[classes == size])
+            for size in np.unique(classes[classes > 0])
+        ]
+        head_tokens, groups = upload((firsts[above], groups))
 
-    def _arc_loss(
-        self, scores: Tensors, firsts: np.ndarray, places: np.ndarray, starts: np.ndarray, lengths: np.ndarray
-    ) -> paddle.Tensor:
+        dependent = rows_of(scores["relation_dependents"], inputs["word_firsts"])
+        head = rows_of(scores["relation_heads"], head_tokens)
+        features = paddle.concat([dependent * head, dependent, head], axis=1)
+        total = _choices(self.relations(features), inputs["relations"])
+        return sum((_arc_loss(scores, group) for group in groups), total), float(known.sum())
+
+
+@dataclass(frozen=True)
+class _Sentences:
+    """Sentences as padded rows of words: each word's token and its head's place, and what rules padding out."""
+
+    tokens: paddle.Tensor
+    heads: paddle.Tensor
+    padding: paddle.Tensor
+    distances: paddle.Tensor
+
+    @classmethod
+    def of(cls, firsts: np.ndarray, places: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> "_Sentences":
         width = int(lengths.max())
         real = np.arange(width) < lengths[:, None]
         words = np.where(real, starts[:, None] + np.arange(width), 0)
-        dependents, heads = (_rows(scores[name], firsts[words]) for name in ("arc_dependents", "arc_heads"))
-        arcs = paddle.matmul(dependents, heads, transpose_y=True).astype("float32")
-        arcs += _rows(scores["distances"], distance_buckets(width, 2 * _REACH + 1))
-        arcs += tensor_of(np.where(real, 0, -1e9).astype(np.float32)[:, None, :])
-        return _choices(arcs.reshape([-1, width]), tensor_of(np.where(real, places[words], -1).ravel()))
+        padding = np.where(real, 0, -1e9).astype(np.float32)[:, None, :]
+        heads = np.where(real, places[words], -1).ravel()
+        return cls(firsts[words], heads, padding, distance_buckets(width, 2 * _REACH + 1))
 
 
-def _rows(table: paddle.Tensor, index: np.ndarray) -> paddle.Tensor:
-    return paddle.gather(table, tensor_of(index.ravel())).reshape([*index.shape, *table.shape[1:]])
+def _arc_loss(scores: Tensors, sentences: _Sentences) -> paddle.Tensor:
+    dependents, heads = (rows_of(scores[name], sentences.tokens) for name in ("arc_dependents", "arc_heads"))
+    arcs = paddle.matmul(dependents, heads, transpose_y=True).astype("float32")
+    arcs = arcs + rows_of(scores["distances"], sentences.distances) + sentences.padding
+    return _choices(arcs.reshape([-1, arcs.shape[-1]]), sentences.heads)
 
 
 def _choices(logits: paddle.Tensor, right: paddle.Tensor) -> paddle.Tensor:

@@ -10,6 +10,7 @@ from multihead.core.options import NonNegative
 from multihead.core.records import Schema
 from multihead.core.spec import SOFT_TARGETS, Spec
 from multihead.engine import paddle
+from multihead.engine.reference import rows_of
 from multihead.heads.base import Tensors
 from multihead.heads.pooling import Pooling, pooling_of
 from multihead.heads.portable import Takeover
@@ -53,7 +54,7 @@ class Match(SentenceHead):
         alone = (relevance >= 0).astype("float32")
         total = ((paddle.nn.functional.softplus(logits) - logits * relevance) * alone).sum()
         if ranked.shape[0]:
-            leads = paddle.gather(logits, ranked[:, 0]) - paddle.gather(logits, ranked[:, 1])
+            leads = rows_of(logits, ranked[:, 0]) - rows_of(logits, ranked[:, 1])
             total = total + paddle.nn.functional.softplus(self.margin - leads).sum()
         return total, alone.sum() + ranked.shape[0]
 

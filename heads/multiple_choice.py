@@ -6,7 +6,8 @@ from multihead.core.encoder import OwnHead
 from multihead.core.records import Schema
 from multihead.core.spec import SOFT_TARGETS, Spec
 from multihead.engine import paddle
-from multihead.engine.arrays import tensor_of
+from multihead.engine.arrays import array_of, upload
+from multihead.engine.reference import rows_of
 from multihead.heads.base import Tensors
 from multihead.heads.sentence import SentenceHead
 
@@ -35,10 +36,10 @@ class MultipleChoice(SentenceHead):
 
 
 def _cross_entropy(scores: Tensors, inputs: Tensors, wanted: paddle.Tensor) -> paddle.Tensor:
-    bounds, logits = inputs["choice_bounds"].numpy(), scores["logits"].astype("float32").squeeze(1)
+    bounds, logits = array_of(inputs["choice_bounds"]), scores["logits"].astype("float32").squeeze(1)
     counts = np.diff(bounds)
     real = np.arange(counts.max()) < counts[:, None]
     places = np.where(real, bounds[:-1, None] + np.arange(counts.max()), 0)
-    table = paddle.gather(logits, tensor_of(places.ravel())).reshape(places.shape)
-    totals = paddle.logsumexp(table + tensor_of(np.where(real, 0, -1e9).astype(np.float32)), axis=1)
-    return ((paddle.gather(totals, tensor_of(np.repeat(np.arange(len(counts)), counts))) - logits) * wanted).sum()
+    places, padding, owners = upload((places, np.where(real, 0, -1e9).astype(np.float32), np.nonzero(real)[0]))
+    totals = paddle.logsumexp(rows_of(logits, places) + padding, axis=1)
+    return ((rows_of(totals, owners) - logits) * wanted).sum()

@@ -7,6 +7,7 @@ import numpy as np
 from multihead.core.encoder import EncoderInfo, OwnHead
 from multihead.core.spec import FIRST_TOKEN, TOKEN_SPECS, TOKEN_STATES, Specs
 from multihead.engine import paddle
+from multihead.engine.arrays import array_of
 from multihead.engine.reference import activation
 from multihead.heads.base import Tensors, adopt, linear
 from multihead.heads.portable import Form, Norm, weights_of
@@ -38,7 +39,7 @@ def pool(inputs: Tensors, pooling: Pooling) -> paddle.Tensor:
     reduction = reduction_of(pooling)
     if reduction == "first":
         return inputs["first_token"]
-    return (_mean if reduction == "mean" else _max)(inputs["token_states"], *_bounds(inputs["offsets"]))
+    return (_mean if reduction == "mean" else _max)(inputs["token_states"], inputs["offsets"])
 
 
 def mean_and_max(scores: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor:
@@ -46,32 +47,37 @@ def mean_and_max(scores: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor
 
     The greatest lets one window of a document speak for a label, and the mean lets many windows agree on one.
     """
-    return (_mean(scores, *_bounds(offsets)) + _max(scores, *_bounds(offsets))) / 2
+    return (_mean(scores, offsets) + _max(scores, offsets)) / 2
 
 
 def midrange(scores: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor:
     """For each run of rows, halfway between each column's least and greatest value."""
-    return (_max(scores, *_bounds(offsets)) - _max(-scores, *_bounds(offsets))) / 2
+    return (_max(scores, offsets) - _max(-scores, offsets)) / 2
 
 
 WINDOW_RULES = {"mean_and_max": mean_and_max, "midrange": midrange}
 
 
 def _bounds(offsets: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:
+    """Each run's start and end, as columns. Only a trace takes a size from them: a card would have to wait for it."""
     return offsets[:-1].unsqueeze(1), offsets[1:].unsqueeze(1)
 
 
-def _mean(states: paddle.Tensor, starts: paddle.Tensor, ends: paddle.Tensor) -> paddle.Tensor:
+def _mean(states: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor:
+    starts, ends = _bounds(offsets)
     # As a matrix product, which is the one op that is fast everywhere and that every exporter knows.
-    places = paddle.arange(ends.max(), dtype="int64").unsqueeze(0)
+    places = paddle.arange(states.shape[0] if paddle.in_dynamic_mode() else ends.max(), dtype="int64").unsqueeze(0)
     members = paddle.logical_and(places >= starts, places < ends).astype(states.dtype)
     return paddle.matmul(members, states) / (ends - starts).astype(states.dtype)
 
 
-def _max(states: paddle.Tensor, starts: paddle.Tensor, ends: paddle.Tensor) -> paddle.Tensor:
-    places = starts + paddle.arange((ends - starts).max(), dtype="int64").unsqueeze(0)
+def _max(states: paddle.Tensor, offsets: paddle.Tensor) -> paddle.Tensor:
+    starts, ends = _bounds(offsets)
+    longest = int(np.diff(array_of(offsets)).max()) if paddle.in_dynamic_mode() else (ends - starts).max()
+    places = starts + paddle.arange(longest, dtype="int64").unsqueeze(0)
     rows = paddle.gather(states, paddle.minimum(places, ends - 1).flatten())
-    rows = rows.reshape([paddle.shape(starts)[0], -1, states.shape[1]])
+    count = starts.shape[0] if paddle.in_dynamic_mode() else paddle.shape(starts)[0]
+    rows = rows.reshape([count, -1, states.shape[1]])
     # The padding repeats a real row, and would share in its gradient if it could tie with it.
     return (rows - 1e4 * (places >= ends).astype(states.dtype).unsqueeze(2)).max(axis=1)
 

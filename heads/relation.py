@@ -10,7 +10,8 @@ from multihead.core.records import Schema
 from multihead.core.spec import SOFT_TARGETS, TOKEN_STATES, Spec
 from multihead.decoding.relation import DISTANCE_BUCKETS, ROLES, distance_buckets, stretches
 from multihead.engine import paddle
-from multihead.engine.arrays import tensor_of
+from multihead.engine.arrays import array_of, upload
+from multihead.engine.reference import rows_of
 from multihead.heads.base import Head, Tensors, linear
 
 
@@ -64,10 +65,10 @@ class Relation(Head):
 
     def _logits(self, scores: Tensors, inputs: Tensors) -> paddle.Tensor:
         """What `decoding.relation` computes, with a gradient. Each role's mean over its words is one matrix product."""
-        pairs, words = inputs["pair_words"].numpy(), np.arange(inputs["word_firsts"].shape[0])
+        pairs, words = array_of(inputs["pair_words"]), np.arange(inputs["word_firsts"].shape[0])
         starts, ends = stretches(pairs)[:, :, None].transpose(3, 0, 2, 1)
         members = ((words[:, None] >= starts) & (words[:, None] < ends)) / np.maximum(ends - starts, 1)
         vectors = paddle.gather(scores["roles"], inputs["word_firsts"]).astype("float32").reshape([-1, self.size])
-        summed = paddle.matmul(tensor_of(members.reshape(len(pairs), -1).astype(np.float32)), vectors)
-        summed += paddle.gather(scores["distances"], tensor_of(distance_buckets(pairs)))
+        shares, buckets = upload((members.reshape(len(pairs), -1).astype(np.float32), distance_buckets(pairs)))
+        summed = paddle.matmul(shares, vectors) + rows_of(scores["distances"], buckets)
         return self.classifier(self.dropout(paddle.nn.functional.relu(summed)))

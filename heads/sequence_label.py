@@ -11,11 +11,11 @@ from multihead.core.errors import ConfigError
 from multihead.core.options import Share
 from multihead.core.records import Schema
 from multihead.core.spec import SOFT_TARGETS, TOKEN_STATES, Spec
-from multihead.decoding.viterbi import neighbours, posterior
 from multihead.engine import paddle
 from multihead.engine.allowance import reserve
-from multihead.engine.arrays import tensor_of
+from multihead.engine.arrays import array_of
 from multihead.heads.base import Head, HeadContext, Tensors, adopt, is_stock, linear, logits_of
+from multihead.heads.crf import crf_loss
 from multihead.heads.pooling import Pooler
 from multihead.heads.portable import Form, Takeover, require_last_layer, weights_of
 from multihead.heads.probes import Init, fit_softmax
@@ -116,18 +116,18 @@ class SequenceLabel(Head):
 
     def loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
         """Summed over the words that have a known tag; with a CRF, over the sentences where every word has one."""
-        tags, bounds = inputs["tags"].numpy(), inputs["word_bounds"].numpy()
+        firsts, tags, bounds = (array_of(inputs[name]) for name in ("word_firsts", "tags", "word_bounds"))
         known, lengths = tags >= 0, np.diff(bounds)
         if self.crf:
             whole = np.diff(offsets_of(known)[bounds]) == lengths
             known, lengths = np.repeat(whole, lengths), lengths[whole]
         if not known.any():
             return scores["logits"].sum() * 0.0, 0.0
-        logits = paddle.gather(scores["logits"], tensor_of(inputs["word_firsts"].numpy()[known]))
         if self.crf:
-            total = crf_loss(logits, scores["transitions"], tags[known], offsets_of(lengths))
+            total = crf_loss(scores["logits"], scores["transitions"], firsts[known], tags[known], offsets_of(lengths))
         else:
-            total = paddle.nn.functional.cross_entropy(logits, tensor_of(tags[known]), reduction="sum")
+            logits = paddle.gather(scores["logits"], inputs["word_firsts"])
+            total = paddle.nn.functional.cross_entropy(logits, inputs["tags"], ignore_index=-1, reduction="sum")
         return total, float(known.sum())
 
     def soft_loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
@@ -150,32 +150,3 @@ class SequenceLabel(Head):
             return {"init": "random", "calibrate": False, "min_score": 0.0}
         can_fit = is_stock(self, "build", "forward", "start_from") and self.inputs_attrs == SequenceLabel.inputs_attrs
         return {"init": "fit" if can_fit else "random", "calibrate": True, "min_score": "tuned"}
-
-
-def crf_loss(scores: paddle.Tensor, transitions: paddle.Tensor, tags: np.ndarray, bounds: np.ndarray) -> paddle.Tensor:
-    """The summed negative log-likelihood of the sentences' tags. The shapes are those of `decoding.viterbi`."""
-    return _Likelihood.apply(scores.astype("float32"), transitions, tags, bounds)
-
-
-class _Likelihood(paddle.autograd.PyLayer):
-    """Forward-backward gives the loss and both gradients at once, where autograd would record several ops a word."""
-
-    @staticmethod
-    def forward(
-        context: Any, scores: paddle.Tensor, transitions: paddle.Tensor, tags: np.ndarray, bounds: np.ndarray
-    ) -> paddle.Tensor:
-        words, moves = scores.numpy(), transitions.numpy()
-        found = posterior(words, bounds, moves)
-        chosen, made = (np.arange(len(tags)), tags), neighbours(tags, bounds, words.shape[1])
-        right = words[chosen].sum(dtype=np.float64) + moves[made].sum(dtype=np.float64)
-        found.marginals[chosen] -= 1
-        np.subtract.at(found.transitions, made, 1)
-        context.slopes = [
-            None if given.stop_gradient else tensor_of(slope.astype(np.float32), place=given.place)
-            for given, slope in ((scores, found.marginals), (transitions, found.transitions))
-        ]
-        return tensor_of(np.array(found.log_totals.sum() - right, np.float32), place=scores.place)
-
-    @staticmethod
-    def backward(context: Any, upstream: paddle.Tensor) -> tuple[paddle.Tensor | None, ...]:
-        return tuple(None if slope is None else slope * upstream for slope in context.slopes)

@@ -5,13 +5,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from multihead.core.batch import ranges
 from multihead.core.encoder import EncoderInfo
 from multihead.core.options import Count, Share
 from multihead.core.records import Schema
 from multihead.core.spec import SOFT_TARGETS, TOKEN_STATES, Spec
 from multihead.decoding.spans import WIDTH_BUCKETS, candidates, most_words, width_buckets
-from multihead.engine import paddle
-from multihead.engine.arrays import tensor_of
+from multihead.engine import devices, paddle
+from multihead.engine.arrays import array_of, upload
+from multihead.engine.reference import rows_of
 from multihead.heads.base import Head, HeadContext, LossTerm, Tensors, adopt, is_stock, linear
 from multihead.heads.probes import Init, fit_sigmoid
 
@@ -19,6 +21,8 @@ functional = paddle.nn.functional
 
 # A span with lower log-odds than this has next to no loss, and so is left out of it.
 _NEGLIGIBLE = -7.0
+# Up to this many, a card scores every span, so as not to wait for the host to choose among them.
+_MOST_ON_CARD = 1 << 19
 
 
 class Spans(Head):
@@ -86,44 +90,66 @@ class Spans(Head):
 
     def loss(self, scores: Tensors, inputs: Tensors) -> dict[str, LossTerm]:
         """Logistic losses on every span, and on each word's three log-odds. Both count the words."""
-        return self._loss(scores, inputs, inputs["span_flags"].numpy())
+        return self._loss(scores, inputs, array_of(inputs["span_flags"]))
 
     def soft_loss(self, scores: Tensors, inputs: Tensors) -> dict[str, LossTerm]:
-        return self._loss(scores, inputs, inputs[SOFT_TARGETS].numpy())
+        return self._loss(scores, inputs, array_of(inputs[SOFT_TARGETS]))
 
     def _loss(self, scores: Tensors, inputs: Tensors, shares: np.ndarray) -> dict[str, LossTerm]:
-        marked, bounds, firsts = inputs["span_words"].numpy(), inputs["word_bounds"].numpy(), inputs["word_firsts"]
+        marked, bounds, firsts = array_of(inputs["span_words"]), array_of(inputs["word_bounds"]), inputs["word_firsts"]
         count = firsts.shape[0]
         if not count:
             return dict.fromkeys(("spans", "words"), (scores["edges"].sum() * 0.0, 0.0))
         by_word = {key: paddle.gather(scores[key], firsts).astype("float32") for key in ("edges", "openers", "closers")}
-        parts = {key: tensor.numpy() for key, tensor in (by_word | {"widths": scores["widths"]}).items()}
-        likely, _ = candidates(parts, bounds, self.most_words, _NEGLIGIBLE)
-        spans, rows = np.unique(np.concatenate([marked, likely]), axis=0, return_inverse=True)
-        wanted = np.zeros((len(spans), self.label_count), np.float32)
-        wanted[rows.ravel()[: len(marked)]] = shares
-        of_words = _logistic(by_word["edges"], _word_flags(marked, shares, count))
-        of_spans = _logistic(_logits(by_word, scores["widths"], spans), wanted) if len(spans) else of_words * 0.0
+        scores_all = devices.on_card() and count * self.most_words <= _MOST_ON_CARD
+        if scores_all:
+            others = _all_spans(bounds, self.most_words)
+        else:
+            parts = {key: tensor.numpy() for key, tensor in (by_word | {"widths": scores["widths"]}).items()}
+            others, _ = candidates(parts, bounds, self.most_words, _NEGLIGIBLE)
+        codes, rows = np.unique(np.concatenate([marked, others]) @ [count + 1, 1], return_inverse=True)
+        (starts, ends), rows = np.divmod(codes, count + 1), rows[: len(marked)]
+        wanted, is_marked = np.zeros((len(codes), self.label_count), np.float32), np.zeros((len(codes), 1), bool)
+        wanted[rows], is_marked[rows] = shares, True
+        places = starts, ends - 1, width_buckets(ends - starts)
+        places, wanted, is_marked, flags = upload((places, wanted, is_marked, _word_flags(marked, shares, count)))
+
+        of_words = _logistic(by_word["edges"], flags).sum()
+        of_spans = of_words * 0.0
+        if len(codes):
+            logits = _logits(by_word, scores["widths"], *places)
+            losses = _logistic(logits, wanted)
+            if scores_all:
+                losses = losses * (is_marked | (logits.max(axis=1, keepdim=True) >= _NEGLIGIBLE)).astype("float32")
+            of_spans = losses.sum()
         return {"spans": (of_spans, float(count)), "words": (of_words, float(count))}
 
     def _auto_options(self, context: HeadContext) -> dict[str, Any]:
         return {"init": "fit" if is_stock(self, "build", "forward") else "random"}
 
 
-def _logits(by_word: Tensors, widths: paddle.Tensor, spans: np.ndarray) -> paddle.Tensor:
-    """What `decoding.spans.candidates` computes, for these spans alone and with a gradient."""
-    first, last = tensor_of(spans[:, 0].copy()), tensor_of(spans[:, 1] - 1)
+def _all_spans(bounds: np.ndarray, longest: int) -> np.ndarray:
+    """Every span [spans, 2] of at most `longest` words within a sentence."""
+    firsts = np.arange(bounds[-1])
+    counts = np.minimum(np.repeat(bounds[1:], np.diff(bounds)) - firsts, longest)
+    return np.column_stack([np.repeat(firsts, counts), ranges(firsts + 1, counts)])
+
+
+def _logits(
+    by_word: Tensors, widths: paddle.Tensor, first: paddle.Tensor, last: paddle.Tensor, buckets: paddle.Tensor
+) -> paddle.Tensor:
+    """What `decoding.spans.candidates` computes, for the spans of these words alone and with a gradient."""
     starts, ends, inside = paddle.split(by_word["edges"], 3, axis=1)
     inside = functional.log_sigmoid(inside)
     # The running sum grows with the batch, and would lose a short span's digits in float32.
     running = paddle.cumsum(inside.astype("float64"), axis=0)
-    within = (paddle.gather(running, last) - paddle.gather(running, first)).astype("float32")
-    products = paddle.gather(by_word["openers"], first) * paddle.gather(by_word["closers"], last)
+    within = (rows_of(running, last) - rows_of(running, first)).astype("float32")
+    products = rows_of(by_word["openers"], first) * rows_of(by_word["closers"], last)
     return (
-        paddle.gather(starts + inside, first)
-        + paddle.gather(ends, last)
+        rows_of(starts + inside, first)
+        + rows_of(ends, last)
         + within
-        + paddle.gather(widths, tensor_of(width_buckets(spans[:, 1] - spans[:, 0])))
+        + rows_of(widths, buckets)
         + functional.log_sigmoid(products.sum(axis=1, keepdim=True))
     )
 
@@ -138,5 +164,5 @@ def _word_flags(spans: np.ndarray, shares: np.ndarray, words: int) -> np.ndarray
     return np.hstack([starts, ends, inside])
 
 
-def _logistic(logits: paddle.Tensor, wanted: np.ndarray) -> paddle.Tensor:
-    return (functional.softplus(logits) - logits * tensor_of(wanted)).sum()
+def _logistic(logits: paddle.Tensor, wanted: paddle.Tensor) -> paddle.Tensor:
+    return functional.softplus(logits) - logits * wanted

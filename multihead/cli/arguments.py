@@ -76,8 +76,8 @@ def ranks(nproc: int | None, wanted: str | Sequence[int] = "auto", *, share_inpu
     from multihead.distributed.collectives import get_world
     from multihead.engine import devices
 
-    gpu_per_rank = wanted == "auto" and LAUNCHED in os.environ and devices.gpu_count()
-    devices.select(range(started.local_size) if gpu_per_rank else wanted)
+    card_per_rank = wanted == "auto" and LAUNCHED in os.environ and devices.cards()
+    devices.select(range(started.local_size) if card_per_rank else wanted)
     try:
         with (world := get_world()).synchronized():
             yield world

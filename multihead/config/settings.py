@@ -26,7 +26,7 @@ def checked_devices(given: Any) -> str | list[int]:
     if given is None or given in ("auto", "cpu"):
         return given or "auto"
     parts = given if isinstance(given, list | tuple) else str(given).split(",")
-    numbers = [int(text) for part in parts if (text := str(part).strip().removeprefix("gpu:")).isdecimal()]
+    numbers = [int(text) for part in parts if (text := str(part).rpartition(":")[2].strip()).isdecimal()]
     if not numbers or len(set(numbers)) < len(parts):
         raise ConfigError(f"devices is {given!r:.60}. Give auto, cpu, or the numbers of distinct GPUs, as in [0, 1].")
     return numbers
@@ -161,7 +161,7 @@ class RunSettings(Settings):
     # These leave the result as it is, rounding and dropout masks aside, and so may change when a run is resumed.
     INCIDENTAL = (
         *("checkpoint", "hooks", "num_workers", "progress", "fused", "devices", "precision"),
-        *("micro_batch_size", "micro_batch_tokens", "gradient_checkpointing"),
+        *("micro_batch_size", "micro_batch_tokens", "gradient_checkpointing", "deterministic"),
     )
 
     batch_size: Scheduler[int]
@@ -213,6 +213,7 @@ class RunSettings(Settings):
         micro_batch_size: Count | None = None,
         micro_batch_tokens: Count | None = None,
         gradient_checkpointing: bool = False,
+        deterministic: bool = False,
         fused: bool = True,
         progress: bool = True,
     ) -> None:
@@ -242,6 +243,7 @@ class RunSettings(Settings):
         self.micro_batch_size = micro_batch_size
         self.micro_batch_tokens = micro_batch_tokens
         self.gradient_checkpointing = gradient_checkpointing
+        self.deterministic = deterministic
         self.fused = fused
         self.progress = progress
 

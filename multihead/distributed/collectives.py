@@ -1,6 +1,6 @@
 """A world of several processes, and how they find one another: on one machine, over loopback alone.
 
-Tensors go through `paddle.distributed`: NCCL between GPUs, and else gloo.
+Tensors go through `paddle.distributed`: NCCL between GPUs, a plug-in's own library between its cards, or gloo.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -64,6 +64,9 @@ class _ProcessGroup(World):
 
     def all_reduce(self, tensor: paddle.Tensor) -> None:
         paddle.distributed.all_reduce(tensor.detach())
+
+    def start_all_reduce(self, tensor: paddle.Tensor) -> Callable[[], object]:
+        return paddle.distributed.all_reduce(tensor.detach(), sync_op=False).wait
 
     def broadcast(self, tensor: paddle.Tensor, source: int = 0) -> None:
         paddle.distributed.broadcast(tensor.detach(), source)
@@ -139,8 +142,7 @@ def _lost(ranks: list[int]) -> RankError:
 def init_process_group(launch: Launch) -> ControlChannel:
     exit_with_launcher()
     address, port = _master()
-    gpu, one_machine = devices.gpu_in_use(), launch.local_size == launch.size
-    settings = {"PADDLE_DISTRI_BACKEND": "gloo" if gpu is None else "nccl", "FLAGS_selected_gpus": str(gpu or 0)}
+    settings, one_machine = devices.collective_settings(), launch.local_size == launch.size
     if one_machine:
         address = LOOPBACK
         settings |= {name: os.environ.get(name, "lo") for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")}

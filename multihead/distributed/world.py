@@ -36,6 +36,10 @@ class World:
     def all_reduce(self, tensor: Any) -> None:
         """Replaces a tensor by its sum over all processes. Call it within `collective`."""
 
+    def start_all_reduce(self, tensor: Any) -> Callable[[], object]:
+        """As `all_reduce`, but a card goes on computing meanwhile. Call the result before the tensor is next used."""
+        return lambda: None
+
     def broadcast(self, tensor: Any, source: int = 0) -> None:
         """Replaces a tensor by that of one process. Call it within `collective`."""
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from multihead.core.seeds import derive_seed
 from multihead.engine import paddle
-from multihead.engine.arrays import tensor_of
+from multihead.engine.arrays import constant
 from multihead.engine.layout import Layout
-from multihead.engine.reference import activation, functional, layer_norm, seeded_dropout
+from multihead.engine.reference import activation, functional, layer_norm, rows_of, seeded_dropout
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,18 @@ class LayerSettings:
 
 
 @dataclass(frozen=True, eq=False)
+class Residual:
+    """The end of a block: a dense layer and its dropout, whose output is added to the states, and then a norm."""
+
+    weight: paddle.Tensor
+    bias: paddle.Tensor
+    gain: paddle.Tensor
+    shift: paddle.Tensor
+    norm_eps: float
+    dropout: float
+
+
+@dataclass(frozen=True, eq=False)
 class Relative:
     """What attention adds to the product of a query and a key, before it is scaled, for how far apart the two are.
 
@@ -59,15 +71,15 @@ class Relative:
     def scores(self, layout: Layout) -> paddle.Tensor:
         """The additions [batch, heads, queries, keys] in the layout's grid."""
         tokens, reach = layout.grid.tokens, paddle.full([1], len(self.columns) // 2, "int64")
+        batch, length = tokens.shape if paddle.in_dynamic_mode() else (paddle.shape(tokens)[0], paddle.shape(tokens)[1])
         distances = tokens.unsqueeze(2) - tokens.unsqueeze(1) + reach
-        columns = paddle.gather(tensor_of(self.columns), distances.reshape([-1])).reshape(paddle.shape(distances))
+        columns = paddle.gather(constant(self.columns), distances.reshape([-1])).reshape([batch, length, length])
         parts = []
         for table, rows in ((self.by_query, tokens.unsqueeze(2)), (self.by_key, tokens.unsqueeze(1))):
             if table is not None:
                 heads, _, count = table.shape
                 cells = (rows * paddle.full([1], count, "int64") + columns).reshape([-1])
-                parts.append(paddle.gather(table.astype("float32").reshape([heads, -1]).transpose([1, 0]), cells))
-        batch, length = paddle.shape(tokens)[0], paddle.shape(tokens)[1]
+                parts.append(rows_of(table.astype("float32").reshape([heads, -1]).transpose([1, 0]), cells))
         return sum(parts[1:], parts[0]).reshape([batch, length, length, heads]).transpose([0, 3, 1, 2])
 
 
@@ -103,7 +115,7 @@ class Backend:
         first_only: bool = False,
     ) -> paddle.Tensor:
         """A post-norm layer on states [tokens, width]. `first_only` gives just the rows at `layout.starts`."""
-        qkv, rate = functional.linear(states, weights.qkv, weights.qkv_bias), settings.attention_dropout
+        qkv, rate = self.linear(states, weights.qkv, weights.qkv_bias), settings.attention_dropout
         mixed = self.attention(qkv, layout, heads=settings.heads, dropout=rate, seed=dropout_seeds(seed)[0])
         return self.after_attention(states, mixed, layout, weights, settings, seed, first_only=first_only)
 
@@ -123,13 +135,24 @@ class Backend:
         rows = layout.starts if first_only else None
         if first_only:
             states, mixed = paddle.gather(states, rows), paddle.gather(mixed, rows)
-        change = functional.linear(mixed, weights.out, weights.out_bias)
-        states = states + seeded_dropout(change, settings.output_dropout, output_seed, rows)
-        states = layer_norm(states, weights.attention_gain, weights.attention_shift, settings.norm_eps)
-        wide = self.activate(functional.linear(states, weights.up, weights.up_bias), settings.activation)
-        change = functional.linear(wide, weights.down, weights.down_bias)
-        states = states + seeded_dropout(change, settings.hidden_dropout, hidden_seed, rows)
-        return layer_norm(states, weights.output_gain, weights.output_shift, settings.norm_eps)
+        out = (weights.out, weights.out_bias, weights.attention_gain, weights.attention_shift)
+        down = (weights.down, weights.down_bias, weights.output_gain, weights.output_shift)
+        block = Residual(*out, settings.norm_eps, settings.output_dropout)
+        states = self.residual_norm(states, mixed, block, output_seed, rows)
+        wide = self.activate(self.linear(states, weights.up, weights.up_bias), settings.activation)
+        block = Residual(*down, settings.norm_eps, settings.hidden_dropout)
+        return self.residual_norm(states, wide, block, hidden_seed, rows)
+
+    def linear(self, x: paddle.Tensor, weight: paddle.Tensor, bias: paddle.Tensor) -> paddle.Tensor:
+        """A dense layer on [tokens, inputs]."""
+        return functional.linear(x, weight, bias)
+
+    def residual_norm(
+        self, states: paddle.Tensor, x: paddle.Tensor, block: Residual, seed: int | None, rows: paddle.Tensor | None
+    ) -> paddle.Tensor:
+        """The states after a block whose dense layer reads `x`. `rows` numbers the rows, if they are not all."""
+        change = seeded_dropout(self.linear(x, block.weight, block.bias), block.dropout, seed, rows)
+        return layer_norm(states + change, block.gain, block.shift, block.norm_eps)
 
     def adapted_layer(
         self,
@@ -247,5 +270,8 @@ class Backend:
             weight.scale_(1 - lr * weight_decay).subtract_((mean / denominator).scale_(lr / (1 - beta1**step)))
 
     def batched_updates(self) -> AbstractContextManager[None]:
-        """A block for calls of `adamw` on distinct weights, which a backend may put off until the block ends."""
+        """A block for calls of `adamw` on distinct weights, which a backend may put off until the block ends.
+
+        It may then also write over their gradients.
+        """
         return nullcontext()

@@ -1,40 +1,69 @@
-"""Which device a process computes on, and what to say when that goes wrong."""
+"""Which device a process computes on. Nothing else tells one kind of card from another.
 
+A card is a CUDA GPU, an XPU, or a device of a Paddle plug-in, such as Ascend's.
+"""
+
+import contextlib
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from importlib import metadata
 
 from multihead.core.errors import ConfigError, listing, warn
 from multihead.core.machine import Launch
 from multihead.engine import paddle
 
-_GPU_INSTALL = (
-    "install paddlepaddle-gpu 3.3 or later from Paddle's own index (https://www.paddlepaddle.org.cn/en/install)"
-)
+_GPU_INSTALL = "install paddlepaddle-gpu 3.3.1 from Paddle's own index (https://www.paddlepaddle.org.cn/en/install)"
 # Paddle raises its allocators' failures under several types.
 _NO_MEMORY = ("Out of memory error", "Fail to alloc memory", "ResourceExhaustedError")
+_COLLECTIVES = {"cpu": "gloo", "gpu": "nccl", "xpu": "bkcl"}
+# They order the sums in the gradients of embeddings and of flash attention. Only builds for cards have these flags.
+_DETERMINISTIC_FLAGS = {"FLAGS_embedding_deterministic": 1, "FLAGS_cudnn_deterministic": True}
 
 
-def gpu_count() -> int:
-    return int(paddle.device.cuda.device_count()) if paddle.is_compiled_with_cuda() else 0
+def cards() -> list[str]:
+    """The cards that Paddle can use, all of one kind, by names such as "gpu:0"."""
+    if paddle.is_compiled_with_cuda():
+        return [f"gpu:{number}" for number in range(paddle.device.cuda.device_count())]
+    if paddle.is_compiled_with_xpu():
+        return [f"xpu:{number}" for number in range(paddle.device.xpu.device_count())]
+    core = paddle.base.core
+    kinds = core.get_all_custom_device_type()[:1]
+    return [f"{kind}:{number}" for kind in kinds for number in range(core.get_custom_device_count(kind))]
 
 
-def gpu_in_use() -> int | None:
-    kind, _, number = paddle.get_device().partition(":")
-    return int(number) if kind == "gpu" else None
+def card_models() -> list[str]:
+    """Each card's product name, where Paddle knows it."""
+    return [paddle.device.cuda.get_device_name(card) if card.startswith("gpu:") else card for card in cards()]
+
+
+def kind() -> str:
+    """That of the device in use: "cpu", "gpu", "npu" and so on."""
+    return str(paddle.get_device().partition(":")[0])
+
+
+def on_card() -> bool:
+    return kind() != "cpu"
+
+
+def on_cpu() -> AbstractContextManager[None]:
+    """Within the block, new tensors are made on the CPU, in every thread."""
+    return paddle.device.device_guard("cpu")
 
 
 def select(wanted: str | Sequence[int]) -> None:
-    """Sets Paddle's device to "cpu", or to this rank's GPU among those listed. "auto" keeps Paddle's choice."""
-    if wanted != "auto":
-        paddle.set_device(
-            wanted if isinstance(wanted, str) else f"gpu:{gpu_for_rank(wanted, Launch.from_environ(), gpu_count())}"
-        )
+    """Sets Paddle's device to "cpu", or to this rank's card among those listed. "auto" keeps Paddle's choice."""
+    if wanted == "cpu":
+        paddle.set_device("cpu")
+    elif not isinstance(wanted, str):
+        found = cards()
+        paddle.set_device(found[card_for_rank(wanted, Launch.from_environ(), len(found))])
 
 
-def gpu_for_rank(wanted: Sequence[int], launch: Launch, count: int) -> int:
+def card_for_rank(wanted: Sequence[int], launch: Launch, count: int) -> int:
     if missing := [number for number in wanted if number >= count]:
         remedy = "Choose among those, or start fewer processes." if count else "Run `multihead doctor` to see why."
         raise ConfigError(
@@ -47,12 +76,61 @@ def gpu_for_rank(wanted: Sequence[int], launch: Launch, count: int) -> int:
     return wanted[launch.local_rank]
 
 
+def collective_settings() -> dict[str, str]:
+    """The variables that have `paddle.distributed` join the processes on the device in use."""
+    number = paddle.get_device().partition(":")[2] or "0"
+    return {"PADDLE_DISTRI_BACKEND": _COLLECTIVES.get(kind(), "xccl"), f"FLAGS_selected_{kind()}s": number}
+
+
+def computes_in(dtype: str) -> bool:
+    """Whether Paddle's mixed precision uses this type here. It has a rule for each kind of card, so it is tried."""
+    if not on_card():
+        return False
+    ones = paddle.ones([2, 2])
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(RuntimeError), paddle.amp.auto_cast(dtype=dtype):
+        return bool(paddle.matmul(ones, ones).dtype == getattr(paddle, dtype))
+    return False
+
+
+def has_kernel(op: str) -> bool:
+    """Whether the device in use runs an op itself."""
+    return op in _ops_of(kind())
+
+
+@cache
+def _ops_of(device_kind: str) -> frozenset[str]:
+    kernels = paddle.base.core._get_registered_phi_kernels()  # an op's keys read "(GPU, Undefined(AnyLayout), float32)"
+    return frozenset(op for op, keys in kernels.items() if any(f"({device_kind},".lower() in k.lower() for k in keys))
+
+
+def deterministic(wanted: bool) -> AbstractContextManager[None]:
+    """If `wanted`, the card adds up gradients in a fixed order within the block, as far as Paddle can have it do so."""
+    return with_flags(_DETERMINISTIC_FLAGS if wanted else {})
+
+
+def portable_ops() -> AbstractContextManager[None]:
+    """Within the block, a CUDA build's dense layers are the ops of any other build. paddle2onnx lacks its own."""
+    return with_flags({"FLAGS_use_legacy_linear": True})
+
+
+@contextmanager
+def with_flags(flags: Mapping[str, object]) -> Iterator[None]:
+    """Sets those of the flags that this build of Paddle has."""
+    known = paddle.base.core.globals()
+    before = {name: known[name] for name in flags if known.is_public(name)}
+    paddle.set_flags({name: flags[name] for name in before})
+    try:
+        yield
+    finally:
+        paddle.set_flags(before)
+
+
 def move_to_device(layers: Iterable[paddle.nn.Layer]) -> None:
-    """Moves layers that were built before the device was chosen."""
+    """Moves layers that were built on another device."""
+    device = paddle.get_device()
     for layer in layers:
-        places = (weight.place for weight in layer.parameters())
-        if any((place.gpu_device_id() if place.is_gpu_place() else None) != gpu_in_use() for place in places):
-            layer.to(device=paddle.get_device())
+        if any(str(tensor.place) != f"Place({device})" for tensor in (*layer.parameters(), *layer.buffers())):
+            layer.to(device=device)
 
 
 def to_floats(values: Sequence[paddle.Tensor | float]) -> list[float]:
@@ -63,12 +141,13 @@ def to_floats(values: Sequence[paddle.Tensor | float]) -> list[float]:
 
 
 def synchronize() -> None:
-    if gpu_in_use() is not None:
+    if on_card():
         paddle.device.synchronize()
 
 
-def peak_gpu_memory_mb() -> float | None:
-    return None if gpu_in_use() is None else paddle.device.cuda.max_memory_allocated() / 2**20
+def peak_card_memory_mb() -> float:
+    """It is 0 on the CPU, and on a card whose plug-in keeps no count."""
+    return float(paddle.device.max_memory_allocated(paddle.get_device()) / 2**20) if on_card() else 0.0
 
 
 @contextmanager
@@ -90,7 +169,7 @@ def installation_problems() -> list[str]:
             "Both paddlepaddle and paddlepaddle-gpu are installed, and each overwrites the other's files. "
             f"Uninstall both, then {_GPU_INSTALL}."
         ]
-    if gpu_count() or not (names := _driver_gpus()):
+    if cards() or not (names := _driver_gpus()):
         return []
     if paddle.is_compiled_with_cuda():
         return [f"Paddle cannot use the {names[0]}. Check CUDA_VISIBLE_DEVICES, and that its CUDA suits the driver."]

@@ -1,13 +1,13 @@
 """Where each sequence lies among a batch's packed tokens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from multihead.core.batch import Tokens
 from multihead.engine import paddle
-from multihead.engine.arrays import tensor_of
+from multihead.engine.arrays import ON_HOST, upload
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,18 +41,20 @@ class Layout:
     positions: paddle.Tensor
     offsets: paddle.Tensor
     starts: paddle.Tensor
-    host_offsets: np.ndarray | None
+    host_offsets: np.ndarray | None = field(metadata=ON_HOST)
     given_grid: Grid | None = None
 
     @classmethod
     def of(cls, tokens: Tokens) -> "Layout":
+        return upload(cls.on_host(tokens))
+
+    @classmethod
+    def on_host(cls, tokens: Tokens) -> "Layout":
+        """With arrays in place of the tensors, to be uploaded together with others."""
+        ids, segments = (np.asarray(array, np.int64) for array in (tokens.token_ids, tokens.segment_ids))
         offsets = np.array(tokens.offsets, np.int64)
         positions = np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
-        ids, segments, places, bounds, starts = (
-            tensor_of(np.asarray(array, np.int64))
-            for array in (tokens.token_ids, tokens.segment_ids, positions, offsets, offsets[:-1])
-        )
-        return cls(ids, segments, places, bounds, starts, offsets)
+        return cls(ids, segments, positions, offsets, offsets[:-1], offsets)
 
     @classmethod
     def of_padded(
@@ -74,6 +76,23 @@ class Layout:
     def grid(self) -> Grid:
         if self.given_grid is not None:
             return self.given_grid
+        ends = self.offsets[1:].unsqueeze(1)
+        places = self.starts.unsqueeze(1) + paddle.arange(self.longest)
+        rows = paddle.cumsum((self.positions == 0).astype("int64"), axis=0) - 1
+        cells = rows * self.longest + self.positions
+        return Grid(paddle.minimum(places, ends - 1), (places < ends).astype("int64"), cells)
+
+    @cached_property
+    def longest(self) -> int:
+        """The number of tokens in the longest sequence."""
         assert self.host_offsets is not None
-        lengths = np.diff(self.host_offsets)
-        return Grid.of(tensor_of((np.arange(lengths.max(initial=0)) < lengths[:, None]).astype(np.int64)))
+        return int(np.diff(self.host_offsets).max(initial=0))
+
+    @cached_property
+    def offsets_int32(self) -> paddle.Tensor:
+        return self.offsets.astype("int32")
+
+    @cached_property
+    def window_masks(self) -> dict[int, paddle.Tensor]:
+        """By window: what a backend has worked out for one layer, and keeps for the next."""
+        return {}

@@ -8,7 +8,7 @@ import numpy as np
 from multihead.core.errors import ConfigError, unknown
 from multihead.engine import paddle
 from multihead.engine.arrays import tensor_of
-from multihead.engine.randomness import keep_mask, seeded
+from multihead.engine.randomness import keep_mask
 
 functional = paddle.nn.functional
 
@@ -24,13 +24,29 @@ def layer_norm(x: paddle.Tensor, gain: paddle.Tensor, shift: paddle.Tensor | Non
     return functional.layer_norm(x, gain.shape[0], gain, shift, eps)
 
 
+def short_seed(seed: int) -> int:
+    """The ops of cards take a seed of 31 bits."""
+    return seed % 2**31
+
+
+def rows_of(table: paddle.Tensor, index: paddle.Tensor) -> paddle.Tensor:
+    """The table's entries at an index of any shape, in which some may repeat.
+
+    Unlike that of `gather`, this gradient can be made to add the repeats in a fixed order on a GPU.
+    """
+    if table.ndim == 1:
+        return functional.embedding(index, table.unsqueeze(1)).squeeze(-1)
+    return functional.embedding(index, table)
+
+
 def seeded_dropout(x: paddle.Tensor, rate: float, seed: int | None, rows: paddle.Tensor | None) -> paddle.Tensor:
     """On the CPU, the very mask that the fused kernels draw. `rows` numbers x's rows, if they do not count from 0."""
     if seed is None or rate == 0:
         return x
     if not x.place.is_cpu_place():
-        with seeded(seed):
-            return functional.dropout(x, rate)
+        # The op takes a seed, which its public wrapper does not. Seeding the generators would take far longer.
+        is_test, fixes_seed = False, True
+        return paddle._C_ops.dropout(x, None, rate, is_test, "upscale_in_train", short_seed(seed), fixes_seed)
     *leading, columns = x.shape
     numbers = np.arange(math.prod(leading)).reshape(leading or 1) if rows is None else rows.numpy()
     mask = keep_mask(seed, numbers, columns, rate) * np.float32(1 / (1 - rate) if rate < 1 else 0)

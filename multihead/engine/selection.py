@@ -15,25 +15,24 @@ from multihead.core.errors import warn
 from multihead.core.machine import switched_off
 from multihead.engine import devices, paddle
 from multihead.engine.backend import Backend
-from multihead.engine.flash import FlashBackend
+from multihead.engine.device_backend import DeviceBackend
 from multihead.engine.layer import EncoderLayer
 from multihead.engine.layout import Layout
 
 TOLERANCE = 1e-4
 _LENGTHS, _WIDTH = (7, 1, 200, 18), 64
-# Each type's name in Paddle, and the least compute capability on which `paddle.amp` uses it.
-_HALVES = {"bf16": ("bfloat16", 8), "fp16": ("float16", 7)}
+_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _FIRST_SCALE, _LARGEST_SCALE, _STEPS_TO_GROW = 2.0**16, 2.0**24, 2000
 
 
-def choose_backend(fused: bool = True) -> Backend:
-    """The fused CPU backend if it can run, and otherwise the reference."""
+def choose_backend(fused: bool = True, dtype: str = "float32") -> Backend:
+    """The fast backend of the device in use if it can run, and otherwise the reference. `dtype` is for a card."""
     if not fused:
         return Backend("the fused path was not asked for")
     if switched_off("MULTIHEAD_FUSED"):
         return Backend("MULTIHEAD_FUSED switches the fused path off")
-    if (device := paddle.get_device()) != "cpu":
-        return Backend(f"the fused path is for the CPU, and the device is {device}")
+    if devices.on_card():
+        return DeviceBackend(dtype)
     try:
         from multihead.engine.fused.backend import FusedBackend
 
@@ -76,29 +75,23 @@ class Precision:
     name: str = "fp32"
 
     @classmethod
-    def resolve(cls, asked: str = "auto") -> "Precision":
-        """What was asked for, if the device in use has it."""
-        on_gpu = devices.gpu_in_use() is not None
-        return cls.for_capability(asked, paddle.device.cuda.get_device_capability()[0] if on_gpu else 0)
-
-    @classmethod
-    def for_capability(cls, asked: str, capability: int) -> "Precision":
-        name = "bf16" if asked == "auto" else asked
-        if name == "fp32" or capability >= _HALVES[name][1]:
-            return cls(name)
+    def resolve(cls, asked: str = "auto", *, legacy: bool = False) -> "Precision":
+        """What was asked for, if the device in use has it. With `legacy`, "auto" is never fp16."""
+        choices = (asked,) if asked != "auto" else ("bf16",) if legacy else ("bf16", "fp16")
+        for name in choices:
+            if name == "fp32" or devices.computes_in(_DTYPES[name]):
+                return cls(name)
         if asked != "auto":
-            warn(f"precision {name} needs a GPU of compute capability {_HALVES[name][1]} or more, so fp32 is used.")
+            warn(f"precision {asked} needs a GPU or another card that has it, so {paddle.get_device()} uses fp32.")
         return cls()
 
     def autocast(self) -> AbstractContextManager[Any]:
         if self.name == "fp32":
             return nullcontext()
-        return paddle.amp.auto_cast(level="O1", dtype=_HALVES[self.name][0])
+        return paddle.amp.auto_cast(level="O1", dtype=_DTYPES[self.name])
 
     def backend(self, fused: bool = True) -> Backend:
-        if self.name != "fp32" and fused and not switched_off("MULTIHEAD_FUSED"):
-            return FlashBackend(_HALVES[self.name][0])
-        return choose_backend(fused)
+        return choose_backend(fused, _DTYPES[self.name])
 
 
 class LossScaler:

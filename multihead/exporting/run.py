@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -75,6 +76,11 @@ def export(
         raise ConfigError("Only ONNX can be quantized. Drop --int8, or --format.")
     for package in ("onnx", "onnxruntime", "paddle2onnx") if format == "onnx" else ():
         if importlib.util.find_spec(package) is None:
+            if package == "paddle2onnx" and sys.version_info >= (3, 13):
+                raise ConfigError(
+                    "Exporting to ONNX needs paddle2onnx, which has no build for Python 3.13. Export the run with "
+                    "Python 3.11 or 3.12. The export then predicts and serves on this Python too."
+                )
             raise missing_extra("Exporting to ONNX", package, "onnx")
     path = files.checked_path(checked("The output's path", output, str | Path))
     source = files.checked_path(checked("The model's path", run, str | Path))

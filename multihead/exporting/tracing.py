@@ -13,7 +13,7 @@ from multihead.backbones.branch import Branch
 from multihead.core.errors import CheckpointError
 from multihead.core.plugins import plugins_of
 from multihead.core.spec import TOKEN_STATES, reader_inputs
-from multihead.engine import paddle
+from multihead.engine import devices, paddle
 from multihead.engine.backend import Backend, Relative
 from multihead.engine.layout import Layout
 from multihead.heads.base import Head
@@ -40,7 +40,7 @@ def trace(network: Network, ports: Mapping[str, HeadPorts], stem: Path) -> tuple
     given = [paddle.static.InputSpec(shape, dtype, f"input_{n}") for n, (dtype, shape) in enumerate(specs.values())]
     whole = _Whole(network, ports, list(specs))
     try:
-        with _quiet():
+        with _quiet(), devices.portable_ops():
             paddle.jit.save(paddle.jit.to_static(whole, [given], full_graph=True, backend=None), str(stem))
     except OSError:
         raise

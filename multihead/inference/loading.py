@@ -68,7 +68,13 @@ def load_model(
 def load_tasks(path: str | os.PathLike[str]) -> Mapping[str, Task]:
     """The tasks of what `load` opens. Those of a run or an export need neither its weights nor Paddle."""
     folder = find_model(files.checked_path(path))
-    return load_model(path).tasks if folder is None else _read_tasks(folder)[2]
+    if folder is not None:
+        return _read_tasks(folder)[2]
+
+    from multihead.engine.devices import on_cpu
+
+    with on_cpu():  # the run may not have chosen its card yet
+        return load_model(path).tasks
 
 
 def _read_tasks(folder: Path) -> tuple[dict[str, Any], Tokenizer, dict[str, Task]]:

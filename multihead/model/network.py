@@ -17,7 +17,7 @@ from multihead.core.errors import ConfigError, SpecError
 from multihead.core.seeds import derive_seed
 from multihead.core.spec import BACKBONE_SPECS, SOFT_TARGETS, Specs, reader_inputs
 from multihead.engine import devices, paddle
-from multihead.engine.arrays import tensor_of
+from multihead.engine.arrays import upload
 from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
 from multihead.engine.randomness import seeded
@@ -81,18 +81,20 @@ class Network:
         }
         self.backend = backend
         self.precision = precision or Precision()
-        self._options = {"recompute": True} if recompute else {}
+        self.recompute = recompute
         for part in self.parts().values():
             part.eval()
 
     @property
     def unread_layers(self) -> range:
         """The shared layers that lie above all that the heads read, and that their tasks so cannot have trained."""
-        highest = max(
-            self.branches[name].start if name in self.branches else max(head.layers_read)
-            for name, head in self.heads.items()
+        return range(self.highest_layer(self.heads) + 1, self.backbone.info.depth + 1)
+
+    def highest_layer(self, tasks: Iterable[str]) -> int:
+        """The highest shared layer that these tasks read."""
+        return max(
+            self.branches[name].start if name in self.branches else max(self.heads[name].layers_read) for name in tasks
         )
-        return range(highest + 1, self.backbone.info.depth + 1)
 
     @property
     def size(self) -> int:
@@ -140,16 +142,16 @@ class Network:
         for name, task in batch.tasks.items():
             given, specs = task.arrays, reader_inputs(self.heads[name], task.fields)
             keys = [key for key, spec in specs.items() if targets or not spec.target]
-            arrays[name] = {key: tensor_of(given[key]) for key in keys if key in given}
+            arrays[name] = {key: np.asarray(given[key]) for key in keys if key in given}
             if targets and task.is_taught:
-                arrays[name] |= {key: tensor_of(array) for key, array in task.fields.items() if key not in arrays[name]}
+                arrays[name] |= {key: array for key, array in task.fields.items() if key not in arrays[name]}
                 arrays[name][_TAUGHT] = arrays[name][SOFT_TARGETS]
         passes: tuple[Passes, ...] = ()
         if pass_tokens and len(batch.tokens.token_ids) > pass_tokens and len(batch.tokens.lengths) > 1:
             parts = {names: split_tokens(own, pass_tokens) for names, own in batch.by_tokens().items()}
-            passes = tuple(Passes(names, tuple(map(Layout.of, own))) for names, own in parts.items())
+            passes = tuple(Passes(names, tuple(map(Layout.on_host, own))) for names, own in parts.items())
         indices = {name: self._indices(batch, name) for name in batch.tasks}
-        return DeviceBatch(Layout.of(batch.tokens), indices, arrays, passes)
+        return upload(DeviceBatch(Layout.on_host(batch.tokens), indices, arrays, passes))
 
     @contextmanager
     def training(self, tasks: Iterable[str], seed: int) -> Iterator[None]:
@@ -293,15 +295,17 @@ class Network:
         if places is None:
             return None
         rows = np.searchsorted(batch.tokens.offsets, places[tokens.offsets[:-1]])
-        layout = Layout.of(tokens) if task in self.branches or self._calls_backbone(task) else None
-        return TaskIndices(tensor_of(places), tensor_of(rows.astype(np.int64)), layout)
+        layout = Layout.on_host(tokens) if task in self.branches or self._calls_backbone(task) else None
+        return TaskIndices(places, rows.astype(np.int64), layout)
 
     def _run_layers(
         self, below: tuple[Branch, paddle.Tensor] | None, layout: Layout, layers: Mapping[int, bool], seed: int | None
     ) -> _LayerStates:
         """Runs the trunk, or a branch on the states below it. `layers` says of each whether all its rows are read."""
         top = max(layers)
-        arguments, options = (layout, self.backend, set(layers), seed), {"first_only": not layers[top], **self._options}
+        arguments, options = (layout, self.backend, set(layers), seed), {"first_only": not layers[top]}
+        if self.recompute:  # a user's backbone need not take this option
+            options["recompute"] = True
         with self.precision.autocast():
             if below is None:
                 states = self.backbone(*arguments, **options)

@@ -1,13 +1,12 @@
 """Times a trainer's steps, and its data pipeline alone."""
 
-import resource
 import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass
 
 from multihead.core.errors import ConfigError
-from multihead.engine import devices, paddle
+from multihead.engine import devices
 from multihead.training.loop import Session
 
 WARM_STEPS = 3
@@ -67,7 +66,7 @@ def benchmark(session: Session, steps: int) -> Benchmark:
             if turn == WARM_STEPS:
                 start = time.perf_counter()
         feeding = time.perf_counter() - start
-    measured = seconds, waited, feeding, peak_memory_mb(), devices.peak_gpu_memory_mb() or 0.0
+    measured = seconds, waited, feeding, peak_memory_mb(), devices.peak_card_memory_mb()
     seconds, waited, feeding, memory, gpu_memory = map(max, zip(*setup.world.all_gather(measured), strict=True))
     return Benchmark(
         examples_per_second=examples / seconds,
@@ -79,7 +78,7 @@ def benchmark(session: Session, steps: int) -> Benchmark:
         steps=steps,
         path=setup.network.backend.name,
         processes=setup.world.size,
-        device=paddle.get_device().partition(":")[0],
+        device=devices.kind(),
         precision=setup.network.precision.name,
         peak_gpu_memory_mb=gpu_memory or None,
         seconds_per_step=dict(parts),
@@ -87,5 +86,9 @@ def benchmark(session: Session, steps: int) -> Benchmark:
 
 
 def peak_memory_mb() -> float:
-    """This process's largest resident size, which macOS gives in bytes and Linux in kilobytes."""
+    """This process's largest resident size, which macOS gives in bytes and Linux in kilobytes. On Windows it is 0."""
+    if sys.platform == "win32":
+        return 0.0
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

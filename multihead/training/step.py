@@ -12,7 +12,7 @@ from multihead.core.errors import DataError, listing
 from multihead.core.records import Example
 from multihead.core.scheduler import Scheduler
 from multihead.core.seeds import derive_seed
-from multihead.distributed.reduction import all_reduce_gradients
+from multihead.distributed.reduction import GradientSum
 from multihead.distributed.world import World
 from multihead.engine import devices, paddle
 from multihead.engine.selection import LossScaler
@@ -53,14 +53,15 @@ class Stepper:
         self._total_steps = total_steps
         self._frozen_layers = frozen_layers
         self.optimizer = Optimizer(network, settings.optimizer)
-        self.loss_scale = LossScaler(enabled=settings.precision == "fp16")
+        self.loss_scale = LossScaler(enabled="fp16" in (settings.precision, network.precision.name))
         self.balancer = BALANCERS[settings.balancing]()
         self.global_step = 0
 
     def step(self, batch: StepBatch, clock: Clock | None = None) -> StepRecord:
         step, clock = batch.step, clock or Clock()
         lr = self._settings.optimizer.rate(self.global_step, self._total_steps)
-        losses, norm = self._update(batch, lr, clock)
+        with devices.deterministic(self._settings.deterministic):
+            losses, norm = self._update(batch, lr, clock)
         weights = {name: self.balancer.weight(name) for name in losses} if self.balancer.learns_weights else {}
         self.balancer.learn(losses)
         self.global_step += 1
@@ -88,17 +89,21 @@ class Stepper:
     def _gradients(self, batch: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[Losses, Tensors]:
         """These tasks' mean losses, and their part of the step's gradient, which is the mean over its batches."""
         step, seen = batch.step, defaultdict(list)
-        for number, draw in enumerate(step.draws):
-            if names := [name for name in draw.tasks if name in tasks]:
-                weights = {name: self._weight(name, step.epoch) / len(step.draws) for name in names}
-                parts = [part.tensors.only(names) for part in batch.micro_batches if part.draw == number]
-                for name, loss in self._accumulate(parts, number, weights, clock).items():
-                    seen[name].append(loss)
+        layers = self.optimizer.layers(tasks) if self._world.size > 1 else ()
+        total = GradientSum(self._world, self.optimizer.weights(tasks), self._network.backbone, layers)
+        draws = [number for number, draw in enumerate(step.draws) if set(draw.tasks) & set(tasks)]
+        for number in draws:
+            names = [name for name in step.draws[number].tasks if name in tasks]
+            weights = {name: self._weight(name, step.epoch) / len(step.draws) for name in names}
+            parts = [part.tensors.only(names) for part in batch.micro_batches if part.draw == number]
+            ending = total if number == draws[-1] else None
+            for name, loss in self._accumulate(parts, number, weights, ending, clock).items():
+                seen[name].append(loss)
         losses = {name: sum(values) / len(values) for name, values in seen.items()}
         if faulty := [name for name, loss in losses.items() if not math.isfinite(loss)]:
             raise self._not_finite("loss", faulty, batch)
         with clock("reduce") if self._world.size > 1 else nullcontext():
-            return losses, all_reduce_gradients(self._world, self.optimizer.weights(tasks), self._network.backbone)
+            return losses, total.result()
 
     def _combined_gradients(self, batch: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[Losses, Tensors]:
         """As `_gradients`, but with a pass for each task, so that the balancer can weigh their gradients."""
@@ -119,12 +124,18 @@ class Stepper:
         return float(self._tasks[task].settings.loss_weight.at(epoch) * self.balancer.weight(task))
 
     def _accumulate(
-        self, parts: Sequence[DeviceBatch], draw: int, weights: Mapping[str, float], clock: Clock
+        self,
+        parts: Sequence[DeviceBatch],
+        draw: int,
+        weights: Mapping[str, float],
+        ending: GradientSum | None,
+        clock: Clock,
     ) -> Losses:
         """Adds the gradient of this process's micro-batches of one batch, and gives the whole batch's losses.
 
         Each term of a loss is divided by its count over the whole batch, so the counts must be known before any
         backward pass. A term with no count in a micro-batch is left out there, so that its head gets no gradient.
+        `ending` is given for the step's last batch, whose backward pass completes the gradient.
         """
         network = self._network
         with clock("forward"):
@@ -138,7 +149,9 @@ class Stepper:
                 with clock("forward"):
                     terms = self._forward(part, draw, number)
                     later_sums.append(_sums(terms))
-            with clock("backward"), paddle.enable_grad():
+            is_last, visits_once = number == len(parts) - 1, not (part.passes or network.recompute)
+            summing = ending.last_backward(visits_once=visits_once) if ending and is_last else nullcontext()
+            with clock("backward"), summing, paddle.enable_grad():
                 scaled = [
                     loss * (weights[task] * self.loss_scale.value / totals[task, name])
                     for (task, name), (loss, _) in terms.items()
@@ -146,6 +159,9 @@ class Stepper:
                 ]
                 if scaled:
                     sum(scaled[1:], scaled[0]).backward()
+        if ending and not parts:
+            with ending.last_backward(visits_once=False):
+                pass  # this process has nothing to add, but takes part in the sums
         read = zip([first_sums, *_read(later_sums)], counts, strict=True)
         sums = self._add_over_ranks([{key: found[key] for key in found if count[key]} for found, count in read])
         means = {task: [sums[key] / totals[key] for key in sums if key[0] == task] for task in weights}

@@ -2,20 +2,15 @@
 
 import json
 import random
-from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import multihead as mh
 from multihead.config.settings import RunSettings
-from multihead.core.batch import Tokens, offsets_of
 from multihead.core.machine import Launch
 from multihead.engine import devices, paddle
-from multihead.engine.backend import Backend
-from multihead.engine.flash import FlashBackend
-from multihead.engine.layout import Layout
-from multihead.engine.selection import LossScaler, Precision
+from multihead.engine.selection import LossScaler
 from multihead.training.data.sampling import micro_batches, shard
 from tests.distributed.mix import alike, largest_gap
 from tests.distributed.parts import train_here
@@ -23,7 +18,7 @@ from tests.micro import history, same, saved_weights, three_tasks
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning"),
-    pytest.mark.skipif(devices.gpu_count() > 0, reason="These are about a machine without a GPU."),
+    pytest.mark.skipif(bool(devices.cards()), reason="These are about a machine without a GPU."),
 ]
 
 
@@ -76,14 +71,6 @@ def test_running_out_of_memory_names_the_remedies(micro):
         task.predictor().predict("oslo")
 
 
-def test_the_default_is_bf16_where_the_gpu_has_it_and_a_missing_precision_warns():
-    assert [Precision.for_capability("auto", capability).name for capability in (0, 7, 8)] == ["fp32", "fp32", "bf16"]
-    assert [Precision.for_capability(name, 8).backend().name for name in ("fp16", "fp32")] == ["flash", "fused"]
-    assert Precision("bf16").backend(fused=False).name == "reference"
-    with pytest.warns(mh.MultiheadWarning, match="bf16 needs a GPU of compute capability 8"):
-        assert Precision.for_capability("bf16", 7).name == "fp32"
-
-
 def test_a_model_loaded_in_half_precision_on_a_cpu_warns_and_answers_as_usual(mix):
     with pytest.warns(mh.MultiheadWarning, match="fp16 needs a GPU"):
         model = mh.load(mix.parent / "run", precision="fp16")
@@ -129,60 +116,16 @@ def test_an_overflow_repeats_the_step_and_the_scale_survives_a_resume(micro, tmp
     assert history(tmp_path / "scaled") == history(tmp_path / "plain")
 
 
-def attend_by_text(query, key, value, query_bounds, key_bounds, longest_query, longest_key, scale, dropout=0.0):
-    """What Paddle's documentation says of `flash_attn_unpadded`, in plain ops."""
-    assert query_bounds.dtype == key_bounds.dtype == paddle.int32
-    assert longest_query == longest_key == np.diff(query_bounds.numpy()).max()
-    parts = []
-    for start, end in pairwise(query_bounds.tolist()):
-        q, k, v = (one[start:end].transpose([1, 0, 2]) for one in (query, key, value))
-        shares = paddle.nn.functional.softmax(paddle.matmul(q, k, transpose_y=True) * scale)
-        parts.append(paddle.matmul(shares, v).transpose([1, 0, 2]))
-    return paddle.concat(parts), None
-
-
-def short_sighted(query, key, value, *others, **options):
-    return attend_by_text(
-        query, key, value * (paddle.arange(len(value)) < 512).astype("float32")[:, None, None], *others
-    )
-
-
-def attend(backend, **options):
-    ids = np.zeros(9, np.int64)
-    qkv = paddle.to_tensor(np.random.default_rng(0).standard_normal((9, 48), np.float32))
-    layout = Layout.of(Tokens(ids, ids, offsets_of([5, 1, 3])))
-    return backend.attention(qkv, layout, heads=2, dropout=0.0, seed=None, **options).numpy()
-
-
-def test_a_sound_flash_kernel_is_checked_once_and_never_gets_a_window():
-    calls = []
-    backend = FlashBackend("float32", lambda *given, **options: calls.append(len(given[0])) or attend_by_text(*given))
-    for options in ({}, {}, {"window": 1}):
-        np.testing.assert_allclose(attend(backend, **options), attend(Backend(), **options), atol=1e-5)
-    assert calls == [626, 9, 9] and backend.name == "flash"
-
-
-@pytest.mark.parametrize(
-    ("kernel", "cause"), [(None, "cannot run here.*flash_attn_unpadded"), (short_sighted, "differs")]
-)
-def test_a_flash_kernel_that_is_missing_or_wrong_on_long_texts_falls_back_with_one_warning(kernel, cause):
-    backend = FlashBackend("float32" if kernel else "bfloat16", kernel)
-    with pytest.warns(mh.MultiheadWarning, match=cause) as said:
-        for _ in range(2):
-            np.testing.assert_array_equal(attend(backend), attend(Backend()))
-    assert len(said) == 1 and backend.name == "reference"
-
-
 def test_each_process_takes_its_own_gpu_and_a_wrong_choice_is_explained(micro):
-    assert [RunSettings(devices=given).devices for given in (None, "cpu", 1, "2, 0", ["gpu:3"])] == [
-        *("auto", "cpu", [1], [2, 0], [3])
+    assert [RunSettings(devices=given).devices for given in (None, "cpu", 1, "2, 0", ["gpu:3", "npu:1"])] == [
+        *("auto", "cpu", [1], [2, 0], [3, 1])
     ]
     for given in ("gpu", [], [0, 0], [-1], True):
         with pytest.raises(mh.ConfigError, match="devices is"):
             RunSettings(devices=given)
-    assert devices.gpu_for_rank([2, 3], Launch(3, 4, 1, 2), 4) == 3
+    assert devices.card_for_rank([2, 3], Launch(3, 4, 1, 2), 4) == 3
     with pytest.raises(mh.ConfigError, match="3 processes need a GPU each"):
-        devices.gpu_for_rank([2, 3], Launch(0, 3, 0, 3), 4)
+        devices.card_for_rank([2, 3], Launch(0, 3, 0, 3), 4)
     with pytest.raises(mh.ConfigError, match=r"no GPU 0.*multihead doctor"):
         three_tasks(micro, devices=[0])
 

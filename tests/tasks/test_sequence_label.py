@@ -14,7 +14,7 @@ from multihead.core.spec import check_arrays
 from multihead.decoding.sequence_label import SequenceLabelDecoder
 from multihead.engine import paddle
 from multihead.heads import SequenceLabel
-from multihead.heads.sequence_label import crf_loss
+from multihead.heads.crf import crf_loss
 from multihead.readers import SequenceLabelReader
 from tests.text.samples import tokenizer_of
 
@@ -187,7 +187,7 @@ def test_the_crf_loss_and_its_gradients_equal_a_sum_over_all_sequences(spread):
     rng, bounds = np.random.default_rng(0), np.array([0, 3, 3, 4, 8, 10])
     tags, arrays = rng.integers(3, size=10), [rng.normal(0, spread, shape) for shape in ((10, 3), (4, 4))]
     ours = [paddle.to_tensor(array, "float32", stop_gradient=False) for array in arrays]
-    loss = crf_loss(*ours, tags, bounds)
+    loss = crf_loss(*ours, np.arange(10), tags, bounds)
     (loss * 0.5).backward()
 
     expected, slopes = 0.0, [np.zeros_like(array) for array in arrays]

@@ -57,6 +57,16 @@ class Optimizer:
         """The weights that may take part in a step of these tasks, by name."""
         return {slot.name: slot.weight for slot in self._of(tasks)}
 
+    def layers(self, tasks: Sequence[str]) -> list[list[str]]:
+        """The names of the weights that learn in each shared layer that these tasks read, from the top one down."""
+        by_level: dict[int | None, list[str]] = {
+            level: [] for level in range(self._network.highest_layer(tasks), 0, -1)
+        }
+        for slot in self._by_part["backbone"]:
+            if slot.level in by_level and not slot.weight.stop_gradient:
+                by_level[slot.level].append(slot.name)
+        return [names for names in by_level.values() if names]
+
     def norm(self, grads: Mapping[str, paddle.Tensor]) -> float:
         return math.sqrt(self._network.backend.squared_norm(list(grads.values()))) if grads else 0.0
 

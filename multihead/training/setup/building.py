@@ -108,7 +108,7 @@ def _build_network(run: PlannedRun) -> Network:
     # The saved model's tasks keep their order, and the new ones follow.
     heads = {name: head for name, head in saved_heads.items() if name in (*run.tasks, *run.warm_start.carried)}
     heads |= {name: task.head for name, task in (*run.tasks.items(), *run.taught.items())}
-    precision = Precision.resolve(settings.precision)
+    precision = Precision.resolve(settings.precision, legacy=settings.defaults == 1)
     backend = precision.backend(settings.fused)
     network = Network(backbone, heads, backend, precision=precision, recompute=settings.gradient_checkpointing)
     devices.move_to_device(network.parts().values())
@@ -133,7 +133,7 @@ def _build_head(task: PreparedTask, backbone: Backbone, seed: int, saved: Head |
             "or fix the same `labels` on both readers."
         )
     learned = {name: tensor.numpy() for name, tensor in head.state_dict().items()}
-    with seeded(seed):
+    with devices.on_cpu(), seeded(seed):  # a card has a generator of its own, which draws other numbers
         head.attach(backbone.info, schema)
     head.attachment = (
         replace(before, schema=schema) if before else Attachment(backbone.info, schema, seed, options, saved is None)
