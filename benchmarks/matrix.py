@@ -56,9 +56,7 @@ def unfit(cell: dict[str, Any], doctor: dict[str, Any]) -> str | None:
         return None if cell["precision"] == "fp32" else "half precision needs a GPU"
     if cell["processes"] > gpus:
         return f"there are only {gpus} GPUs"
-    if cell["precision"] == "bf16" and doctor["precision"] != "bf16":
-        return "the GPU lacks bf16"
-    return "a GPU has no fast path in fp32" if (cell["precision"], cell["fast"]) == ("fp32", "on") else None
+    return "the GPU lacks bf16" if cell["precision"] == "bf16" and doctor["precision"] != "bf16" else None
 
 
 def measure(cell: dict[str, Any], overrides: list[str], steps: int, bounds: dict[str, Any]) -> dict[str, Any]:

@@ -17,8 +17,8 @@ from multihead.core.machine import Launch
 from multihead.engine import paddle
 
 _GPU_INSTALL = "install paddlepaddle-gpu 3.3.1 from Paddle's own index (https://www.paddlepaddle.org.cn/en/install)"
-# Paddle raises its allocators' failures under several types.
-_NO_MEMORY = ("Out of memory error", "Fail to alloc memory", "ResourceExhaustedError")
+# Paddle raises its allocators' failures under several types. For a plug-in it names only the line that failed.
+_NO_MEMORY = ("Out of memory error", "Fail to alloc memory", "ResourceExhaustedError", "custom_device.cc:387)")
 _COLLECTIVES = {"cpu": "gloo", "gpu": "nccl", "xpu": "bkcl"}
 # They order the sums in the gradients of embeddings and of flash attention. Only builds for cards have these flags.
 _DETERMINISTIC_FLAGS = {"FLAGS_embedding_deterministic": 1, "FLAGS_cudnn_deterministic": True}

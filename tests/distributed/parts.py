@@ -19,6 +19,7 @@ def train_here(config, output, *, resume=False, **overrides):
 
 
 def paddle_launch(count, logs, *command):
+    """`command` may begin with further options of the launcher."""
     options = ["--nproc_per_node", count, "--log_dir", logs]
     return [sys.executable, "-m", "paddle.distributed.launch", *map(str, [*options, *command])]
 

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -41,6 +42,24 @@ def test_two_ranks_give_the_weights_and_scores_of_one_and_speak_once(mix, tmp_pa
     assert alike(*(json.loads((run / "scores.json").read_text())["verdict"] for run in (tmp_path, one)))
     lines = [line for line in done.stderr.splitlines() if any(map(str.isdigit, line))]  # advice may repeat, by task
     assert len(set(lines)) == len(lines) and "Warning:" in done.stderr and "tcp_" not in done.stderr
+
+
+def test_two_machines_on_loopback_give_the_weights_of_one_process_and_share_no_folder(mix, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        master = ["--master", "{}:{}".format(*unused.getsockname()), "--nnodes", 2]
+    program = shutil.which("multihead", path=Path(sys.executable).parent)
+
+    def machine(rank):
+        (home := tmp_path / f"machine-{rank}").mkdir()
+        train = [program, "train", mix, "output=run"]
+        launch = paddle_launch(1, home / "logs", *master, "--host", f"127.0.0.{rank + 1}", "--rank", rank, *train)
+        return running(["env", "GLOO_SOCKET_IFNAME=lo", *launch], cwd=home)
+
+    with machine(0) as first, machine(1) as second:
+        said = [launcher.communicate(timeout=300) for launcher in (first, second)]
+    assert (first.returncode, second.returncode) == (0, 0), said
+    assert 0 < largest_gap(tmp_path / "machine-0" / "run", mix.parent / "run") < 1e-4
+    assert not (tmp_path / "machine-1" / "run").exists()
 
 
 def test_a_mistake_is_printed_once_and_exits_2(mix):

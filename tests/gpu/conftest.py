@@ -4,7 +4,6 @@ Paddle looks for its devices as it is imported, so they need a command of their 
 """
 
 import os
-import subprocess
 import sys
 import warnings
 
@@ -12,14 +11,12 @@ import pytest
 
 from tests.gpu import simulated
 
-_ASK = "from multihead.engine import devices; exit(not devices.cards())"
-
 
 def _prepare():
     """Why the tests cannot run, if they cannot. Processes that are started later inherit the choice."""
     if "paddle" in sys.modules:
         return "Run them by themselves, with `pytest tests/gpu`."
-    if os.environ.get("CUSTOM_DEVICE_ROOT") or subprocess.run([sys.executable, "-c", _ASK]).returncode == 0:
+    if simulated.paddle_has_cards():
         return None
     if not simulated.has_compiler():
         return "Paddle sees no card, and the simulated ones need g++ on Linux."

@@ -6,10 +6,11 @@ from unittest import mock
 
 import yaml
 
+import multihead as mh
 from multihead.engine import devices, paddle
 from multihead.training.progress import Clock
 from tests.distributed.mix import write_mix
-from tests.micro import write_rows
+from tests.micro import requests, write_rows
 from tests.tasks.toys import inflected, partners, quizzes, trips
 
 NO_CARD = {"CUDA_VISIBLE_DEVICES": "", "CUSTOM_DEVICE_ROOT": ""}
@@ -64,6 +65,14 @@ def count_step(trainer):
         trainer._session.stepper.step(batch, clock)
         counts["reads"] += sum((_ops_so_far() - before)[op] for op in _WAITING_OPS)
     return {name: counts[name] for name in ("forward", "update", "reads", "uploads")}
+
+
+def classifier_step(backbone, **settings):
+    """The counts of a classifier's second step. The first also checks the fused ops."""
+    task = mh.Trainer("task", backbone, mh.heads.Classify(init="random"))
+    trainer = mh.MultiHeadTrainer([task], batch_size=8, progress=False, **settings)
+    trainer.fit_readers_with_mixratio({"task": mh.readers.ClassifyReader(requests(8))}, num_epochs=2)
+    return [count_step(trainer) for _ in range(2)][1]
 
 
 def _ops_so_far():

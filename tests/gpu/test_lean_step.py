@@ -15,8 +15,8 @@ from multihead.engine.arrays import array_of, tensor_of, upload
 from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
 from multihead.engine.selection import Precision
-from tests.gpu.parts import count_step, write_every_kind
-from tests.micro import fitted_trainer, requests, run_command, write_backbone
+from tests.gpu.parts import classifier_step, count_step, write_every_kind
+from tests.micro import fitted_trainer, run_command, write_backbone
 
 pytestmark = pytest.mark.filterwarnings("ignore:Task .*", "ignore:The checkpoint has no")
 
@@ -170,13 +170,6 @@ def test_a_step_of_any_kind_of_task_reads_twice_and_uploads_at_most_three_times(
     _, *later = (count_step(trainer) for _ in range(trainer.plan.total_steps))
     assert {counts["reads"] for counts in later} <= {1, 2}  # a step with no label has no gradient's norm to read
     assert max(counts["uploads"] for counts in later) <= 3
-
-
-def classifier_step(backbone):
-    task = mh.Trainer("task", backbone, mh.heads.Classify(init="random"))
-    trainer = mh.MultiHeadTrainer([task], batch_size=8, progress=False)
-    trainer.fit_readers_with_mixratio({"task": mh.readers.ClassifyReader(requests(8))}, num_epochs=2)
-    return [count_step(trainer) for _ in range(2)][1]
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

@@ -30,6 +30,12 @@ def has_compiler():
     return sys.platform == "linux" and shutil.which("g++") is not None
 
 
+def paddle_has_cards():
+    """Another process is asked, because this one can be given the simulated cards only until it imports Paddle."""
+    asking = [sys.executable, "-c", "from multihead.engine import devices; exit(not devices.cards())"]
+    return bool(os.environ.get("CUSTOM_DEVICE_ROOT")) or subprocess.run(asking).returncode == 0
+
+
 def is_in_use():
     return "multihead-simulated-" in os.environ.get("CUSTOM_DEVICE_ROOT", "")
 

@@ -34,12 +34,11 @@ void DoNothing(C_Status (*&callback)(Arguments...)) {
 // Cards
 
 thread_local int current_card = 0;
-bool loading = true;
 
 // On CUDA, this is when a process would take some hundred megabytes of the card for its context.
 void NoteUse(int card) {
   static std::atomic<bool> used[kCards];
-  if (!loading && getenv("SIMULATED_LOG") && !used[card].exchange(true)) {
+  if (getenv("SIMULATED_LOG") && !used[card].exchange(true)) {
     std::ofstream(getenv("SIMULATED_LOG"), std::ios::app) << getpid() << ' ' << card << '\n';
   }
 }
@@ -48,10 +47,7 @@ void AddCards(C_DeviceInterface* api) {
   DoNothing(api->initialize);
   DoNothing(api->finalize);
   DoNothing(api->deinit_device);
-  api->init_device = [](const C_Device card) {
-    loading = card->id + 1 < kCards;  // Paddle visits each card in turn as it loads a plug-in.
-    return C_SUCCESS;
-  };
+  DoNothing(api->init_device);
   api->set_device = [](const C_Device card) {
     NoteUse(current_card = card->id);
     return C_SUCCESS;
