@@ -65,7 +65,8 @@ class DeviceBackend(Backend):
 
     @contextmanager
     def batched_updates(self) -> Iterator[None]:
-        self._updates = updates = defaultdict(list) if self.fused.trusts("AdamW") else None
+        updates: dict[AdamSettings, list[Slot]] = defaultdict(list)
+        self._updates = updates if self.fused.trusts("AdamW") else None
         try:
             yield
         finally:
