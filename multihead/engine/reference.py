@@ -35,8 +35,9 @@ def rows_of(table: paddle.Tensor, index: paddle.Tensor) -> paddle.Tensor:
     Unlike that of `gather`, this gradient can be made to add the repeats in a fixed order on a GPU.
     """
     if table.ndim == 1:
-        return functional.embedding(index, table.unsqueeze(1)).squeeze(-1)
-    return functional.embedding(index, table)
+        return rows_of(table.unsqueeze(1), index).squeeze(-1)
+    no_padding, is_sparse = -1, False  # the public wrapper refuses a table whose length a trace does not know
+    return paddle._C_ops.embedding(index, table, no_padding, is_sparse)
 
 
 def seeded_dropout(x: paddle.Tensor, rate: float, seed: int | None, rows: paddle.Tensor | None) -> paddle.Tensor:
