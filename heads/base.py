@@ -13,6 +13,7 @@ from multihead.core.records import Schema
 from multihead.core.spec import Specs
 from multihead.engine import paddle
 from multihead.engine.allowance import reserve
+from multihead.engine.arrays import array_of
 
 Tensors = Mapping[str, paddle.Tensor]
 LossTerm = tuple[paddle.Tensor, paddle.Tensor | float]
@@ -66,6 +67,10 @@ class Head(Configurable, paddle.nn.Layer):
     first_digest: int | None = None
     _settable = ("layer",)
     _has_weights: ClassVar[bool] = True
+    # How the names begin of the weights that have a column for each label, and so grow when the task gains labels.
+    _label_weights: ClassVar[tuple[str, ...]] = ("classifier.",)
+    # If `soft_loss` is a multiple of `soft_cross_entropy`, that multiple.
+    _soft_weight: ClassVar[float | None] = None
 
     def __init__(self, *, dropout: Rate = 0.1, layer: int | Literal["mix"] = -1) -> None:
         super().__init__()
@@ -140,6 +145,10 @@ class Head(Configurable, paddle.nn.Layer):
         """The task's schema, with any facts that the head's options add for the reader and the decoder."""
         return schema
 
+    def _grown(self, name: str, fresh: np.ndarray, saved: np.ndarray) -> np.ndarray:
+        """A weight of a head that has gained labels: the saved columns, and then the fresh ones of the new labels."""
+        return np.concatenate([saved, fresh[..., saved.shape[-1] :]], axis=-1)
+
     def _use_options(self, options: Mapping[str, Any]) -> None:
         """Takes the values that were decided for "auto". The decoder finds them in the head's config."""
 
@@ -168,6 +177,19 @@ def adopt(layer: paddle.nn.Layer, weights: Mapping[str, np.ndarray], prefix: str
     if (bias := weights.get(f"{prefix}.bias")) is not None:
         layer.bias.set_value(bias)
     return True
+
+
+def soft_cross_entropy(log_shares: paddle.Tensor, wanted: paddle.Tensor) -> paddle.Tensor:
+    """Summed over the rows of a teacher's probabilities.
+
+    A teacher gives the texts of a label that it lacks one of its own. So such a label has a negative target, whose size
+    is the part of the student's probability for it that counts as agreeing with the teacher.
+    """
+    if array_of(wanted).min() >= 0:
+        return -(log_shares * wanted).sum()
+    shares = log_shares.exp()
+    agreeing = shares - (shares * wanted.clip(max=0)).sum(axis=1, keepdim=True)
+    return -(paddle.log(agreeing + 1e-30) * wanted.clip(min=0)).sum()
 
 
 def is_stock(head: Head, *members: str) -> bool:

@@ -12,7 +12,7 @@ from multihead.core.options import NonNegative, Rate
 from multihead.core.records import Schema
 from multihead.core.spec import LABEL_SHARES, SOFT_TARGETS, Spec
 from multihead.engine import paddle
-from multihead.heads.base import HeadContext, Tensors
+from multihead.heads.base import HeadContext, Tensors, soft_cross_entropy
 from multihead.heads.pooling import Pooling, pooling_of
 from multihead.heads.portable import Takeover
 from multihead.heads.probes import Dense, fit_softmax
@@ -31,6 +31,7 @@ class Classify(SentenceHead):
     targets = {"label_ids": Spec("int64", ("sequences",), target=True)}
     _optional_targets = {"label_shares": LABEL_SHARES}
     problem_type = "single_label_classification"
+    _soft_weight = 1.0
 
     def __init__(
         self,
@@ -69,8 +70,8 @@ class Classify(SentenceHead):
 
     def soft_loss(self, scores: Tensors, inputs: Tensors) -> tuple[paddle.Tensor, float]:
         """Class weights and smoothing are left out, since they have shaped the teacher's answers already."""
-        wanted = inputs[SOFT_TARGETS]
-        return -(_log_softmax(scores["logits"].astype("float32")) * wanted).sum(), float(wanted.shape[0])
+        log_shares, wanted = _log_softmax(scores["logits"].astype("float32")), inputs[SOFT_TARGETS]
+        return soft_cross_entropy(log_shares, wanted), float(wanted.shape[0])
 
     def _probe(self, features: np.ndarray, targets: Mapping[str, np.ndarray]) -> Dense | None:
         known = targets["label_ids"] >= 0

@@ -37,6 +37,7 @@ class Dependency(Head):
         "backbone": {"token_states": TOKEN_STATES},
     }
     decoder = "dependency"
+    _label_weights = ("relations.",)
 
     def __init__(self, *, arc_size: Count = 192, relation_size: Count = 128, **options: Any) -> None:
         super().__init__(**options)

@@ -14,7 +14,7 @@ from multihead.core.spec import SOFT_TARGETS, TOKEN_STATES, Spec
 from multihead.engine import paddle
 from multihead.engine.allowance import reserve
 from multihead.engine.arrays import array_of
-from multihead.heads.base import Head, HeadContext, Tensors, adopt, is_stock, linear, logits_of
+from multihead.heads.base import Head, HeadContext, Tensors, adopt, is_stock, linear, logits_of, soft_cross_entropy
 from multihead.heads.crf import crf_loss
 from multihead.heads.pooling import Pooler
 from multihead.heads.portable import Form, Takeover, require_last_layer, weights_of
@@ -43,6 +43,8 @@ class SequenceLabel(Head):
         "backbone": {"token_states": TOKEN_STATES},
     }
     decoder = "sequence_label"
+    _label_weights = ("classifier.", "transitions")
+    _soft_weight = _SOFT_LOSS_WEIGHT
 
     def __init__(
         self,
@@ -136,8 +138,15 @@ class SequenceLabel(Head):
         if not wanted.shape[0]:
             return scores["logits"].sum() * 0.0, 0.0
         logits = paddle.gather(scores["logits"], inputs["word_firsts"]).astype("float32")
-        total = -((logits - paddle.logsumexp(logits, axis=1, keepdim=True)) * wanted).sum()
-        return _SOFT_LOSS_WEIGHT * total, float(wanted.shape[0])
+        log_shares = logits - paddle.logsumexp(logits, axis=1, keepdim=True)
+        return _SOFT_LOSS_WEIGHT * soft_cross_entropy(log_shares, wanted), float(wanted.shape[0])
+
+    def _grown(self, name: str, fresh: np.ndarray, saved: np.ndarray) -> np.ndarray:
+        if name != "transitions":
+            return super()._grown(name, fresh, saved)
+        places = [*range(len(saved) - 1), -1]  # the sentence's edge stays last
+        fresh[np.ix_(places, places)] = saved
+        return fresh
 
     def _sequence_logits(self, inputs: Tensors) -> paddle.Tensor:
         return self.classifier(self.dropout(self._features(inputs)))

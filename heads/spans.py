@@ -46,6 +46,7 @@ class Spans(Head):
         "backbone": {"token_states": TOKEN_STATES},
     }
     decoder = "spans"
+    _label_weights = ("edges.", "widths")
 
     def __init__(
         self,
@@ -123,6 +124,11 @@ class Spans(Head):
                 losses = losses * (is_marked | (logits.max(axis=1, keepdim=True) >= _NEGLIGIBLE)).astype("float32")
             of_spans = losses.sum()
         return {"spans": (of_spans, float(count)), "words": (of_words, float(count))}
+
+    def _grown(self, name: str, fresh: np.ndarray, saved: np.ndarray) -> np.ndarray:
+        grown, count = super()._grown, 3 if name.startswith("edges.") else 1
+        parts = zip(np.split(fresh, count, axis=-1), np.split(saved, count, axis=-1), strict=True)
+        return np.concatenate([grown(name, *pair) for pair in parts], axis=-1)
 
     def _auto_options(self, context: HeadContext) -> dict[str, Any]:
         return {"init": "fit" if is_stock(self, "build", "forward") else "random"}

@@ -120,6 +120,10 @@ class Reader(Configurable):
         """What the training examples settle, such as the labels."""
         return Schema()
 
+    def _facts_with_new_labels(self, saved: Schema, learned: Schema) -> Mapping[str, Any]:
+        """Those of a saved task that gains the labels which only its new data has."""
+        return saved.facts
+
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         """Notes what a bound reader finds amiss in a dev or test set, such as labels that training lacks."""
 

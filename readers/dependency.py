@@ -95,6 +95,10 @@ class DependencyReader(WordReader):
         }
         return replace(schema, facts={**schema.facts, **uses})
 
+    def _facts_with_new_labels(self, saved: Schema, learned: Schema) -> Mapping[str, Any]:
+        uses = saved.facts.keys() & {"root_relations", "word_relations"}
+        return {**saved.facts, **{key: sorted({*saved.facts[key], *learned.facts[key]}) for key in uses}}
+
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         relations = ((name, example.where) for example in examples for _, name in example.target or ())
         note_unknown_labels("Relations", relations, self._trained_labels(), notes)

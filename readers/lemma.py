@@ -74,6 +74,9 @@ class LemmaReader(WordReader):
         facts = {"trials": dict(zip(labels, trials.tolist(), strict=True))}
         return Schema(labels, tuple(counts[label] for label in labels), facts)
 
+    def _facts_with_new_labels(self, saved: Schema, learned: Schema) -> Mapping[str, Any]:
+        return {**saved.facts, "trials": {**learned.facts["trials"], **saved.facts["trials"]}}
+
     def bind(self, tokenizer: Tokenizer, schema: Schema, max_len: int) -> Self:
         bound = super().bind(tokenizer, schema, max_len)
         bound._lemmatizer = Lemmatizer(schema.labels)

@@ -145,6 +145,9 @@ class MultiLabelReader(SentenceReader):
             raise DataError(f"{labelled[0].where}: no row has any label. Set `label` to the column that holds them.")
         return replace(schema, facts={**schema.facts, "examples": len(labelled)})
 
+    def _facts_with_new_labels(self, saved: Schema, learned: Schema) -> Mapping[str, Any]:
+        return {**saved.facts, "examples": max(schema.facts.get("examples", 0) for schema in (saved, learned))}
+
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         super().check(examples, notes)
         labels = ((label, example.where) for example in examples for label in example.target or ())

@@ -140,6 +140,18 @@ class SequenceLabelReader(WordReader):
             )
         return replace(schema, facts={**schema.facts, **scheme.to_facts()})
 
+    def _facts_with_new_labels(self, saved: Schema, learned: Schema) -> Mapping[str, Any]:
+        """New tags must be spelled in the saved scheme. BIO and IOB1 have the same letters."""
+        scheme, new = Scheme.from_facts(saved.facts), [tag for tag in learned.labels if tag not in saved.labels]
+        found = Scheme.detect([*saved.labels, *new])
+        is_same = found.name == scheme.name or {found.name, scheme.name} == {"BIO", "IOB1"}
+        if not scheme.plain and (not is_same or any(scheme.parts(tag)[0] == OUTSIDE for tag in set(new) - {OUTSIDE})):
+            raise DataError(
+                f"{describe_source(self.source)} has new tags that are not in the saved task's scheme, {scheme.name}: "
+                f"{listing(new)}. Write them in that scheme, or give the task another name to train a new head."
+            )
+        return saved.facts
+
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         """Spans are scored by their label and their ends, so only a new label is sure to be missed."""
         trained, scheme = self._trained_labels(), Scheme.from_facts(self.schema.facts)

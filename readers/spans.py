@@ -89,6 +89,11 @@ class SpansReader(WordReader):
         }
         return replace(schema, facts=facts)
 
+    def _facts_with_new_labels(self, saved: Schema, learned: Schema) -> Mapping[str, Any]:
+        longest = max(saved.facts["longest"], learned.facts["longest"])
+        overlaps = sorted({*saved.facts["overlaps"], *learned.facts["overlaps"]})
+        return {**saved.facts, "longest": longest, "overlaps": overlaps}
+
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
         labels = ((span.label, example.where) for example in examples for span in example.target or ())
         note_unknown_labels("Labels", labels, self._trained_labels(), notes)

@@ -233,6 +233,8 @@ class _Loop:
             )
         self._world.run_on_main(start_files)
         self._display.say(show_plan(self._setup.plan))
+        if not self._step:
+            self._score_start()
         self._teach()
         if resumed:
             self._display.say(f"Resuming from step {self._step}.")
@@ -243,6 +245,13 @@ class _Loop:
                 self._display.say(f"The head of {name} starts from a fit on the frozen encoder, on {count:,} examples.")
             with whole_fits(fits.values()):
                 self._validation.score_frozen(self._setup.network, fitted_on, self._world)
+
+    def _score_start(self) -> None:
+        if (start := self._setup.warm_start).folder:
+            self._validation.score_start(start.folder, start.tasks, self._world)
+        for name, metrics in self._validation.start.items():
+            metric, score = next(iter(metrics.items()))
+            self._display.say(f"Before training, {start.run} scores {score:.4f} in {metric} on the dev set of {name}.")
 
     def _teach(self) -> None:
         try:
@@ -261,6 +270,10 @@ class _Loop:
             with atomic_dir(output / MODEL, seal=MANIFEST) as folder:
                 write_model(folder, setup.network, setup.model_tasks)
             self._folder.drop_previous()
+        for name, before in self._validation.start.items() if self._world.is_main else ():
+            now, merit = results[name].metrics, results[name].task.decoder.merit
+            if merit(now) < merit(before):
+                warn(f"On the dev set of {name}, the new model is worse than the one in {setup.warm_start.run}.")
         if self._world.is_main and (output or setup.settings.progress):
             self._report(best_step, results)
         return Result(output, self._step, best_step, {name: found.metrics for name, found in results.items()})
@@ -279,6 +292,7 @@ class _Loop:
                 "dev": {name: result.metrics for name, result in results.items()},
                 "verdict": {name: verdict.to_dict() for name, verdict in found.items()},
             }
+            summary |= {"start": self._validation.start} if self._validation.start else {}
             summary |= {"teachers": {name: asdict(pair) for name, pair in teachers.items()}} if teachers else {}
             atomic_write(output / SCORES, json.dumps(summary, indent=1) + "\n")
             write_report(output / REPORT, setup.plan, history, results, best_step, self._config, found, teachers)

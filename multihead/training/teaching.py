@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
@@ -22,6 +23,7 @@ from multihead.core.notes import Notes
 from multihead.core.records import Example
 from multihead.core.saved import MODEL
 from multihead.decoding.base import Prediction, Scores
+from multihead.heads.base import is_stock
 from multihead.inference.evaluation import EvalResult, LabelledSet, evaluate
 from multihead.inference.model import collate
 from multihead.inference.runtime import PREDICT_BATCH_SIZE, Runtime, in_batches
@@ -32,7 +34,7 @@ from multihead.report.teachers import Measured, TeacherAndStudent
 from multihead.report.terminal import console
 from multihead.runs.layout import CHECKPOINTS, TEACHERS
 from multihead.training.cached_runs import CachedRun, RunKey, digest, file_name, find_run
-from multihead.training.data.soft_targets import TargetWriter, TaughtTask, pack
+from multihead.training.data.soft_targets import TAUGHT_SUFFIX, TargetWriter, TaughtTask, pack
 from multihead.training.loop import Session
 from multihead.training.setup.building import TrainingSetup, set_up
 from multihead.training.setup.stages import plan_teacher, student_name, teacher_name, teacher_of
@@ -48,11 +50,15 @@ _TIMED_TEXTS, _TIMED_ROUNDS = 64, 3
 
 @dataclass(frozen=True)
 class _Answering:
-    """A model that answers the examples of a `student`: its teacher, or else the student itself."""
+    """A model that answers the examples of a `student`: its teacher, or else the student itself.
+
+    `lacking` is the soft target for a label that only the student has.
+    """
 
     runtime: Runtime
     task: Task
     student: Task
+    lacking: float = 0.0
 
     def example(self, given: Example) -> Example:
         """The student's ops have run on the text already. A teacher with others runs its own after them."""
@@ -89,11 +95,10 @@ class _Answering:
             yield self.runtime.scores(Batch.merge({self.task.name: batch}))[self.task.name], batch
 
     def _in_students_order(self, target: np.ndarray) -> np.ndarray:
-        """A label that only the student has, from a task that shares its head, gets 0."""
         theirs, ours = self.task.reader.schema.labels, self.student.reader.schema.labels
         if theirs == ours or target.shape[-1:] != (len(theirs),):
             return target
-        moved = np.zeros((*target.shape[:-1], len(ours)), target.dtype)
+        moved = np.full((*target.shape[:-1], len(ours)), self.lacking, target.dtype)
         moved[..., self._columns] = target
         return moved
 
@@ -148,7 +153,7 @@ class Teaching:
     def _open(self, name: str, model: Any) -> _Answering:
         opened, setup = open_teacher(model, fused=self._setup.settings.fused), self._setup
         task = teaching_task(opened.tasks, teacher_of(setup, name).task, name)
-        return _Answering(opened.runtime, task, setup.tasks[name])
+        return _Answering(opened.runtime, task, setup.tasks[name], _target_for_new_labels(setup, name, task))
 
     def _trained(self, name: str, folder: Path, others: Sequence[Path], dev: Mapping[str, Any]) -> Path:
         """The folder of the run that trains the task alone, once that has finished."""
@@ -224,13 +229,33 @@ class Teaching:
         )
 
 
+def _target_for_new_labels(setup: TrainingSetup, name: str, teacher: Task) -> float:
+    """For the labels that a task has gained since its teacher was trained; see `soft_cross_entropy`.
+
+    Its size is just enough for the labelled data to prevail on their texts, if those are as common as any others.
+    Where tasks share a head, a label that the teacher lacks is another task's, and is simply wrong.
+    """
+    task, budgets = setup.tasks[name], setup.plan.budgets
+    labels, weight, examples = task.reader.schema.labels, task.head._soft_weight, task.data.at(0).examples
+    new = set(labels) - set(teacher.reader.schema.labels)
+    is_shared = any(other.head is task.head for other in setup.tasks.values() if other is not task)
+    if is_shared or not (new and examples and weight and is_stock(task.head, "soft_loss")):
+        return 0.0
+    with warnings.catch_warnings(action="ignore"):
+        data = task.reader.learn([example for example in examples if example.target is not None])
+    counts = dict(zip(data.labels, data.counts, strict=True))
+    for_them = budgets[name] * sum(counts.get(label, 0) for label in new) / max(sum(data.counts), 1)
+    against = weight * budgets[name + TAUGHT_SUFFIX] * len(new) / len(labels)
+    return -against / (against + for_them) if for_them else 0.0
+
+
 def _targets_key(taught: TaughtTask, teacher: _Answering) -> str:
     """All that the soft targets depend on."""
     theirs, ours, decoder = teacher.task.reader, teacher.student.reader, teacher.task.decoder
     model = teacher.runtime.fingerprint(), teacher.task.name, asdict(theirs.schema), decoder.options, decoder.state
     reading = theirs.get_config() | {"source": None, "max_len": theirs.max_len}
     student = input_ops(ours), ours.schema.labels, [ours.schema.facts.get(key) for key in ours.own_facts]
-    return digest(to_jsonable([model, reading, student, taught.examples.pool.fingerprint]))
+    return digest(to_jsonable([model, reading, student, teacher.lacking, taught.examples.pool.fingerprint]))
 
 
 def _check_not_replaced(model: Any, run: Path) -> None:

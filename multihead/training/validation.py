@@ -1,8 +1,9 @@
 """The dev sets: which rows are scored, which step is the best so far, and when to stop."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from multihead.config.sections import Evaluating
@@ -11,6 +12,7 @@ from multihead.core.errors import ConfigError, warn
 from multihead.core.seeds import derive_seed, permutation
 from multihead.distributed.world import World
 from multihead.inference.evaluation import EvalResult, LabelledSet, checked_set, evaluate, read_sets
+from multihead.inference.loading import load_model
 from multihead.inference.runtime import Runtime
 from multihead.planning.plan import Plan
 from multihead.text.cache import TokenCache
@@ -51,10 +53,26 @@ def _with_spare_decoder(data: LabelledSet) -> LabelledSet:
     return replace(data, task=replace(data.task, decoder=decoder))
 
 
+def merit_weights(tasks: PreparedTasks, sets: Iterable[str]) -> dict[str, float]:
+    """How much each task that has one of these sets counts in the choice of a model."""
+    scored = (tasks[name.partition("/")[0]] for name in sets)
+    return {task.name: task.settings.metric_weight for task in scored if not task.auxiliary}
+
+
+def mean_merit(tasks: PreparedTasks, scores: Mapping[str, Mapping[str, float]]) -> float | None:
+    """The weighted mean of the tasks' main metrics, where a task with several sets counts once."""
+    total, weights = 0.0, merit_weights(tasks, scores)
+    for task, weight in weights.items():
+        merits = [tasks[task].decoder.merit(found) for name, found in scores.items() if name.partition("/")[0] == task]
+        total += weight * sum(merits) / len(merits)
+    return total / sum(weights.values()) if any(weights.values()) else None
+
+
 class Validation:
     """`best` and `last` each hold a `step`, its `scores` by set, and their `merit`, which ranks them.
 
     `frozen` has, by set, the `scores` of a fitted head before the first step, and the `examples` of that fit.
+    `start` has, by set, the scores of the finished model that the run starts from.
     """
 
     def __init__(self, sets: Sequence[LabelledSet], tasks: PreparedTasks, plan: Plan, settings: Evaluating) -> None:
@@ -62,13 +80,13 @@ class Validation:
         self.best: dict[str, Any] | None = None
         self.last: dict[str, Any] | None = None
         self.frozen: dict[str, dict[str, Any]] = {}
+        self.start: dict[str, dict[str, float]] = {}
         self._plan = plan
         self._settings = settings
         self._to_beat: float | None = None
         self._stale = 0
-        scored = (tasks[data.task.name] for data in sets)
-        self._weights = {task.name: task.settings.metric_weight for task in scored if not task.auxiliary}
-        if settings.patience and not any(self._weights.values()):
+        self._tasks = tasks
+        if settings.patience and not any(merit_weights(tasks, (data.name for data in sets)).values()):
             raise ConfigError("evaluation.patience needs dev data for a task that is not auxiliary. Add some.")
 
     @property
@@ -86,12 +104,7 @@ class Validation:
         )
 
     def merit(self, results: Results) -> float | None:
-        """The weighted mean of the tasks' main metrics, where a task with several sets counts once."""
-        total = 0.0
-        for name, weight in self._weights.items():
-            merits = [found.task.decoder.merit(found.metrics) for found in results.values() if found.task.name == name]
-            total += weight * sum(merits) / len(merits)
-        return total / sum(self._weights.values()) if any(self._weights.values()) else None
+        return mean_merit(self._tasks, {name: found.metrics for name, found in results.items()})
 
     def better_step(self, results: Results) -> int | None:
         """The step whose weights should be kept in place of those that gave these results, if there is one."""
@@ -105,6 +118,13 @@ class Validation:
         if sets := [_with_spare_decoder(data) for data in self.sets if data.task.name in fitted_on]:
             for name, found in evaluate(runtime, sets, tune=True, world=world).items():
                 self.frozen[name] = {"scores": found.metrics, "examples": fitted_on[found.task.name]}
+
+    def score_start(self, folder: Path, saved: Collection[str], world: World) -> None:
+        """Scores the `saved` tasks of a finished model, which answers as it was saved and is tuned on nothing."""
+        if sets := [data for data in self.sets if data.task.name in saved]:
+            model = load_model(folder)
+            theirs = [replace(data, task=model.tasks[data.task.name]) for data in sets]
+            self.start = {name: found.metrics for name, found in evaluate(model.runtime, theirs, world=world).items()}
 
     def record(self, step: int, results: Results) -> None:
         merit = self.merit(results)
@@ -121,8 +141,8 @@ class Validation:
 
     def state_dict(self) -> dict[str, Any]:
         ranking = {"best": self.best, "last": self.last, "to_beat": self._to_beat, "stale": self._stale}
-        return ranking | {"frozen": self.frozen}
+        return ranking | {"frozen": self.frozen} | ({"start": self.start} if self.start else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.best, self.last, self._to_beat, self._stale = (state[key] for key in ("best", "last", "to_beat", "stale"))
-        self.frozen = dict(state.get("frozen", {}))
+        self.frozen, self.start = dict(state.get("frozen", {})), dict(state.get("start", {}))

@@ -168,7 +168,7 @@ def test_an_override_starts_a_runs_own_config_from_that_run(first, tmp_path):
         ({"city": cities(8)}, {"lora": True}, "lora would train the trunk"),
         ({"city": cities(8)}, {"backbone": "some/encoder"}, "Name one or the other"),
         ({"city": {"train": cities(8), "reuse_head_with": "mood"}}, {}, "would train the head of 'mood'"),
-        ({"mood": cities(8)}, {}, "labels that its saved head lacks: 'cairo'.*That has: bad, good"),
+        ({"mood": {"train": cities(8), "head": {"pooling": "pooler"}}}, {}, "changes pooling from 'mean' to 'pooler'"),
         ({"slots": requests(8)}, {}, "type classify, but goes on from one of the type sequence_label"),
         ({"mood": {"train": reviews(8), "private_layers": 2}}, {}, "private_layers 2, but .* trained on 1"),
         ({"mood": {"train": reviews(8), "head": {"pooling": "pooler"}}}, {}, "changes pooling from 'mean' to 'pooler'"),

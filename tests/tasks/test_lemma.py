@@ -77,10 +77,9 @@ def test_data_that_needs_a_new_rule_can_go_on_from_a_saved_model_or_learn_from_i
     first.fit_reader(LemmaReader(old), 1, progress=False)
     first.save(tmp_path / "first")
     later = mh.Trainer("stems", mh.backbones.load(tmp_path / "first"))
-    with pytest.warns(mh.MultiheadWarning, match="needs 1 labels that its saved head lacks"):
-        later.fit_reader(LemmaReader(new), 1, start_from=tmp_path / "first", progress=False)
+    later.fit_reader(LemmaReader(new), 1, start_from=tmp_path / "first", progress=False)
     student = mh.Trainer("stems", mh.backbones.load(micro), teacher=str(tmp_path / "first"))
     student.fit_reader(LemmaReader(new), 1, progress=False)
     student.train()
     found = [task.predictor().predict("cities")["stems"]["lemmas"] for task in (later, student)]
-    assert found[0] == ["citie"] and found[1] in (["city"], ["citie"])
+    assert found[0] == ["city"] and found[1] in (["city"], ["citie"])

@@ -64,12 +64,14 @@ def read_tasks(
     for names in dict.fromkeys(map(tuple, sharing.values())):
         labelled = {name: list(data[name].values.values()) for name in names if name not in without_data}
         learned = _learn_schemas(labelled) if labelled else {}
-        schemas |= _with_teachers_labels(names, learned, teachers)
+        schemas |= _with_teachers_labels(names, learned, teachers, may_grow=bool(saved_tasks[names[0]]))
 
     tasks = {}
     for name, definition in definitions.items():
         saved = saved_tasks[name]
-        schema = saved.schema(schemas[name], data[name].at(0).reader.own_facts) if saved else schemas[name]
+        schema = saved.schema(schemas[name], data[name].at(0).reader, heads[name]) if saved else schemas[name]
+        if saved and sharing[name][0] == name:
+            saved.warn_of_missing_labels(schemas[name])
         schema = heads[name]._extend_schema(schema)
         max_len = settings.max_len or (warm_start.tasks[name].reader.max_len if name in warm_start.tasks else None)
         if sharing[name][0] == name and is_untrained(heads[name]):
@@ -155,12 +157,12 @@ def _learn_schemas(sets: Mapping[str, Sequence[TrainingSet]]) -> dict[str, Schem
 
 
 def _with_teachers_labels(
-    sharing: Sequence[str], learned: Mapping[str, Schema], teachers: Mapping[str, FinishedTeacher]
+    sharing: Sequence[str], learned: Mapping[str, Schema], teachers: Mapping[str, FinishedTeacher], *, may_grow: bool
 ) -> dict[str, Schema]:
     """The schemas of tasks that share a head. `learned` has those of the ones that have labelled data."""
     shared = next(iter(learned.values()), None)
     for name in (name for name in sharing if name in teachers):
-        shared = teachers[name].schema(shared)
+        shared = teachers[name].schema(shared, may_grow=may_grow)
     assert shared is not None
     return {name: replace(learned.get(name, shared), labels=shared.labels, counts=shared.counts) for name in sharing}
 

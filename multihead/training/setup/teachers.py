@@ -83,18 +83,21 @@ class FinishedTeacher:
                 f"{to_jsonable(ops)}. Give the task those ops too."
             )
 
-    def schema(self, learned: Schema | None) -> Schema:
-        """The student's: that which its labelled data settled, if it has any, with the teacher's other labels added."""
+    def schema(self, learned: Schema | None, *, may_grow: bool) -> Schema:
+        """The student's: that which its labelled data settled, if it has any, with the teacher's other labels added.
+
+        Only a task that goes on from a saved one `may_grow` past its teacher. In a new one, that is likely a slip.
+        """
         taught = self.task.reader.schema
         if learned is None or not taught.labels:
             return learned or taught
         counts = dict(zip(learned.labels, learned.counts, strict=False))
         strangers = [repr(label) for label, count in counts.items() if count and label not in taught.labels]
-        if strangers and not self.task.reader._derives_labels:
+        if strangers and not (may_grow or self.task.reader._derives_labels):
             raise DataError(
                 f"Task {self.student!r} has labels that its teacher lacks: {listing(strangers)}. That has: "
                 f"{listing(taught.labels)}.\nRename them with `labels` or the op map_labels, or skip them with "
-                "drop_labels."
+                "drop_labels. To add them to the teacher's task, give its run as `start_from` too."
             )
         # A count of 0 would say that the label is never trained.
         counts |= {label: counts.get(label) or 1 for label in taught.labels}

@@ -22,7 +22,7 @@ from multihead.core.registry import HEADS, READERS
 from multihead.core.saved import read_trained
 from multihead.core.scheduler import Scheduler
 from multihead.core.spec import WINDOW_OFFSETS
-from multihead.heads.base import Head
+from multihead.heads.base import Head, is_stock
 from multihead.model.manifest import rebuild_tasks, rebuilding
 from multihead.model.store import read_network
 from multihead.model.task import Task
@@ -58,21 +58,32 @@ class SavedTask:
         if is_namesake and WINDOW_OFFSETS in self.task.reader.outputs_attr.keys() - reader.outputs_attr:
             warn(f"Task {self.name!r} was trained to read long texts in windows. Set `windows` again to keep that.")
 
-    def schema(self, learned: Schema, own_facts: Sequence[str]) -> Schema:
-        """The saved schema, if it has every label of the data. A new task on an old head keeps its `own_facts`."""
-        saved = self.task.reader.schema
-        seen = [label for at, label in enumerate(learned.labels) if not any(learned.counts) or learned.counts[at]]
-        new = [repr(label) for label in seen if label not in saved.labels]
-        if new and self.task.reader._derives_labels:
-            warn(f"Task {self.name!r} needs {len(new):,} labels that its saved head lacks, and cannot learn those.")
-        elif new:
-            raise DataError(
-                f"The data of task {self.name!r} has labels that its saved head lacks: {listing(new)}. That has: "
-                f"{listing(saved.labels)}.\nRename them with `labels` or the op map_labels, or skip them with "
-                f"drop_labels. {_ANEW}"
+    def schema(self, learned: Schema, reader: Reader, head: Head) -> Schema:
+        """The saved schema, followed by any labels that only the data has. A new task keeps its `own_facts`."""
+        schema = saved = self.task.reader.schema
+        if new := [label for label in _seen_labels(learned) if label not in saved.labels]:
+            if not is_stock(head, *(name for name in ("build", "output_names") if hasattr(head, name))):
+                raise DataError(
+                    f"The data of task {self.name!r} has labels that its saved head lacks: {listing(map(repr, new))}. "
+                    f"That has: {listing(saved.labels)}.\nA head that builds its own outputs cannot gain labels. "
+                    f"Rename them with `labels` or the op map_labels, or skip them with drop_labels. {_ANEW}"
+                )
+            pairs = zip(learned.labels, learned.counts or [1] * len(learned.labels), strict=True)
+            added = {label: count for label, count in pairs if label not in saved.labels}
+            counts = (*saved.counts, *added.values()) if any(saved.counts) else (0,) * (len(saved.labels) + len(added))
+            schema = Schema((*saved.labels, *added), counts, reader._facts_with_new_labels(saved, learned))
+        own = {key: learned.facts[key] for key in reader.own_facts if key in learned.facts}
+        return schema if self.name == self.task.name else replace(schema, facts={**schema.facts, **own})
+
+    def warn_of_missing_labels(self, learned: Schema) -> None:
+        trained, present = _seen_labels(self.task.reader.schema), set(_seen_labels(learned))
+        kept = sum(label in present for label in trained)
+        if 2 * kept < len(trained) and not self.task.reader._derives_labels:
+            warn(
+                f"The data of task {self.name!r} has only {kept} of its {len(trained)} saved labels. It will forget "
+                "the others, and a dev set that lacks them will not show it. Add data that has them, or give the "
+                "earlier run as the task's `teacher`, with `unlabelled` text. Then check with `multihead diff`."
             )
-        kept = {key: learned.facts[key] for key in own_facts if key in learned.facts and self.name != self.task.name}
-        return replace(saved, facts={**saved.facts, **kept})
 
     def hand_over(self, task: Task, sets: Iterable[TrainingSet]) -> None:
         """Gives the task what its decoder had learned. Its data did not settle its schema, and so is held to it."""
@@ -155,7 +166,7 @@ class WarmStart:
             )
         return frozen
 
-    def notes(self, trained: Collection[str]) -> tuple[str, ...]:
+    def notes(self, trained: Mapping[str, Task]) -> tuple[str, ...]:
         """What becomes of each of the earlier model's tasks, for the plan."""
         kept = "Carried over unchanged, on a frozen trunk" if self.guarded else "Carried over without training"
         fates = {
@@ -164,7 +175,11 @@ class WarmStart:
             "Left out": [name for name in self.tasks if name not in trained and name not in self.carried],
         }
         told = " ".join(f"{fate}: {listing(names)}." for fate, names in fates.items() if names)
-        return (f"Starts from {self.run}. {told}",) if self.run else ()
+        lines = [f"Starts from {self.run}. {told}"] if self.run else []
+        for name in fates["Trained further"]:
+            if new := trained[name].reader.schema.labels[len(self.tasks[name].reader.schema.labels) :]:
+                lines.append(f"The task {name} gains these labels: {listing(new)}.")
+        return tuple(lines)
 
     def read_heads(self, backbone: Backbone) -> Mapping[str, Head]:
         """The saved heads by task, with their weights and their private layers."""
@@ -182,11 +197,16 @@ class WarmStart:
 def copy_saved_head(task: str, head: Head, saved: Head) -> None:
     """Gives a newly built head the saved weights, and a copy of the private layers."""
     assert head.attachment is not None and saved.attachment is not None
-    weights, saved_weights = head.state_dict(), saved.state_dict()
+    weights, saved_weights = head.state_dict(), {key: tensor.numpy() for key, tensor in saved.state_dict().items()}
     now, before = (to_jsonable(part.get_config()) for part in (head, saved))
     before = {key: now.get(key) if value == "auto" else value for key, value in before.items()}  # it had no such option
     changes = listing(f"{key} from {before.get(key)!r} to {now[key]!r}" for key in now if now[key] != before.get(key))
-    shapes = [{key: tensor.shape for key, tensor in tensors.items()} for tensors in (weights, saved_weights)]
+    has_grown = head.attachment.schema.labels != saved.attachment.schema.labels
+    growing = {key for key in weights if has_grown and key.startswith(head._label_weights)}
+    shapes = [
+        {key: None if key in growing else tuple(tensor.shape) for key, tensor in tensors.items()}
+        for tensors in (weights, saved_weights)
+    ]
     if shapes[0] != shapes[1] or head.layers_read != saved.layers_read:
         raise ConfigError(
             f"The saved weights of task {task!r} do not fit its head, which changes {changes}. "
@@ -195,8 +215,13 @@ def copy_saved_head(task: str, head: Head, saved: Head) -> None:
     if now != before:
         warn(f"The head of task {task!r} goes on with other options. It changes {changes}.")
     for key, weight in weights.items():
-        weight.set_value(saved_weights[key].numpy())
+        weight.set_value(head._grown(key, weight.numpy(), saved_weights[key]) if key in growing else saved_weights[key])
     head.attachment.branch = copy.deepcopy(saved.attachment.branch)
+
+
+def _seen_labels(schema: Schema) -> list[str]:
+    """Those that its data has, which a list given as `labels` may go beyond."""
+    return [label for at, label in enumerate(schema.labels) if not any(schema.counts) or schema.counts[at]]
 
 
 def _same_weights(backbone: Backbone, saved: Backbone) -> bool:
