@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from multihead import __version__
-from multihead.cli import compare, demo, doctor, evaluate, export, init, inspect, predict, serve, train
+from multihead.cli import compare, demo, diff, doctor, evaluate, export, improve, init, inspect, predict, serve, train
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -32,7 +32,10 @@ app.command(short_help="Show the data as it was understood, or its batches.")(in
 app.command(short_help="Show each task's steps, and which tasks share a pass.")(train.plan)
 app.command()(train.train)
 app.command(short_help="Find out whether the tasks should share a model.")(compare.compare)
+app.command(short_help="Find the training labels that are likely wrong.")(improve.audit)
+app.command(short_help="Search for better settings on dev.")(improve.tune)
 app.command()(evaluate.evaluate)
+app.command(short_help="Show what changed between two models.")(diff.diff)
 app.command(short_help="Answer each input of a file.")(predict.predict)
 app.command(short_help="Write a model for ONNX or for transformers.")(export.export)
 app.command()(serve.serve)

@@ -46,7 +46,7 @@ def evaluate(
         model = replace(load_model(run, checkpoint=checkpoint, plugins=plugins or ()), world=world)
         names = task_names(tasks)
         if files:
-            sets = read_sets(model.tasks, _by_task(model, files, names))
+            sets = read_sets(model.tasks, files_by_task(model, files, names))
         else:
             scored = {task.name: task for task in model.choose(names or list(model.tasks))}
             chosen, sets = run_sets(model_path(checked_path(run), checkpoint), scored, split)
@@ -62,7 +62,7 @@ def evaluate(
         _show(scores, results)
 
 
-def _by_task(model: "InferenceModel", files: list[str], names: list[str] | None) -> dict[str, Any]:
+def files_by_task(model: "InferenceModel", files: list[str], names: list[str] | None) -> dict[str, Any]:
     given: dict[str, list[str]] = {}
     for file in files:
         name, equals, path = file.partition("=")

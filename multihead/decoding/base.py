@@ -160,6 +160,10 @@ class Decoder:
         """
         return _shortfall(self, [(example, prediction)])
 
+    def _doubts(self, judged: Judged) -> list[float] | None:
+        """How strongly the model speaks against each example's label, or None if that is not known."""
+        return errors_of(self, judged)
+
     def _against_each_other(self, judged: Judged) -> Judged:
         """A last look at a whole set's observations, for a task that judges an example by the others."""
         return judged

@@ -16,6 +16,7 @@ from multihead.decoding.calibration import (
     calibration_error,
     fit_logistic,
     fit_temperature,
+    for_each,
     log_odds,
     observations,
     observed,
@@ -142,6 +143,19 @@ class ClassifyDecoder(Decoder):
     def error(self, example: Example, prediction: Prediction) -> float:
         """A miss is as bad as it was confident."""
         return 0.0 if prediction["label"] == example.target else prediction["score"]
+
+    def _doubts(self, judged: Judged) -> list[float] | None:
+        """The probability of any other label. A hard text's own label comes close, and a wrong one does not."""
+        if not (seen := observed(judged)):
+            return super()._doubts(judged)
+        rows = (
+            dict(zip(self.schema.labels, row.ravel().tolist(), strict=True))
+            for row in for_each(self.soft_targets, seen)
+        )
+        return [
+            self.error(example, found) if example.target == self._unknown else 1 - shares.get(example.target, 0.0)
+            for (example, found), shares in zip(judged, rows, strict=True)
+        ]
 
     def _warning_without_dev(self) -> str | None:
         if self._unknown is None or self._scope:

@@ -121,6 +121,13 @@ class MultiLabelDecoder(Decoder):
         """The number of labels that are missing or extra."""
         return float(len(set(example.target) ^ set(prediction["labels"])))
 
+    def _doubts(self, judged: Judged) -> list[float] | None:
+        """The largest gap between a label's probability and its flag."""
+        if not (seen := observed(judged)):
+            return super()._doubts(judged)
+        shares = self._shares(np.array([found.scores["logits"][found.row] for found in seen]))
+        return list(np.abs(shares - self._flags([example for example, _ in judged])).max(axis=1).tolist())
+
     def _shares(self, logits: np.ndarray) -> np.ndarray:
         return _shares(logits, self.state.get("calibration"))
 

@@ -139,6 +139,17 @@ class SequenceLabelDecoder(Decoder):
             return 0.0
         return len(self._units(example.target) ^ self._units(prediction["tags"])) / 2
 
+    def _doubts(self, judged: Judged) -> list[float] | None:
+        """The probability of any other tag, for the word where that is highest."""
+        if not (seen := observed(judged)):
+            return super()._doubts(judged)
+        ids = {tag: at for at, tag in enumerate(self.schema.labels)}
+
+        def doubt(tags: Sequence[str], shares: np.ndarray) -> float:
+            return 1 - min((float(shares[at, ids[tag]]) if tag in ids else 0 for at, tag in enumerate(tags)), default=1)
+
+        return list(map(doubt, (example.target for example, _ in judged), for_each(self.soft_targets, seen)))
+
     def _word_scores(self, scores: Scores, aligned: Alignment) -> np.ndarray:
         """The logits [words, tags], with 0 for each word's highest."""
         logits = scores["logits"][aligned.firsts].astype(np.float32, copy=False)

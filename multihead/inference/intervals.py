@@ -3,7 +3,8 @@
 import functools
 import math
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from multihead.decoding.base import Decoder, Judged
 _Z = 1.96
 # These bound the work whatever the size of the set. They count examples and not seconds, so that results repeat.
 _MOST_DRAWS, _LEAST_DRAWS, _DRAW_EXAMPLES, _LEAST_GROUPS = 200, 30, 100, 8
+_PAIRED_EXAMPLES = 1000
 
 
 @dataclass(frozen=True)
@@ -30,22 +32,45 @@ class Estimate:
         return over - score if self.lower_is_better else score - over
 
 
+def main_metric(decoder: Decoder, metrics: Mapping[str, float]) -> tuple[str, bool]:
+    """The metric that the decoder's merit goes by, which is nearly always the first, and whether lower is better."""
+    name, slopes = next(iter(metrics)), dict[str, float]()
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # A user's merit may fail in any way.
+        merit = decoder.merit(metrics)
+        slopes = {key: decoder.merit({**metrics, key: value * 1.01 + 0.01}) - merit for key, value in metrics.items()}
+    name = next((key for key, slope in slopes.items() if slope), name)
+    return name, slopes.get(name, 0) < 0 or name in decoder.lower_is_better
+
+
 def estimate(decoder: Decoder, judged: Judged, metrics: Mapping[str, float]) -> Estimate:
-    """The metric that the decoder's merit goes by, which is nearly always the first."""
-    name = next(iter(metrics))
-    lower_is_better, interval = name in decoder.lower_is_better, None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            merit = decoder.merit(metrics)
-            slopes = {
-                key: decoder.merit({**metrics, key: value * 1.01 + 0.01}) - merit for key, value in metrics.items()
-            }
-            name = next((key for key, slope in slopes.items() if slope), name)
-            lower_is_better = slopes[name] < 0 or name in decoder.lower_is_better
-            interval = _interval(decoder, judged, name, float(metrics[name]))
-    except Exception:  # A user's decoder may fail in any way, and an interval is not worth a finished run.
-        interval = None
+    (name, lower_is_better), interval = main_metric(decoder, metrics), None
+    # A user's decoder may fail in any way, and an interval is not worth a finished run.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        interval = _interval(decoder, judged, name, float(metrics[name]))
     return Estimate(name, float(metrics[name]), interval, lower_is_better)
+
+
+def change_intervals(old: Decoder, before: Judged, new: Decoder, after: Judged) -> dict[str, tuple[float, float]]:
+    """By metric, the 95% interval of the new score less the old. Both models' examples must be in one order.
+
+    Each sample has the same examples for both, so that what the two agree on adds nothing to the width.
+    """
+    groups = _groups(new, after)
+    size = min(len(groups) // 2, max(_LEAST_GROUPS, _PAIRED_EXAMPLES * len(groups) // len(after)))
+
+    def changes(rows: Sequence[int]) -> dict[str, float]:
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):  # a metric may be undefined on a sample
+            was, now = old.metrics([before[row] for row in rows]), new.metrics([after[row] for row in rows])
+            return {key: now[key] - was[key] for key in now.keys() & was.keys() if math.isfinite(now[key] - was[key])}
+        return {}
+
+    draws = (permutation(len(groups), derive_seed("change", draw))[:size] for draw in range(_MOST_DRAWS if size else 0))
+    samples, intervals = [changes([row for at in draw for row in groups[at]]) for draw in draws], {}
+    for key, change in changes(range(len(after))).items():
+        if len(found := [sample[key] for sample in samples if key in sample]) >= _MOST_DRAWS / 2:
+            reach = _Z * float(np.std(found)) * math.sqrt(size / (len(groups) - size))
+            intervals[key] = change - reach, change + reach
+    return intervals
 
 
 def _interval(decoder: Decoder, judged: Judged, name: str, score: float) -> tuple[float, float] | None:
@@ -63,7 +88,9 @@ def _interval(decoder: Decoder, judged: Judged, name: str, score: float) -> tupl
         samples += np.split(order[: min(count // size, draws) * size], min(count // size, draws))
         shuffles += 1
     # A set of a few long texts has only a few different samples.
-    score_of = functools.cache(lambda sample: _score(decoder, [pair for at in sample for pair in groups[at]], name))
+    score_of = functools.cache(
+        lambda sample: _score(decoder, [judged[row] for at in sample for row in groups[at]], name)
+    )
     scores = [score_of(tuple(sample.tolist())) for sample in samples]
     found = np.array([value for value in scores if math.isfinite(value)])
     if not math.isfinite(score) or len(found) < draws / 2:
@@ -79,11 +106,12 @@ def _interval(decoder: Decoder, judged: Judged, name: str, score: float) -> tupl
     return max(floor, score - _Z * error), min(ceiling, score + _Z * error)
 
 
-def _groups(decoder: Decoder, judged: Judged) -> list[Judged]:
-    groups: dict[Hashable, list] = {}
+def _groups(decoder: Decoder, judged: Judged) -> list[list[int]]:
+    """The rows that are drawn together."""
+    groups: dict[Hashable, list[int]] = {}
     for row, pair in enumerate(judged):
         key = decoder.resampling_group(pair[0])
-        groups.setdefault(row if key is None else (key,), []).append(pair)
+        groups.setdefault(row if key is None else (key,), []).append(row)
     return list(groups.values())
 
 

@@ -1,4 +1,4 @@
-"""A plan and its scores as tables for the terminal."""
+"""Plans, scores and examples as tables for the terminal."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,9 +9,14 @@ from rich.table import Table
 from rich.text import Text
 
 from multihead.core.printable import printable, printable_line
+from multihead.core.records import Example
+from multihead.decoding.base import View
 from multihead.inference.intervals import Estimate
 from multihead.planning.plan import STAGE_COLUMNS, Plan, remarks, roles, stage_rows
 from multihead.report.verdict import COLUMNS, Verdict, show_interval
+from multihead.text.schemes import OUTSIDE
+
+_BRIEF = 70
 
 
 class _Console(Console):
@@ -83,3 +88,32 @@ def show_scores(
             cells.append(f"{estimates[name].metric} {show_interval(estimates[name])}")
         rows.add_row(*cells)
     return rows
+
+
+def text_in_brief(inputs: Mapping[str, Any]) -> str:
+    texts = [value for key, value in inputs.items() if isinstance(value, str) and key != "label"]
+    return _shortened(" | ".join(texts) or " ".join(map(str, inputs.get("words", inputs.values()))))
+
+
+def label_in_brief(view: View, example: Example) -> str:
+    return _in_brief(example.target, example.inputs.get(view.words) if view.tags else None)
+
+
+def answer_in_brief(view: View, prediction: Mapping[str, Any]) -> str:
+    if view.kind == "spans" and view.tags in prediction:
+        return _in_brief(prediction[view.tags], prediction.get(view.words))
+    return _in_brief(prediction.get(view.key or "", prediction), None)
+
+
+def _in_brief(value: Any, words: Sequence[str] | None) -> str:
+    """Of a list that has a tag for each of the `words`, only those that are not outside."""
+    if not isinstance(value, list | tuple):
+        return _shortened(f"{value:.4g}" if isinstance(value, float) else str(value))
+    if words and len(words) == len(value):
+        value = [f"{word}/{tag}" for word, tag in zip(words, value, strict=True) if tag != OUTSIDE]
+    items = (f"{item.get('text')}/{item.get('label')}" if isinstance(item, dict) else str(item) for item in value)
+    return _shortened(" ".join(items)) or "-"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _BRIEF else text[: _BRIEF - 1] + "…"

@@ -57,7 +57,7 @@ def train_config(
     overwrite: bool = False,
 ) -> Result:
     """Trains into `output`, or else the config's own. `session` is the config's, if it has been started already."""
-    splits, output = _splits(config), output or config.output
+    splits, output = splits_of(config), output or config.output
     session = session or start_config(config, resuming=output if resume else None)
     return session.train(output, splits, resume=resume, overwrite=overwrite)
 
@@ -65,8 +65,8 @@ def train_config(
 def _plan(config: ConfigFile, trainer: MultiHeadTrainer) -> PlannedRun:
     sources = {name: sources_of(name, reader) for name, reader in config.readers("train").items()}
     reference, epochs = trainer.sampling_reference, trainer.num_epochs
-    return plan_run(trainer, trainer.trainers, sources, reference, epochs, config.dev_rows, _splits(config))
+    return plan_run(trainer, trainer.trainers, sources, reference, epochs, config.dev_rows, splits_of(config))
 
 
-def _splits(config: ConfigFile) -> Splits:
+def splits_of(config: ConfigFile) -> Splits:
     return {split: config.readers(split) for split in ("dev", "test")}

@@ -1,7 +1,8 @@
 """Samples that keep the labels' shares: the records that `dev_fraction` holds out, and bounded samples of a set."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,33 @@ def choose_dev_rows(sources: Mapping[str, Source], seed: int, *, stratify: bool)
     are those of the first that has one label for each text. A family of records goes to one side whole, but for one
     that the exact count may have to split.
     """
+
+    def order(examples: Sequence[Example]) -> np.ndarray:
+        dev_seed = derive_seed(seed, "dev")
+        return stratified_order(examples, dev_seed, spare=True) if stratify else permutation(len(examples), dev_seed)
+
+    chosen = {}
+    for name, families in _shuffled_families(sources, order).items():
+        chosen[name] = _take(
+            families, max(1, round(exact(sources[name].reader.dev_fraction) * sum(map(len, families))))
+        )
+    return chosen
+
+
+def choose_folds(sources: Mapping[str, Source], seed: int, count: int) -> list[dict[str, list[int]]]:
+    """What `choose_dev_rows` gives, for each of some folds that hold every record out once and split no family."""
+    folds: list[dict[str, list[int]]] = [{} for _ in range(count)]
+    order = partial(stratified_order, seed=derive_seed(seed, "folds"))
+    for name, families in _shuffled_families(sources, order).items():
+        for fold, places in zip(folds, np.array_split(np.arange(len(families)), count), strict=True):
+            fold[name] = sorted(row for at in places for row in families[at])
+    return folds
+
+
+def _shuffled_families(
+    sources: Mapping[str, Source], order: Callable[[Sequence[Example]], np.ndarray]
+) -> dict[str, list[list[int]]]:
+    """For each task with a `dev_fraction`, the numbers of its records by family."""
     records, families, alike = {}, {}, defaultdict(list)
     for name, source in sources.items():
         if source.reader.dev_fraction:
@@ -30,15 +58,12 @@ def choose_dev_rows(sources: Mapping[str, Source], seed: int, *, stratify: bool)
                 by_family[source.reader.family_of(example)].append(row)
             families[name] = list(by_family.values())
             alike[digest(by_family)].append(name)
-    chosen = {}
+    shuffled = {}
     for names in alike.values():
         lead = next((name for name in names if any(isinstance(e.target, str) for e in records[name])), names[0])
-        firsts, dev_seed = [records[lead][family[0]] for family in families[lead]], derive_seed(seed, "dev")
-        order = stratified_order(firsts, dev_seed, spare=True) if stratify else permutation(len(firsts), dev_seed)
-        for name in names:
-            count = max(1, round(exact(sources[name].reader.dev_fraction) * len(records[name])))
-            chosen[name] = _take([families[name][index] for index in order], count)
-    return chosen
+        places = order([records[lead][family[0]] for family in families[lead]])
+        shuffled |= {name: [families[name][at] for at in places] for name in names}
+    return shuffled
 
 
 def bounded_sample(data: TrainingSet, seed: int) -> list[Example]:
