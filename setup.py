@@ -35,6 +35,7 @@ setup(
         "huggingface_hub>=0.30",
         "numba>=0.61",
         "numpy>=2.1",
+        "prometheus-client>=0.20",
         "protobuf>=4.21",
         "pydantic>=2.7",
         "pyyaml>=6",

@@ -1,12 +1,14 @@
 """`multihead serve`."""
 
+import os
+import re
 from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from multihead.cli.arguments import Checkpoint, Plugins, Run
-from multihead.core.errors import missing_extra
+from multihead.core.errors import ConfigError, missing_extra
 from multihead.server import Limits
 
 
@@ -25,8 +27,22 @@ def serve(
     batch_size: Annotated[int, typer.Option(min=1, help="The most inputs in one pass.")] = Limits.batch_size,
     checkpoint: Checkpoint = None,
     plugins: Plugins = None,
+    max_stall_seconds: Annotated[
+        float, typer.Option(min=0.1, help="A client that takes longer to send or to read is cut off.")
+    ] = Limits.max_stall_seconds,
+    max_stalled: Annotated[
+        int, typer.Option(min=1, help="Past this many idle or slow connections, the oldest are cut off.")
+    ] = Limits.max_stalled,
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="Answer only requests that have it. Or set MULTIHEAD_API_KEY.")
+    ] = None,
+    model_version: Annotated[str | None, typer.Option(help="For /health, in place of the model's digest.")] = None,
 ) -> None:
     """Answer over HTTP, with a page to try the model on."""
+    # A variable that a script failed to fill must not leave the server open.
+    api_key = os.environ.get("MULTIHEAD_API_KEY") if api_key is None else api_key
+    if api_key is not None and not re.fullmatch(r"[!-~]+", api_key):
+        raise ConfigError("The API key is empty, or has blanks or letters outside ASCII. Choose another, or give none.")
     for package in ("fastapi", "uvicorn"):
         if find_spec(package) is None:
             raise missing_extra("`multihead serve`", package, "serve")
@@ -42,7 +58,10 @@ def serve(
         max_response_bytes=max_response_bytes,
         max_queue=max_queue,
         batch_size=batch_size,
+        max_stall_seconds=max_stall_seconds,
+        max_stalled=max_stalled,
     )
     # The port comes first, so that nobody waits for a model to load only to hear that it is taken.
     with running.listen(host, port) as listener:
-        running.serve(load_model(run, checkpoint=checkpoint, plugins=plugins or ()), listener, limits)
+        model = load_model(run, checkpoint=checkpoint, plugins=plugins or ())
+        running.serve(model, listener, limits, version=model_version or model.version, api_key=api_key)

@@ -20,7 +20,7 @@ def module_of(part: type) -> str:
 # The first release had no parts of these names, so a user's program may have given them to its own. Those come first.
 _LATER_NAMES = frozenset(
     ("spans", "relation", "multiple_choice", "lemma", "embedding", "camembert", "electra", "mpnet", "deberta-v2")
-)
+) | {"mlflowhook", "wandbhook"}
 # The first version of the saved format that says whether such a name is a user's own.
 _MARKS_OWN_PARTS = 3
 
@@ -182,5 +182,7 @@ HOOKS = Registry(
         "LoggingTensorHook": "multihead.training.hooks.logging:LoggingTensorHook",
         "ProfilerHook": "multihead.training.hooks.logging:ProfilerHook",
         "TensorBoardHook": "multihead.training.hooks.tensorboard:TensorBoardHook",
+        "MLflowHook": "multihead.training.hooks.tracking:MLflowHook",
+        "WandbHook": "multihead.training.hooks.tracking:WandbHook",
     },
 )

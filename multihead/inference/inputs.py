@@ -1,7 +1,7 @@
 """What a caller may pass as one input to `predict`, and the examples that the tasks make of it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ _MISSING = "Missing values were taken for empty texts"
 class Row:
     """One input, as an example for each task that answers it. `conllu` is its sentence, if it came from CoNLL-U.
 
-    If it came from a file, `record` is what that holds, and `text` its text there, before any op.
+    If it came from a file, `record` is what that holds, and `text` its text there, before any op. Once it is
+    answered, `cut_for` names the tasks that could read only its beginning.
     """
 
     examples: Mapping[str, Example]
@@ -29,6 +30,7 @@ class Row:
     conllu: ConlluRecord | None = None
     record: Record | None = None
     text: str | None = None
+    cut_for: list[str] = field(default_factory=list, compare=False)
 
     @property
     def where(self) -> str:

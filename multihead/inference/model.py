@@ -6,20 +6,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from multihead.core.batch import Batch, TaskBatch
+import numpy as np
+
+from multihead.core.batch import Batch, TaskBatch, Tokens
 from multihead.core.errors import ConfigError, listing, unknown
 from multihead.core.notes import Notes
-from multihead.core.records import Example
+from multihead.core.records import Example, digest
 from multihead.decoding.base import Prediction, View, view_of
 from multihead.distributed.world import SINGLE_PROCESS, World
 from multihead.inference.evaluation import EvalResult, LabelledSet, check_mistakes_file, evaluate, write_mistakes
-from multihead.inference.inputs import Row, as_row, each_input
+from multihead.inference.inputs import Row, as_row, each_input, text_to_embed
 from multihead.inference.outputs import words_by_task
 from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
 from multihead.readers.formats.conll import FIELDS
 from multihead.readers.inputs import InputParser
 from multihead.text.tokenizer import memoized
+from multihead.text.truncation import fit
 
 # For each input, its id and then its predictions by task.
 Answers = list[dict[str, Any]]
@@ -43,6 +46,12 @@ class InferenceModel:
     def views(self) -> dict[str, View]:
         return {name: self._view(task) for name, task in self.tasks.items()}
 
+    @cached_property
+    def version(self) -> str:
+        """Names the model by its weights, its labels, and what its decoders have learned."""
+        tasks = ((name, task.reader.schema.labels, task.decoder.state) for name, task in self.tasks.items())
+        return digest([self.runtime.fingerprint(), *tasks])
+
     def choose(self, names: Sequence[str] | None) -> list[Task]:
         """The tasks of these names, or with None those that answer by default."""
         if names is None:
@@ -61,13 +70,28 @@ class InferenceModel:
 
     def predict(
         self, inputs: Iterable[Any], names: Sequence[str] | None, *, top_k: int | None, batch_size: int
-    ) -> Iterator[dict[str, Any]]:
-        """Each input's answers, in order. Tasks that are named must be able to use every input."""
+    ) -> Iterator[tuple[Row, dict[str, Any]]]:
+        """Each input with its answers, in order. Tasks that are named must be able to use every input."""
         parsers, notes = {task.name: self.parsers[task.name] for task in self.choose(names)}, Notes()
         items = enumerate(each_input(inputs, parsers.values(), notes))
         rows = (as_row(parsers, given, f"input {i}", all_needed=names is not None) for i, given in items)
-        for _, answers in self.predict_rows(in_batches(rows, batch_size, Row.inputs), notes, top_k=top_k):
-            yield from answers
+        for batch, answers in self.predict_rows(in_batches(rows, batch_size, Row.inputs), notes, top_k=top_k):
+            yield from zip(batch, answers, strict=True)
+        notes.report()
+
+    def embed(self, inputs: Iterable[Any], layer: int, pooling: str | None) -> Iterator[tuple[np.ndarray, bool]]:
+        """Each text's vectors after a layer of the encoder, and whether it was cut."""
+        reader = max((task.reader for task in self.tasks.values()), key=lambda reader: reader.max_len)
+        parsers, notes, done = self.parsers.values(), Notes(), 0
+        items = enumerate(each_input(inputs, parsers, notes))
+        texts = [text_to_embed(parsers, item, f"Text {i}") for i, item in items]
+        for batch in in_batches(texts, BATCH_SIZE, lambda text: {"text": text}):
+            sequences, cut = fit(reader.tokenizer, batch, None, reader.max_len)
+            if cut:
+                notes.add("Texts longer than max_len were cut to fit", f"text {done + cut[0]}", len(cut))
+            tokens, done = Tokens.pack(sequences), done + len(batch)
+            for at, rows in enumerate(np.split(self.runtime.states(tokens, layer), tokens.offsets[1:-1])):
+                yield rows if pooling is None else rows.mean(0) if pooling == "mean" else rows[0].copy(), at in cut
         notes.report()
 
     def predict_rows(
@@ -140,6 +164,8 @@ class InferenceModel:
         later = {name for found in sources for name in found}
         for name in sorted(parts, key=later.__contains__):
             task, part = self.tasks[name], parts[name]
+            for at in part.cut:
+                rows[taken[name][at]].cut_for.append(name)
             if name in later:
                 named = ((answers[at], sources[at].get(name)) for at in taken[name])
                 part = task.reader._completed(part, [of and answer[of][self.views[of].key] for answer, of in named])

@@ -7,18 +7,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from multihead.core.batch import TaskBatch, Tokens
+from multihead.core.batch import TaskBatch
 from multihead.core.errors import ConfigError, DataError, listing, unknown, warn
 from multihead.core.machine import Launch
 from multihead.core.notes import Notes
 from multihead.core.options import Count, checked
 from multihead.decoding.base import Prediction
 from multihead.inference.evaluation import read_sets
-from multihead.inference.inputs import each_input, is_one_input, text_to_embed
+from multihead.inference.inputs import is_one_input
 from multihead.inference.model import InferenceModel, collate
 from multihead.inference.runtime import BATCH_SIZE, PREDICT_BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task
-from multihead.text.truncation import fit
 
 
 @dataclass(frozen=True)
@@ -89,9 +88,8 @@ class Predictor:
     ) -> Iterator[dict[str, Any]]:
         """Like `predict`, but holds only one batch at a time."""
         top_k, batch_size = checked("top_k", top_k, Count | None), checked("batch_size", batch_size, Count)
-        yield from self._model.predict(
-            [inputs] if is_one_input(inputs) else inputs, tasks, top_k=top_k, batch_size=batch_size
-        )
+        given = [inputs] if is_one_input(inputs) else inputs
+        yield from (answer for _, answer in self._model.predict(given, tasks, top_k=top_k, batch_size=batch_size))
 
     def evaluate(
         self,
@@ -117,20 +115,8 @@ class Predictor:
         With `pooling`, the result is one array [texts, width].
         """
         pooling = checked("pooling", pooling, Literal["mean", "first"] | None)
-        layer, notes = checked("layer", layer, int), Notes()
-        vectors: list[np.ndarray] = []
-        reader = max((task.reader for task in self._tasks.values()), key=lambda reader: reader.max_len)
-        single, parsers = is_one_input(texts), self._model.parsers.values()
-        items = each_input([texts] if single else texts, parsers, notes)
-        given = [text_to_embed(parsers, item, f"Text {i}") for i, item in enumerate(items)]
-        for batch in in_batches(given, BATCH_SIZE, lambda text: {"text": text}):
-            sequences, cut = fit(reader.tokenizer, batch, None, reader.max_len)
-            if cut:
-                notes.add("Texts longer than max_len were cut to fit", f"text {len(vectors) + cut[0]}", len(cut))
-            tokens = Tokens.pack(sequences)
-            for rows in np.split(self._runtime.states(tokens, layer), tokens.offsets[1:-1]):
-                vectors.append(rows if pooling is None else rows.mean(0) if pooling == "mean" else rows[0].copy())
-        notes.report()
+        layer, single = checked("layer", layer, int), is_one_input(texts)
+        vectors = [vector for vector, _ in self._model.embed([texts] if single else texts, layer, pooling)]
         if (unread := self._runtime.unread_layers) and layer % unread.stop in unread:
             warn(
                 f"No task reads the shared layers above {unread.start - 1}, so these vectors come through layers that "

@@ -7,16 +7,24 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from multihead.core.errors import DataError, MultiheadError
-from multihead.inference.inputs import as_input
 from multihead.inference.model import InferenceModel
 from multihead.inference.runtime import BATCH_CHARACTERS
 from multihead.server import Limits
-from multihead.server.messages import PredictRequest
+from multihead.server.messages import ModelRequest
+from multihead.server.metrics import Metrics
 
-# For each input, its answer in JSON, which takes a fraction of the memory that its objects do.
-Answers = list[bytes]
+
+class Answer(NamedTuple):
+    """One input's. In JSON it takes a fraction of the memory that its objects do."""
+
+    json: bytes
+    note: str | None
+
+
+Answers = list[Answer]
 
 
 class NotJSONError(Exception):
@@ -30,7 +38,7 @@ class _Job:
     `sizes` has the characters that each input counts for in a pass.
     """
 
-    request: PredictRequest
+    request: ModelRequest
     sizes: list[int]
     result: "asyncio.Future[Answers]"
     answers: Answers = field(default_factory=list)
@@ -47,20 +55,18 @@ class Batcher:
     Nothing waits for company: a pass starts once the worker is free, with whatever is queued by then.
     """
 
-    def __init__(self, model: InferenceModel, worker: Executor, limits: Limits) -> None:
-        self._model, self._worker, self._limits = model, worker, limits
+    def __init__(self, model: InferenceModel, worker: Executor, limits: Limits, metrics: Metrics) -> None:
+        self._model, self._worker, self._limits, self._metrics = model, worker, limits, metrics
+        metrics.queue.set_function(self.__len__)
         self._queue: dict[_Job, None] = {}  # an ordered set
         self._running: asyncio.Task[None] | None = None
 
     def __len__(self) -> int:
         return len(self._queue)
 
-    def submit(self, request: PredictRequest) -> "asyncio.Future[Answers]":
+    def submit(self, request: ModelRequest) -> "asyncio.Future[Answers]":
         """The answers, or the error of the first bad input. Cancelling drops the inputs that are yet to run."""
-        names = [task.name for task in self._model.choose(request.tasks)]
-        given = zip(request.sizes, request.inputs, strict=True)
-        sizes = [size + self._model.cost(as_input(value, "An input"), names) for size, value in given]
-        job = _Job(request, sizes, asyncio.get_running_loop().create_future())
+        job = _Job(request, request.costs(self._model), asyncio.get_running_loop().create_future())
         if not request.inputs:
             job.result.set_result([])
             return job.result
@@ -84,11 +90,8 @@ class Batcher:
         waiting = [job for job in self._queue if not job.result.done()]
         if not waiting:
             return []
-        first = waiting[0].request
-        turns = deque(job for job in waiting if (job.request.tasks, job.request.top_k) == (first.tasks, first.top_k))
-        rows: list[_Row] = []
-        # The k best sequences of tags make an answer about k times as long.
-        room = BATCH_CHARACTERS // (first.top_k or 1)
+        turns = deque(job for job in waiting if job.request.options == waiting[0].request.options)
+        rows, room = list[_Row](), BATCH_CHARACTERS
         while turns and len(rows) < self._limits.batch_size:
             job = turns.popleft()
             size = job.sizes[job.taken]
@@ -107,9 +110,11 @@ class Batcher:
         if not rows:
             return
         request, inputs = rows[0][0].request, [job.request.inputs[index] for job, index in rows]
-        answers = self._model.predict(inputs, request.tasks, top_k=request.top_k, batch_size=len(rows))
-        work = asyncio.get_running_loop().run_in_executor(self._worker, lambda: list(map(_in_json, answers)))
-        await asyncio.wait([work])
+        answers = (Answer(_in_json(answer), note) for answer, note in request.answer(self._model, inputs))
+        work = asyncio.get_running_loop().run_in_executor(self._worker, list, answers)
+        with self._metrics.pass_seconds.time():
+            await asyncio.wait([work])
+        self._metrics.pass_inputs.observe(len(rows))
         error = work.exception()
         if error is None:
             for (job, _), answer in zip(rows, work.result(), strict=True):
@@ -120,11 +125,12 @@ class Batcher:
         elif not rows[0][0].result.done():
             rows[0][0].result.set_exception(_blamed(error, rows[0][1]))
 
-    def _add(self, job: _Job, answer: bytes) -> None:
+    def _add(self, job: _Job, answer: Answer) -> None:
         if job.result.done():
             return
         job.answers.append(answer)
-        job.written += len(answer)
+        job.written += len(answer.json)
+        self._metrics.cut_inputs.inc(answer.note is not None)
         if job.written > (limit := self._limits.max_response_bytes):
             cause = f"The answers pass the limit of {limit:,} bytes at input {len(job.answers) - 1}."
             remedy = "Send fewer inputs, lower top_k, or raise --max-response-bytes."

@@ -2,8 +2,9 @@
 
 import codecs
 import json
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema, create_model
 from pydantic_core import ErrorDetails, from_json
@@ -32,14 +33,13 @@ _SCHEMAS: dict[str | None, dict[str, Any]] = {
 }
 
 
-class PredictRequest(BaseModel):
-    """The body of `POST /predict`."""
+class ModelRequest(BaseModel):
+    """What the requests share that the model answers."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
+    answers_key: ClassVar[str]
 
     inputs: list[Any]
-    tasks: list[str] | None = None
-    top_k: int | None = None
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -47,17 +47,77 @@ class PredictRequest(BaseModel):
         given = (as_input(value, f"Input {index}") for index, value in enumerate(self.inputs))
         return [sum(_characters(value) for key, value in values.items() if key != "id") for values in given]
 
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """Requests with equal options can share a pass."""
+        return self.model_dump(exclude={"inputs"})
+
+    def costs(self, model: InferenceModel) -> list[int]:
+        """The characters that each input counts for in a pass."""
+        return self.sizes
+
+    def answer(self, model: InferenceModel, inputs: list[Any]) -> Iterator[tuple[Any, str | None]]:
+        """For each of the inputs of one pass, its answer, and a note if it was cut."""
+        raise NotImplementedError
+
+
+class PredictRequest(ModelRequest):
+    """The body of `POST /predict`."""
+
+    answers_key = "predictions"
+
+    tasks: list[str] | None = None
+    top_k: int | None = None
+
+    def costs(self, model: InferenceModel) -> list[int]:
+        names, given = [task.name for task in model.choose(self.tasks)], zip(self.sizes, self.inputs, strict=True)
+        # The k best sequences of tags make an answer about k times as long.
+        return [(self.top_k or 1) * (size + model.cost(as_input(value, "An input"), names)) for size, value in given]
+
+    def answer(self, model: InferenceModel, inputs: list[Any]) -> Iterator[tuple[Any, str | None]]:
+        for row, answer in model.predict(inputs, self.tasks, top_k=self.top_k, batch_size=len(inputs)):
+            yield answer, f"It was too long for {listing(row.cut_for)}, and was cut." if row.cut_for else None
+
+
+class EmbedRequest(ModelRequest):
+    """The body of `POST /embed`."""
+
+    answers_key = "vectors"
+
+    pooling: Literal["mean", "first"] = Field("mean", description="The mean over a text's tokens, or its first one.")
+
+    def answer(self, model: InferenceModel, inputs: list[Any]) -> Iterator[tuple[Any, str | None]]:
+        for vector, was_cut in model.embed(inputs, -1, self.pooling):
+            yield vector.tolist(), "It was too long for the encoder, and was cut." if was_cut else None
+
+
+class Note(BaseModel):
+    """Something that the caller should know about one input's answer."""
+
+    input: int = Field(description="The input's place in the request, from 0.")
+    note: str
+
 
 class PredictResponse(BaseModel):
     """The answer to `POST /predict`."""
 
     predictions: list[dict[str, Any]] = Field(description="For each input, in order, the predictions by task.")
+    notes: list[Note] = Field([], description="Only there if a text was cut.")
+
+
+class EmbedResponse(BaseModel):
+    """The answer to `POST /embed`."""
+
+    vectors: list[list[float]] = Field(description="For each input, in order, the shared encoder's vector.")
+    notes: list[Note] = Field([], description="Only there if a text was cut.")
 
 
 class Health(BaseModel):
     """The answer to `GET /health`."""
 
     status: Literal["ok"] = Field(description="The model is loaded, and the server takes requests.")
+    version: str = Field(description="That given as --model-version, or else a digest of the model.")
+    needs_key: bool = Field(description="Whether the model answers only requests that have the API key.")
     tasks: list[str] = Field(description="The model's tasks.")
     needs: dict[str, list[str]] = Field(description="The keys that each task needs in an input.")
     kinds: dict[str, dict[str, str | None]] = Field(
@@ -74,27 +134,33 @@ class Problem(BaseModel):
     detail: str = Field(description="The cause and the remedy.")
 
 
+def predict_schema(model: InferenceModel, limits: Limits) -> type[ModelRequest]:
+    """`PredictRequest`, narrowed to one model's tasks and one server's limits."""
+    task: Any = Literal[tuple(model.tasks)]
+    # An input's values are checked by the tasks that read them, as they are in Python.
+    any_input = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "string"}, _input_schema(model)]})]
+    inputs = Field(max_length=limits.max_inputs, description="A string stands for an input with only a `text`.")
+    tasks = Field(None, min_length=1, description="By default, all that can use an input, bar the auxiliary ones.")
+    top_k = Field(None, ge=1, le=limits.max_top_k, description="Adds this many best answers to each prediction.")
+    fields = {"inputs": (list[any_input], inputs), "tasks": (list[task] | None, tasks), "top_k": (int | None, top_k)}
+    return _narrowed(PredictRequest, fields)
+
+
+def embed_schema(limits: Limits) -> type[ModelRequest]:
+    return _narrowed(EmbedRequest, {"inputs": (list[str], Field(max_length=limits.max_inputs, description="Texts."))})
+
+
+def _narrowed(base: type[ModelRequest], fields: dict[str, Any]) -> type[ModelRequest]:
+    return create_model(base.__name__, __base__=base, __doc__=base.__doc__, **fields)
+
+
 class RequestParser:
-    """Holds requests to one model's tasks and one server's limits. `schema` is `PredictRequest`, narrowed to them."""
+    """Holds requests to a schema and to the server's limits."""
 
-    def __init__(self, model: InferenceModel, limits: Limits) -> None:
-        self._tasks, self._limits = list(model.tasks), limits
-        task: Any = Literal[tuple(self._tasks)]
-        # An input's values are checked by the tasks that read them, as they are in Python.
-        any_input = Annotated[Any, WithJsonSchema({"anyOf": [{"type": "string"}, _input_schema(model)]})]
-        inputs = Field(max_length=limits.max_inputs, description="A string stands for an input with only a `text`.")
-        tasks = Field(None, min_length=1, description="By default, all that can use an input, bar the auxiliary ones.")
-        top_k = Field(None, ge=1, le=limits.max_top_k, description="Adds this many best answers to each prediction.")
-        self.schema = create_model(
-            "PredictRequest",
-            __base__=PredictRequest,
-            __doc__=PredictRequest.__doc__,
-            inputs=(list[any_input], inputs),
-            tasks=(list[task] | None, tasks),
-            top_k=(int | None, top_k),
-        )
+    def __init__(self, schema: type[ModelRequest], model: InferenceModel, limits: Limits) -> None:
+        self.schema, self._tasks, self._limits = schema, list(model.tasks), limits
 
-    def parse(self, body: bytes) -> PredictRequest:
+    def parse(self, body: bytes) -> ModelRequest:
         """Raises a DataError for anything that is wrong with the body."""
         given = _parse_json(body)
         try:
@@ -120,14 +186,17 @@ class RequestParser:
         key = str(error["loc"][0])
         if error["type"] == "extra_forbidden":
             return unknown("key", key[:60], self.schema.model_fields)
-        if error["type"] == "literal_error" and isinstance(error["input"], str):
+        if key == "tasks" and error["type"] == "literal_error" and isinstance(error["input"], str):
             return unknown("task", error["input"][:60], self._tasks)
         if error["type"] == "too_long":
             return (
                 f"The request has {len(given[key]):,} inputs, and the limit is {self._limits.max_inputs:,}. "
                 "Send fewer at a time, or raise --max-inputs."
             )
+        if key == "inputs" and len(error["loc"]) > 1:
+            return f"Input {error['loc'][1]} is {_shown(error['input'])}. Give a text."
         remedies = {
+            "pooling": 'Give "mean" or "first".',
             "inputs": f"Give a list, even for one text, as in {EXAMPLE}.",
             "tasks": f"Leave it out, or give a list with some of: {listing(self._tasks)}.",
             "top_k": f"Give a whole number from 1 to {self._limits.max_top_k} (the server's --max-top-k).",

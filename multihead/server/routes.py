@@ -1,14 +1,17 @@
 """What the server answers at each path."""
 
 import asyncio
+import json
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+from hmac import compare_digest
 from importlib.resources import files
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -21,46 +24,64 @@ from multihead.readers.cells.kinds import sample_of
 from multihead.server import Limits
 from multihead.server.batching import Answers, Batcher
 from multihead.server.log import LOG
-from multihead.server.messages import Health, PredictResponse, Problem, RequestParser
+from multihead.server.messages import (
+    EmbedResponse,
+    Health,
+    PredictResponse,
+    Problem,
+    RequestParser,
+    embed_schema,
+    predict_schema,
+)
+from multihead.server.metrics import Metrics
 
 LINGER_SECONDS = 10
+_SAMPLE = "Book a table in Oslo"
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 # The browser itself then refuses outside assets and inline scripts.
 _HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:", "Cache-Control": "no-cache"}
 
 
-def build_app(model: InferenceModel, batcher: Batcher, limits: Limits) -> FastAPI:
+def build_app(
+    model: InferenceModel, batcher: Batcher, metrics: Metrics, limits: Limits, *, version: str, api_key: str | None
+) -> FastAPI:
     # FastAPI's own docs pages load their scripts from other hosts.
     app = FastAPI(title="multihead", version=__version__, docs_url=None, redoc_url=None)
-    requests = RequestParser(model, limits)
+    schemas = {"/predict": predict_schema(model, limits), "/embed": embed_schema(limits)}
+    parsers = {route: RequestParser(schema, model, limits) for route, schema in schemas.items()}
     kinds = {name: parser.needs for name, parser in model.parsers.items()}
     about: dict[str, Any] = {
+        "version": version,
+        "needs_key": api_key is not None,
         "tasks": list(model.tasks),
         "needs": {name: list(keys) for name, keys in kinds.items()},
         "kinds": kinds,
         "views": model.views,
     }
+    refusals = _refusals(limits, has_key=api_key is not None)
 
-    @app.post("/predict", operation_id="predict", response_model=PredictResponse, responses=_responses(limits))
+    async def answer(route: str, request: Request) -> Response:
+        with metrics.request_seconds.labels(route).time():
+            response = _unless_allowed(request, api_key) or await _answer(request, parsers[route], batcher, limits)
+        metrics.requests.labels(route, response.status_code).inc()
+        return response
+
+    @app.post("/predict", operation_id="predict", response_model=PredictResponse, responses=refusals)
     async def predict(request: Request) -> Response:
         """Answers each input with the model's tasks. Concurrent requests share passes through the encoder."""
-        try:
-            body = await _read_body(request, limits.max_body_bytes)
-            if isinstance(body, Response):
-                return body
-            parsed = requests.parse(body)
-            if len(batcher) >= limits.max_queue:
-                detail = f"The queue is full, at {limits.max_queue:,} requests. Try again soon, or raise --max-queue."
-                return _problem(503, detail, {"Retry-After": "1"})
-            answers = await _unless_gone(request, batcher.submit(parsed))
-            return Response(b'{"predictions":[%b]}' % b",".join(answers), media_type="application/json")
-        except MultiheadError as error:
-            return _problem(422, str(error))
-        except ClientDisconnect:
-            return Response(status_code=400)  # nobody is there to read it
-        except Exception as error:
-            return _failure(error)
+        return await answer("/predict", request)
+
+    @app.post("/embed", operation_id="embed", response_model=EmbedResponse, responses=refusals)
+    async def embed(request: Request) -> Response:
+        """Gives each text's vector from the last layer of the shared encoder."""
+        return await answer("/embed", request)
+
+    @app.get("/metrics", operation_id="metrics", response_class=PlainTextResponse)
+    async def counts(request: Request) -> Response:
+        """Counts and timings, in Prometheus's text format."""
+        refusal = _unless_allowed(request, api_key)
+        return refusal or Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/health", operation_id="health", response_description="The server is ready.")
     async def health() -> Health:
@@ -75,19 +96,54 @@ def build_app(model: InferenceModel, batcher: Batcher, limits: Limits) -> FastAP
     app.add_api_route("/health", health, methods=["HEAD"], include_in_schema=False)
     app.add_route("/docs", lambda _: RedirectResponse("openapi.json"), include_in_schema=False)
     _add_page(app)
-    _describe_body(app.openapi(), requests.schema, kinds[model.choose(None)[0].name])
+    example = {key: sample_of(kind, _SAMPLE) for key, kind in kinds[model.choose(None)[0].name].items()}
+    _describe_body(app.openapi(), "/predict", schemas["/predict"], example)
+    _describe_body(app.openapi(), "/embed", schemas["/embed"], _SAMPLE)
+    if api_key is not None:
+        app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        for route, method in (("/predict", "post"), ("/embed", "post"), ("/metrics", "get")):
+            app.openapi()["paths"][route][method]["security"] = [{"key": []}]
     return app
 
 
-class _TooLarge(JSONResponse):
+async def _answer(request: Request, parser: RequestParser, batcher: Batcher, limits: Limits) -> Response:
+    try:
+        body = await _read_body(request, limits.max_body_bytes)
+        if isinstance(body, Response):
+            return body
+        parsed = parser.parse(body)
+        if len(batcher) >= limits.max_queue:
+            detail = f"The queue is full, at {limits.max_queue:,} requests. Try again soon, or raise --max-queue."
+            return _problem(503, detail, {"Retry-After": "1"})
+        answers = await _unless_gone(request, batcher.submit(parsed))
+        content = b'"%b":[%b]' % (parsed.answers_key.encode(), b",".join(answer.json for answer in answers))
+        if notes := [{"input": at, "note": answer.note} for at, answer in enumerate(answers) if answer.note]:
+            content += b',"notes":' + json.dumps(notes).encode()
+        return Response(b"{%b}" % content, media_type="application/json")
+    except MultiheadError as error:
+        return _problem(422, str(error))
+    except ClientDisconnect:
+        return Response(status_code=400)  # nobody is there to read it
+    except Exception as error:
+        return _failure(error)
+
+
+def _unless_allowed(request: Request, api_key: str | None) -> Response | None:
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    if api_key is None or (scheme.lower() == "bearer" and compare_digest(given.strip().encode(), api_key.encode())):
+        return None
+    detail = "The API key is missing or wrong. Send it in the header `Authorization: Bearer KEY`."
+    return _EarlyRefusal(401, detail, {"WWW-Authenticate": "Bearer"}, unread=True)
+
+
+class _EarlyRefusal(JSONResponse):
     """Goes out at once, and then discards the rest of the upload.
 
     To close on unread data would reset the connection, and a client that is still sending would never see why.
     """
 
-    def __init__(self, limit: int, *, unread: bool) -> None:
-        detail = f"The body is over the limit of {limit:,} bytes. Send fewer inputs, or raise --max-body-bytes."
-        super().__init__({"detail": detail}, 413)
+    def __init__(self, status: int, detail: str, headers: Mapping[str, str] | None = None, *, unread: bool) -> None:
+        super().__init__({"detail": detail}, status, headers)
         self._unread = unread
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -100,10 +156,11 @@ class _TooLarge(JSONResponse):
         await send({"type": "http.response.body"})
 
 
-async def _read_body(request: Request, limit: int) -> bytes | _TooLarge:
+async def _read_body(request: Request, limit: int) -> bytes | _EarlyRefusal:
     """The body, or the refusal to send. Raises ClientDisconnect if the client leaves first."""
+    detail = f"The body is over the limit of {limit:,} bytes. Send fewer inputs, or raise --max-body-bytes."
     if int(request.headers.get("content-length", 0)) > limit:
-        return _TooLarge(limit, unread=True)
+        return _EarlyRefusal(413, detail, unread=True)
     body, more = bytearray(), True
     while more:
         message = await request.receive()
@@ -112,7 +169,7 @@ async def _read_body(request: Request, limit: int) -> bytes | _TooLarge:
         body += message.get("body", b"")
         more = message.get("more_body", False)
         if len(body) > limit:
-            return _TooLarge(limit, unread=more)
+            return _EarlyRefusal(413, detail, unread=more)
     return bytes(body)
 
 
@@ -140,8 +197,9 @@ def _failure(error: Exception) -> Response:
     return _problem(500, f"The server could not answer: {error}. Its log has the traceback.")
 
 
-def _responses(limits: Limits) -> dict[int | str, dict[str, Any]]:
+def _refusals(limits: Limits, *, has_key: bool) -> dict[int | str, dict[str, Any]]:
     refusals: dict[int | str, str] = {
+        **({401: "The API key is missing or wrong."} if has_key else {}),
         413: f"The body is over {limits.max_body_bytes:,} bytes.",
         422: f"The body is not a valid request, or has over {limits.max_inputs:,} inputs, or an input of over "
         f"{limits.max_characters:,} characters, or one that the tasks cannot use; or its answers are over "
@@ -150,15 +208,15 @@ def _responses(limits: Limits) -> dict[int | str, dict[str, Any]]:
         503: f"The queue holds {limits.max_queue:,} requests already. Try again after `Retry-After` seconds.",
     }
     problems = {status: {"model": Problem, "description": text} for status, text in refusals.items()}
-    return {200: {"description": "The predictions."}, **problems}
+    return {200: {"description": "An answer for each input."}, **problems}
 
 
-def _describe_body(schema: dict[str, Any], request: type[BaseModel], kinds: Mapping[str, str | None]) -> None:
-    """FastAPI cannot see the body's form, since `predict` reads the body itself to hold it to its limit."""
-    example = {"inputs": [{key: sample_of(kind, "Book a table in Oslo") for key, kind in kinds.items()}]}
-    schema["components"]["schemas"]["PredictRequest"] = request.model_json_schema() | {"examples": [example]}
-    content = {"application/json": {"schema": {"$ref": "#/components/schemas/PredictRequest"}}}
-    schema["paths"]["/predict"]["post"]["requestBody"] = {"required": True, "content": content}
+def _describe_body(schema: dict[str, Any], route: str, request: type[BaseModel], example: object) -> None:
+    """FastAPI cannot see the body's form, since the route reads the body itself to hold it to its limit."""
+    described = request.model_json_schema() | {"examples": [{"inputs": [example]}]}
+    schema["components"]["schemas"][request.__name__] = described
+    content = {"application/json": {"schema": {"$ref": f"#/components/schemas/{request.__name__}"}}}
+    schema["paths"][route]["post"]["requestBody"] = {"required": True, "content": content}
 
 
 def _add_page(app: FastAPI) -> None:

@@ -7,6 +7,7 @@ from filelock import FileLock
 
 from tests.server.processes import ENVIRONMENT, Server
 
+KEY = "open-sesame"
 LIMITS = {"body-bytes": 100_000, "inputs": 40, "characters": 18_000, "top-k": 5, "response-bytes": 500_000, "queue": 6}
 
 
@@ -25,4 +26,12 @@ def trained(tiny, tmp_path_factory):
 def server(trained, tmp_path_factory):
     flags = [f"--max-{name}={value}" for name, value in LIMITS.items()]
     with Server(trained / "run", tmp_path_factory.mktemp("server"), *flags, "--batch-size=8") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def guarded(trained, tmp_path_factory):
+    """One with an API key, and with little patience."""
+    flags = f"--api-key={KEY}", "--model-version=v7", "--max-stall-seconds=3", "--max-stalled=8"
+    with Server(trained / "run", tmp_path_factory.mktemp("guarded"), *flags) as running:
         yield running

@@ -67,14 +67,14 @@ class Server:
         connection.request("GET", path)
         return answer(connection)
 
-    def send(self, body, headers=()):
+    def send(self, body, headers=(), path="/predict"):
         """Posts a dict as JSON, and anything else as it is. Returns the connection, for `answer`."""
         connection = self.connect()
-        connection.request("POST", "/predict", json.dumps(body) if isinstance(body, dict) else body, dict(headers))
+        connection.request("POST", path, json.dumps(body) if isinstance(body, dict) else body, dict(headers))
         return connection
 
-    def post(self, body, headers=()):
-        return answer(self.send(body, headers))
+    def post(self, body, headers=(), path="/predict"):
+        return answer(self.send(body, headers, path))
 
     def queued(self):
         return self.get("/health")[1]["queue"]

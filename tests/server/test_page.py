@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests.server.conftest import KEY
 from tests.server.every_kind import CONTEXT, SENTENCE
 
 playwright = pytest.importorskip("playwright.sync_api", reason="The page's tests need the package playwright.")
@@ -46,8 +47,14 @@ def shown(page, task, selector):
 
 def test_every_kind_of_task_is_drawn_with_the_servers_answer(page, server):
     given = {"text": SENTENCE, "text_b": "homes", "question": "where?", "context": CONTEXT}
-    fill(page, **given)
-    [said] = server.post({"inputs": [given]})[1]["predictions"]
+    fill(page, **given, choices="tea\nsoup")
+    [said] = server.post({"inputs": [given | {"choices": ["tea", "soup"]}]})[1]["predictions"]
+    assert shown(page, "nested", "mark > *") == ["in Oslo", "place", "Oslo", "city"]
+    assert shown(page, "links", "td")[:3] == ["Ada", "home", "Oslo"]
+    assert shown(page, "quiz", ".chosen .name") == [["tea", "soup"][said["quiz"]["choice"]]]
+    assert shown(page, "stems", "td:nth-child(3)") == said["stems"]["lemmas"] and "live" in said["stems"]["lemmas"]
+    assert shown(page, "search", "p")[0].startswith(f"{said['search']['vector'][0]:.3f}")
+    assert not page.locator(".idle").count() and not page.is_visible("#key")
     assert shown(page, "topic", ".chosen .name") == ["<b>people</b>"]
     assert sorted(shown(page, "moods", ".chosen .name")) == ["calm", "glad"]
     assert float(*shown(page, "stars", ".value")) == pytest.approx(said["stars"]["value"], abs=1e-3)
@@ -65,9 +72,31 @@ def test_every_kind_of_task_is_drawn_with_the_servers_answer(page, server):
     assert shown(page, "gaps", "mark > *") == ["[MASK]", tokens[0]] and shown(page, "gaps", ".name") == tokens
 
 
+def test_a_text_that_was_cut_gets_a_note(page):
+    fill(page, text="soup " * 150)
+    assert "too long for topic" in page.inner_text("#notes")
+    fill(page, text="soup")
+    assert not page.is_visible("#notes")
+
+
+def test_the_page_asks_for_the_servers_key(browser, guarded):
+    page = browser.new_page()
+    page.goto(guarded.url)
+    fill(page, text=SENTENCE)
+    assert "API key is missing or wrong" in page.inner_text("[role=alert]")
+    page.fill("#key input", KEY)
+    fill(page)
+    assert shown(page, "topic", ".chosen .name") == ["<b>people</b>"]
+    page.close()
+
+
 def test_a_task_says_what_it_still_needs(page):
     fill(page, text=SENTENCE, question="where?")
-    assert page.locator(".idle p").all_text_contents() == ["Needs a second text.", "Needs a context."]
+    assert page.locator(".idle p").all_text_contents() == [
+        "Needs a second text.",
+        "Needs a context.",
+        "Needs the choices.",
+    ]
 
 
 def test_only_the_fields_that_some_task_needs_are_offered(page, server):

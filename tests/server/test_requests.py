@@ -34,7 +34,7 @@ def test_no_inputs_give_no_predictions(server):
 def test_health_tells_what_each_task_needs_and_the_limits(server):
     status, health = server.get("/health")
     assert (status, health["status"], health["limits"]["max_inputs"]) == (200, "ok", 40)
-    special = {"relevance": ["text", "text_b"], "qa": ["question", "context"]}
+    special = {"relevance": ["text", "text_b"], "qa": ["question", "context"], "quiz": ["text", "choices"]}
     assert health["needs"] == {task: special.get(task, ["text"]) for task in health["tasks"]}
 
 

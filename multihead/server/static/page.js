@@ -16,6 +16,8 @@ const form = document.querySelector("form");
 const answers = document.querySelector("#answers");
 const problem = document.querySelector("[role=alert]");
 const button = form.querySelector("button");
+const keyField = form.querySelector("#key");
+const notes = document.querySelector("#notes");
 const fields = new Map();
 let health, timer, pending;
 
@@ -78,18 +80,23 @@ async function update() {
   try {
     health ??= await ask("health");
     addFields();
+    keyField.hidden = !health.needs_key;
     const filled = [...fields].filter(([, { area }]) => area.value.trim());
     const input = Object.fromEntries(filled.map(([key, { area, read }]) => [key, read(area.value)]));
     const tasks = health.tasks.filter((task) => health.needs[task].every((key) => Object.hasOwn(input, key)));
     const body = JSON.stringify({ inputs: [input], tasks, top_k: Math.min(TOP_K, health.limits.max_top_k) });
-    const request = { method: "POST", headers: { "Content-Type": "application/json" }, body, signal };
-    const predictions = tasks.length ? (await ask("predict", request)).predictions[0] : {};
+    const headers = new Headers({ "Content-Type": "application/json" });
+    if (health.needs_key) headers.set("Authorization", `Bearer ${keyField.control.value}`);
+    const said = tasks.length ? await ask("predict", { method: "POST", headers, body, signal }) : { predictions: [{}] };
     if (signal.aborted) return;
-    show(predictions, input);
+    show(said.predictions[0], input);
+    notes.textContent = said.notes?.[0].note ?? "";
+    notes.hidden = !said.notes;
     problem.hidden = true;
   } catch (error) {
     if (signal.aborted) return;
     answers.replaceChildren();
+    notes.hidden = true;
     problem.textContent = error.message;
     problem.hidden = false;
   }

@@ -12,5 +12,6 @@ __getattr__, __dir__, __all__ = lazy_exports(
         "LoggingTensorHook": "multihead.training.hooks.logging",
         "ProfilerHook": "multihead.training.hooks.logging",
         "TensorBoardHook": "multihead.training.hooks.tensorboard",
+        **dict.fromkeys(("MLflowHook", "WandbHook"), "multihead.training.hooks.tracking"),
     },
 )
