@@ -15,13 +15,13 @@ from safetensors import SafetensorError, safe_open
 from multihead.backbones.adapters import adapt, merge
 from multihead.backbones.base import Backbone
 from multihead.backbones.checkpoints.emulation import EMULATED, without_averaging_layers, without_linear_pooler
-from multihead.backbones.checkpoints.sources import Hub, Source, locate, read_config, read_json
+from multihead.backbones.checkpoints.sources import Source, locate, read_config, read_json
 from multihead.backbones.checkpoints.weights import PDPARAMS, Checkpoint, weights_file
 from multihead.core.encoder import OwnHead
 from multihead.core.errors import CheckpointError, ConfigError, listing
 from multihead.core.options import Count, Rate, checked
 from multihead.core.registry import BACKBONES
-from multihead.core.saved import MANIFEST, WEIGHTS, DamagedError, model_in, read_trained, weight_shapes
+from multihead.core.saved import MANIFEST, WEIGHTS, DamagedError, read_trained, weight_shapes
 from multihead.engine import paddle
 from multihead.engine.allowance import held_to
 from multihead.text.tokenizer import Tokenizer
@@ -78,8 +78,7 @@ def open_backbone(
     chosen = None if checked("The backbone's type", type, Word | None) is None else BACKBONES.get(str(type))
 
     source = locate(given, revision)
-    folder = None if isinstance(source, Hub) or source.has("config.json") else model_in(Path(source.name))
-    if folder:
+    if folder := source.saved_model():
         backbone = _trained(folder, chosen, dropout, weights)
     else:
         backbone = _pretrained(source, chosen, dropout, weights, tokenizer)

@@ -12,6 +12,7 @@ from pydantic import Field
 from multihead.core.errors import CheckpointError, ConfigError, warn
 from multihead.core.files import expand_path
 from multihead.core.options import Count, checked
+from multihead.core.saved import GRAPH, MANIFEST, TOKENIZER_FILES, WEIGHTS, model_in
 
 # Weights cannot bound the depth alone: layers may share them, and a backbone that only plans has none.
 MOST_LAYERS = 1000
@@ -36,6 +37,10 @@ class Source:
     def fetch(self, file: str) -> Path:
         """The place on disk of a file that the source has. All of a source's files lie in one folder."""
         return Path(self.name) / file
+
+    def saved_model(self) -> Path | None:
+        """The folder of a model that multihead saved, if the source is one."""
+        return None if self.has("config.json") else model_in(Path(self.name))
 
     def lacks(self, what: str) -> CheckpointError:
         """The error for something that the source turned out not to have."""
@@ -83,6 +88,20 @@ class Hub(Source):
             path = Path(hf_hub_download(self.name, file, revision=self._commit))
         self._folder = self._folder or path.parent
         return path
+
+    def saved_model(self) -> Path | None:
+        """Its owner may have pushed again, so the hub is asked for the newest commit if it can be reached."""
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        with self._explained():
+            is_cached = isinstance(try_to_load_from_cache(self.name, MANIFEST, revision=self._revision), str)
+        if not is_cached and (self.has("config.json") or self.has("model_config.json") or not self.has(MANIFEST)):
+            return None
+        with self._explained():
+            self._folder = folder = Path(hf_hub_download(self.name, MANIFEST, revision=self._revision)).parent
+        for file in (GRAPH if "onnx" in read_json(folder / MANIFEST) else WEIGHTS, *TOKENIZER_FILES):
+            self.fetch(file)
+        return folder
 
     def lacks(self, what: str) -> CheckpointError:
         return self._failure or super().lacks(what)
@@ -179,7 +198,7 @@ def read_config(source: Source) -> dict[str, Any]:
     file = next((file for file in ("config.json", "model_config.json") if source.has(file)), None)
     if file is None:
         if source.has("model.json") or source.has("config.yaml"):
-            raise source.lacks("config.json. It looks like a trained multihead model, which `multihead.load` opens.")
+            raise source.lacks("config.json. It looks like a run of multihead that has not finished.")
         raise source.lacks("config.json. A backbone needs that, its weights and its tokenizer's files.")
     config = _flattened(read_json(source.fetch(file)))
     if "model_type" not in config and (stem := re.match(r"(\w+?)(Model$|For[A-Z])", architecture_of(config))):

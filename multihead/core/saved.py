@@ -17,6 +17,8 @@ from multihead.core.registry import BACKBONES, HEADS, OPS
 # The version that this release writes. It reads every earlier one too.
 FORMAT_VERSION = 3
 MODEL, MANIFEST, WEIGHTS = "model", "model.json", "model.safetensors"
+# An export has this in place of the weights.
+GRAPH = "model.onnx"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 MODEL_FILES = (MANIFEST, WEIGHTS, *TOKENIZER_FILES)
 _READ = re.compile(r".*\.(json|safetensors|onnx|model)|(vocab|merges)\.txt", re.IGNORECASE)

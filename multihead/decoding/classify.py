@@ -22,6 +22,7 @@ from multihead.decoding.calibration import (
     observed,
     observed_again,
 )
+from multihead.decoding.graphs import AnswerGraph, Scope, best_label
 from multihead.decoding.metrics import Tally, best_columns, log_softmax, mean, ratio, row_blocks, sigmoid
 
 _UNKNOWN_SHARE = 0.02
@@ -156,6 +157,12 @@ class ClassifyDecoder(Decoder):
             self.error(example, found) if example.target == self._unknown else 1 - shares.get(example.target, 0.0)
             for (example, found), shares in zip(judged, rows, strict=True)
         ]
+
+    def _answer_graph(self) -> AnswerGraph | None:
+        labels = self.schema.labels
+        unknown = labels.index(self._unknown) if self._unknown in labels else -1
+        scope = Scope(unknown, self._unknown_column, self._scope, _ENERGY_TEMPERATURE) if self._unknown else None
+        return best_label(self._columns, len(labels), self._temperature, scope)
 
     def _warning_without_dev(self) -> str | None:
         if self._unknown is None or self._scope:

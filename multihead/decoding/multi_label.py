@@ -21,6 +21,7 @@ from multihead.decoding.calibration import (
     observed,
     observed_again,
 )
+from multihead.decoding.graphs import AnswerGraph, chosen_labels
 from multihead.decoding.metrics import Tally, best_columns, row_blocks, sigmoid
 
 UNTUNED = 0.5
@@ -162,9 +163,15 @@ class MultiLabelDecoder(Decoder):
                 best = _best_threshold(_reached(logits[:, at], flags[:, at]), count)
                 self.state["thresholds"][label] = carried(trust * best + (1 - trust) * shared)
 
-    def _choose(self, shares: np.ndarray, top_k: int | None = None) -> list[Prediction]:
+    def _answer_graph(self) -> AnswerGraph | None:
+        return chosen_labels(self.state.get("calibration"), self._each_threshold())
+
+    def _each_threshold(self) -> np.ndarray:
         named, shared = self.state.get("thresholds", {}) if self._per_label else self._named, self.threshold
-        reached = shares >= np.array([named.get(label, shared) for label in self.schema.labels])
+        return np.array([named.get(label, shared) for label in self.schema.labels])
+
+    def _choose(self, shares: np.ndarray, top_k: int | None = None) -> list[Prediction]:
+        reached = shares >= self._each_threshold()
         counts = reached.sum(1)
         chosen = self._ranked(np.where(reached, shares, -1), int(counts.max(initial=1)))
         predictions: list[Prediction] = [

@@ -13,6 +13,7 @@ from multihead.core.batch import TaskBatch, offsets_of
 from multihead.core.records import Example, Schema
 from multihead.decoding.base import Decoder, Judged, Prediction, Scores, View
 from multihead.decoding.calibration import for_each, observations, observed, observed_again
+from multihead.decoding.graphs import AnswerGraph, tagged_spans
 from multihead.decoding.metrics import Tally, log_softmax, ratio
 from multihead.decoding.span_scores import Tagged, fit_span_scores, least_score, span_scores
 from multihead.decoding.viterbi import (
@@ -30,6 +31,8 @@ from multihead.text.schemes import OUTSIDE, Scheme, Span
 
 # Up to this many tags, a matrix of transitions is quicker to search than the rules that it spells out.
 _FEW_TAGS = 48
+# An export spells that matrix out, and its size is the square of the tags.
+_MOST_TAGS_IN_GRAPH = 1000
 
 
 class SequenceLabelDecoder(Decoder):
@@ -149,6 +152,12 @@ class SequenceLabelDecoder(Decoder):
             return 1 - min((float(shares[at, ids[tag]]) if tag in ids else 0 for at, tag in enumerate(tags)), default=1)
 
         return list(map(doubt, (example.target for example, _ in judged), for_each(self.soft_targets, seen)))
+
+    def _answer_graph(self) -> AnswerGraph | None:
+        if len(self.schema.labels) > _MOST_TAGS_IN_GRAPH:
+            return None
+        fitted = {"calibration": self.state.get("calibration"), "min_score": self._min_score}
+        return tagged_spans(self.schema.labels, self.scheme, crf=bool(self.options.get("crf")), **fitted)
 
     def _word_scores(self, scores: Scores, aligned: Alignment) -> np.ndarray:
         """The logits [words, tags], with 0 for each word's highest."""

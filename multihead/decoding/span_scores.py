@@ -11,8 +11,8 @@ from multihead.decoding.metrics import mean, sigmoid
 from multihead.text.schemes import OUTSIDE, Span
 
 # A sentence is unfamiliar if its words' leads fall this many standard deviations short of those in dev. Each further
-# one takes `_DOUBT` off the log-odds of its spans.
-_FAMILIAR, _DOUBT = 2.5, 1.5
+# one takes `DOUBT` off the log-odds of its spans.
+FAMILIAR, DOUBT = 2.5, 1.5
 _LEAST_SENTENCES, _LEAST_SPREAD = 30, 0.05
 _TRUSTED_MISSES, _NEGLIGIBLE_F1 = 20, 0.0005
 
@@ -38,7 +38,7 @@ def span_scores(sentences: Sequence[Tagged], calibration: Mapping[str, Any] | No
     odds = calibrated(_features(sentences), calibration["fit"])
     if usual := calibration.get("leads"):
         shortfalls = _shortfalls(sentences, usual["outside"], usual["inside"]) / usual["spread"]
-        odds -= np.repeat(_DOUBT * np.maximum(shortfalls - _FAMILIAR, 0), [len(s.spans) for s in sentences])
+        odds -= np.repeat(DOUBT * np.maximum(shortfalls - FAMILIAR, 0), [len(s.spans) for s in sentences])
     return sigmoid(odds)
 
 

@@ -15,10 +15,11 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
+from importlib.util import find_spec
 from typing import Any
 
 from multihead.core import machine
-from multihead.core.errors import warn
+from multihead.core.errors import ConfigError, warn
 
 _CRASH_SIGNALS = ("SIGTERM", "SIGSEGV", "SIGILL", "SIGFPE", "SIGABRT", "SIGBUS")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -126,6 +127,11 @@ def _signals_kept() -> Iterator[None]:
 
 
 def _start() -> tuple[Any, dict[str, Any]]:
+    if "paddle" not in sys.modules and find_spec("paddle") is None:
+        raise ConfigError(
+            "This needs Paddle, which is not installed. multihead-runtime runs only ONNX exports. To train, to export "
+            "or to open a run, install multihead in its place."
+        )
     tune = not machine.switched_off("MULTIHEAD_CPU_SETUP")
     imported_before = "paddle" in sys.modules
     if tune and imported_before and not machine.OMP_THREADS_WERE_SET and os.environ.get("OMP_NUM_THREADS") == "1":

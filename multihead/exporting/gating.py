@@ -67,20 +67,25 @@ def _branch(
     graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], given: dict[str, onnx.TypeProto], users: Users
 ) -> list[onnx.NodeProto]:
     stem = f"{WANTED}:{'-'.join(map(str, sorted(users)))}"
-    values = [helper.make_value_info(name, kind) for name, kind in given.items()]
-    run = helper.make_graph(nodes, f"{stem}:run", [], values)
-    rename(run, {name: f"{name}:run" for name in given})
-    empties = [helper.make_node("Constant", [], [name], value=_empty(kind)) for name, kind in given.items()]
-    skip = helper.make_graph(empties, f"{stem}:skip", [], values)
-    rename(skip, {name: f"{name}:skip" for name in given})
     graph.initializer.append(numpy_helper.from_array(np.array(sorted(users), np.int64), f"{stem}:places"))
     return [
         helper.make_node("Gather", [WANTED, f"{stem}:places"], [f"{stem}:flags"]),
         helper.make_node("Cast", [f"{stem}:flags"], [f"{stem}:counts"], to=onnx.TensorProto.INT32),
         helper.make_node("ReduceSum", [f"{stem}:counts"], [f"{stem}:count"], keepdims=0),
         helper.make_node("Cast", [f"{stem}:count"], [stem], to=onnx.TensorProto.BOOL),
-        helper.make_node("If", [stem], list(given), then_branch=run, else_branch=skip),
+        optional(nodes, given, stem),
     ]
+
+
+def optional(nodes: Sequence[onnx.NodeProto], given: dict[str, onnx.TypeProto], condition: str) -> onnx.NodeProto:
+    """One node that runs these if the condition holds, and else leaves what they give empty."""
+    values = [helper.make_value_info(name, kind) for name, kind in given.items()]
+    run = helper.make_graph(nodes, f"{condition}:run", [], values)
+    rename(run, {name: f"{name}:run" for name in given})
+    empties = [helper.make_node("Constant", [], [name], value=_empty(kind)) for name, kind in given.items()]
+    skip = helper.make_graph(empties, f"{condition}:skip", [], values)
+    rename(skip, {name: f"{name}:skip" for name in given})
+    return helper.make_node("If", [condition], list(given), then_branch=run, else_branch=skip)
 
 
 def _empty(kind: onnx.TypeProto) -> onnx.TensorProto:

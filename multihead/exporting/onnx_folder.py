@@ -14,8 +14,10 @@ from multihead import __version__
 from multihead.core.errors import ConfigError
 from multihead.core.records import Example
 from multihead.core.registry import BACKBONES
-from multihead.core.saved import MANIFEST
+from multihead.core.saved import GRAPH, MANIFEST
 from multihead.core.spec import TOKEN_SPECS, WINDOW_OFFSETS, WindowRule, reader_inputs
+from multihead.decoding.graphs import AnswerGraph
+from multihead.exporting.answers import add_answers
 from multihead.exporting.converting import convert
 from multihead.exporting.editing import name_axes, tidy
 from multihead.exporting.gating import gate
@@ -23,7 +25,7 @@ from multihead.exporting.probes import Probes
 from multihead.exporting.quantizing import quantize
 from multihead.exporting.tracing import trace
 from multihead.heads.base import Head, is_stock
-from multihead.inference.onnx_graph import GRAPH, STATES, HeadPorts, port
+from multihead.inference.onnx_graph import STATES, HeadPorts, port
 from multihead.inference.onnx_runtime import OnnxRuntime
 from multihead.model.manifest import write_manifest
 from multihead.model.network import Network
@@ -34,7 +36,13 @@ _PROBE_BYTES = 2**16
 
 
 def write_onnx(
-    folder: Path, network: Network, tasks: Mapping[str, Task], data: Callable[[Task], Sequence[Example]], *, int8: bool
+    folder: Path,
+    network: Network,
+    tasks: Mapping[str, Task],
+    data: Callable[[Task], Sequence[Example]],
+    *,
+    int8: bool,
+    answers: bool,
 ) -> tuple[OnnxRuntime, float]:
     """Returns the written model's runtime, and the largest difference from the network before any quantizing.
 
@@ -48,7 +56,9 @@ def write_onnx(
     probes = Probes(network, tasks, fields, data)
     ports = {name: replace(own, windows=_window_rule(network.heads[name], own)) for name, own in probes.ports.items()}
     depths = {"depth": backbone.info.depth, "depth_read": depth_read}
+    graphs = {name: graph for name in tasks if answers and (graph := _answer_graph(network.heads[name], tasks[name]))}
     described = {"int8": int8, **depths, "tasks": {name: asdict(p) for name, p in ports.items()}}
+    described["answers"] = {name: {"outputs": list(graph.outputs), **graph.facts} for name, graph in graphs.items()}
     with _scratch(folder) as scratch:
         stem = scratch / "traced"
         model = convert(stem, *trace(network, ports, stem))
@@ -61,6 +71,7 @@ def write_onnx(
         gated.CopyFrom(model)
         groups = [*([port(task, key) for key in head.scores] for task, head in ports.items()), [STATES]]
         gate(gated, groups, [index for index, head in enumerate(ports.values()) if not head.divisible])
+        add_answers(gated.graph, graphs)
         (folder / GRAPH).write_bytes(gated.SerializeToString())
         return OnnxRuntime(folder / GRAPH, described)
 
@@ -72,12 +83,22 @@ def write_onnx(
         runtime = saved()
         probes.check(runtime, math.inf)
 
-    backbone.tokenizer.save(folder)
+    backbone.tokenizer.save(folder, max_len=min(task.reader.max_len for task in tasks.values()))
     # With no weights to rebuild, the export needs no plugin for its backbone or its heads.
     write_manifest(folder, {"type": BACKBONES.name_of(type(backbone)), "config": backbone.config}, tasks, [])
-    manifest = json.loads((folder / MANIFEST).read_bytes()) | {"onnx": described}
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+    add_to_manifest(folder, onnx=described)
     return runtime, difference
+
+
+def add_to_manifest(folder: Path, **entries: object) -> None:
+    manifest = json.loads((folder / MANIFEST).read_bytes()) | entries
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", encoding="utf-8")
+
+
+def _answer_graph(head: Head, task: Task) -> AnswerGraph | None:
+    """A decoder's `_answer_graph` restates its own `decode`, so a subclass does not inherit it."""
+    restate = vars(type(task.decoder)).get("_answer_graph")
+    return restate(task.decoder) if restate and is_stock(head, "forward") else None
 
 
 @contextmanager

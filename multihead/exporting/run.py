@@ -14,8 +14,9 @@ from multihead.core.errors import ConfigError, MultiheadError, listing, missing_
 from multihead.core.files import atomic_dir, writing
 from multihead.core.options import checked
 from multihead.core.records import Example
-from multihead.core.saved import MANIFEST, TOKENIZER_FILES, WEIGHTS, has_manifest
+from multihead.core.saved import GRAPH, MANIFEST, TOKENIZER_FILES, WEIGHTS, has_manifest, model_in
 from multihead.core.spec import WINDOW_OFFSETS
+from multihead.exporting.hub import provenance
 from multihead.exporting.transformers_folder import (
     CONFIG,
     DO_NOT_TRAIN,
@@ -27,7 +28,6 @@ from multihead.exporting.transformers_folder import (
 )
 from multihead.inference.evaluation import evaluate
 from multihead.inference.loading import load_model
-from multihead.inference.onnx_graph import GRAPH
 from multihead.inference.runtime import Runtime
 from multihead.model.network import Network
 from multihead.model.task import Task, warn_of_missing_sources
@@ -64,12 +64,13 @@ def export(
     format: Format = "onnx",
     checkpoint: str | int | None = None,
     plugins: Iterable[str | os.PathLike[str]] = (),
+    answers: bool = True,
 ) -> Export:
     """Writes a model as a folder of its own, whole or not at all. It replaces an earlier export, and nothing else.
 
     `onnx` is one graph with all the tasks or those chosen, which `mh.load` opens without Paddle. `transformers` is
     the encoder, alone or with one task's head. `sentence-transformers` is the encoder with the pooling of a task that
-    gives vectors, which need not be named if it is the only one.
+    gives vectors, which need not be named if it is the only one. Without `answers`, a graph gives only raw scores.
     """
     format, int8 = checked("format", format, Format), checked("int8", int8, bool)
     if int8 and format != "onnx":
@@ -95,13 +96,17 @@ def export(
     if format == "transformers":
         return _to_transformers(network, None if tasks is None else chosen, target, path)
 
-    from multihead.exporting.onnx_folder import write_onnx
+    from multihead.exporting.onnx_folder import add_to_manifest, write_onnx
 
     warn_of_missing_sources(chosen)
     place = model_path(source, checkpoint)
     with atomic_dir(target) as folder:
-        runtime, difference = write_onnx(folder, network, chosen, lambda task: _examples(place, task), int8=int8)
-        dev = _changes(place, chosen, network, runtime) if int8 else {}
+        options = {"int8": int8, "answers": checked("answers", answers, bool)}
+        runtime, difference = write_onnx(folder, network, chosen, lambda task: _examples(place, task), **options)
+        dev, origin = _changes(place, chosen, network, runtime) if int8 else {}, provenance(model_in(place) or place)
+        if int8:
+            origin["scores"] = {name: {key: pair[1] for key, pair in metrics.items()} for name, metrics in dev.items()}
+        add_to_manifest(folder, provenance=origin)
         del runtime  # Windows cannot move a file that is open
     return Export(path, tuple(chosen), difference, dev)
 

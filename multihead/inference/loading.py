@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from multihead.backbones.checkpoints.sources import locate
 from multihead.core import files
 from multihead.core.errors import CheckpointError, warn
 from multihead.core.options import checked
 from multihead.core.plugins import import_plugins
-from multihead.core.saved import read_manifest
+from multihead.core.saved import GRAPH, read_manifest
 from multihead.inference.model import InferenceModel
-from multihead.inference.onnx_graph import GRAPH
 from multihead.inference.onnx_runtime import OnnxRuntime
 from multihead.inference.predictor import Predictor
 from multihead.model.manifest import rebuild_tasks, rebuilding
@@ -28,8 +28,9 @@ def load(
     fused: bool = True,
     precision: Literal["fp32", "bf16", "fp16"] = "fp32",
 ) -> Predictor:
-    """A predictor from a run's folder, its `model/`, an export, or a fine-tuned Hugging Face model's name or folder.
+    """A predictor from a run's folder, its `model/`, an export, or a fine-tuned Hugging Face model's folder.
 
+    A name on the hub, "org/name" or "org/name@revision", may stand for any of those.
     `checkpoint` is "latest", "best" or a step of the run. `plugins` are the user's own modules that the model needs.
     `precision` is the encoder's on a GPU.
     """
@@ -49,9 +50,10 @@ def load_model(
     checked("precision", precision, Literal["fp32", "bf16", "fp16"])
     place = files.checked_path(checked("The model's path", path, str | Path))
     import_plugins(plugins)
-    folder = find_model(place, checkpoint)
-    if folder is None:
-        return _load_foreign(str(path), place, fused, precision)
+    if (folder := find_model(place, checkpoint)) is None:
+        name, revision = _elsewhere(str(path), place)
+        if (folder := locate(name, revision).saved_model()) is None:
+            return _load_foreign(name, revision, fused, precision)
     manifest, tokenizer, tasks = _read_tasks(folder)
     if "onnx" in manifest:
         if precision != "fp32":
@@ -83,7 +85,8 @@ def _read_tasks(folder: Path) -> tuple[dict[str, Any], Tokenizer, dict[str, Task
         return manifest, tokenizer, rebuild_tasks(manifest, tokenizer)
 
 
-def _load_foreign(name: str, place: Path, fused: bool, precision: str) -> InferenceModel:
+def _elsewhere(name: str, place: Path) -> tuple[str, str | None]:
+    """The name and the revision of a model on the hub, or the folder of another library's."""
     if place.exists():
         foreign = any((place / config).is_file() for config in ("config.json", "model_config.json"))
     else:
@@ -93,8 +96,13 @@ def _load_foreign(name: str, place: Path, fused: bool, precision: str) -> Infere
     if not foreign:
         raise CheckpointError(f"There is no model in {place}. Give a run's folder, its model/ folder, or a hub name.")
 
+    repo, _, revision = name.partition("@")
+    return (name, None) if place.exists() else (repo, revision or None)
+
+
+def _load_foreign(name: str, revision: str | None, fused: bool, precision: str) -> InferenceModel:
     from multihead.model.hub_model import read_hub_model
 
-    network, tasks = read_hub_model(name, fused=fused)
+    network, tasks = read_hub_model(name, revision, fused=fused)
     network.compute_in(precision, fused=fused)
     return InferenceModel(network, tasks)

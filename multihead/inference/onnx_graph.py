@@ -9,7 +9,6 @@ import numpy as np
 from multihead.core.batch import Tokens
 from multihead.core.spec import WindowRule
 
-GRAPH = "model.onnx"
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 WANTED = "wanted"
 STATES = "last_hidden_state"

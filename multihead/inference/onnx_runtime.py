@@ -35,6 +35,7 @@ class OnnxRuntime:
         self._gated = any(given.name == WANTED for given in self._session.get_overridable_initializers())
         self._unused = {given.name: _empty(given) for given in self._session.get_inputs()}
         promised = {STATES, *(port(task, key) for task, ports in self._ports.items() for key in ports.scores)}
+        promised |= {port(task, key) for task, own in described.get("answers", {}).items() for key in own["outputs"]}
         if promised != {output.name for output in self._session.get_outputs()}:
             raise DamagedError(f"{file} has other tasks than the model.json beside it. Export the model again.")
 

@@ -134,13 +134,14 @@ class Tokenizer:
                 f"The tokenizer in {folder} cannot be read: {error}.\nFetch or save the checkpoint's files again."
             ) from error
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes tokenizer.json and tokenizer_config.json, which transformers reads too."""
+    def save(self, folder: str | os.PathLike[str], *, max_len: int | None = None) -> None:
+        """Writes tokenizer.json and tokenizer_config.json, which other libraries read too, and cut at `max_len`."""
         path = Path(folder)
         path.mkdir(parents=True, exist_ok=True)
         inputs = ["input_ids", *(["token_type_ids"] if self._pair.has_segments else []), "attention_mask"]
         config = {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs, **self._roles}
-        definition = json.loads(self._definition) | {"padding": None, "truncation": None}
+        cut = {"direction": "Right", "max_length": max_len, "strategy": "LongestFirst", "stride": 0}
+        definition = json.loads(self._definition) | {"padding": None, "truncation": cut if max_len else None}
         (path / "tokenizer.json").write_text(json.dumps(definition, ensure_ascii=False), encoding="utf-8")
         (path / "tokenizer_config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
 

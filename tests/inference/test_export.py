@@ -95,7 +95,9 @@ def test_chosen_tasks_run_in_plain_onnxruntime_on_the_standard_inputs(whole, tmp
     from tokenizers import Tokenizer
 
     out = tmp_path / "deep" / "out"
-    result = CliRunner().invoke(app, ["export", str(whole), "-o", str(out), "--tasks", "slots,intent", "--json"])
+    result = CliRunner().invoke(
+        app, ["export", str(whole), "-o", str(out), "--tasks", "slots,intent", "--no-answers", "--json"]
+    )
     assert json.loads(result.stdout)["tasks"] == ["slots", "intent"] == mh.load(out).tasks
     assert {file.name for file in out.iterdir()} == {
         "model.onnx",
