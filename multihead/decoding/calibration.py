@@ -47,7 +47,7 @@ def observed(judged: Judged) -> list[Observation]:
     return found if len(found) == len(judged) else []
 
 
-def for_each(read: Callable[[Scores, TaskBatch], list[Row]], seen: Sequence[Observation]) -> list[Row]:
+def for_each(read: Callable[[Scores, TaskBatch], Sequence[Row]], seen: Sequence[Observation]) -> list[Row]:
     """What `read`, which gives a value for each example of a batch, makes of each observation's scores."""
     batches = {id(found.scores): found for found in seen}
     rows = {key: read(found.scores, found.batch) for key, found in batches.items()}

@@ -100,7 +100,7 @@ def label_in_brief(view: View, example: Example) -> str:
 
 
 def answer_in_brief(view: View, prediction: Mapping[str, Any]) -> str:
-    if view.kind == "spans" and view.tags in prediction:
+    if view.kind == "spans" and view.tags and view.tags in prediction:
         return _in_brief(prediction[view.tags], prediction.get(view.words))
     return _in_brief(prediction.get(view.key or "", prediction), None)
 

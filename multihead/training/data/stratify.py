@@ -58,7 +58,7 @@ def _shuffled_families(
                 by_family[source.reader.family_of(example)].append(row)
             families[name] = list(by_family.values())
             alike[digest(by_family)].append(name)
-    shuffled = {}
+    shuffled: dict[str, list[list[int]]] = {}
     for names in alike.values():
         lead = next((name for name in names if any(isinstance(e.target, str) for e in records[name])), names[0])
         places = order([records[lead][family[0]] for family in families[lead]])
