@@ -157,7 +157,9 @@ class SequenceLabelDecoder(Decoder):
         if len(self.schema.labels) > _MOST_TAGS_IN_GRAPH:
             return None
         crf, calibration = bool(self.options.get("crf")), self.state.get("calibration")
-        return tagged_spans(self.schema.labels, self.scheme, crf=crf, calibration=calibration, min_score=self._min_score)
+        return tagged_spans(
+            self.schema.labels, self.scheme, crf=crf, calibration=calibration, min_score=self._min_score
+        )
 
     def _word_scores(self, scores: Scores, aligned: Alignment) -> np.ndarray:
         """The logits [words, tags], with 0 for each word's highest."""
