@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test-quick test test-gpu lint
+.PHONY: demo docs test-quick test test-cpu test-device test-gpu lint
 
 demo: .venv/installed
 	$(BIN)/multihead demo
@@ -9,9 +9,15 @@ demo: .venv/installed
 test-quick: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 
+# Paddle finds its devices as it is imported, so the device tests need a process of their own.
 test: .venv/installed-dev
+	$(MAKE) -j 2 test-cpu test-device
+
+test-cpu: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
-	$(BIN)/pytest -q -n 2 --dist loadfile -rs tests/gpu
+
+test-device: .venv/installed-dev
+	$(BIN)/pytest -q -rfEs -p no:cacheprovider tests/gpu
 
 # This uses the active environment, or that of PYTHON=..., which must have a Paddle that sees your cards.
 test-gpu:
@@ -36,5 +42,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: setup.py pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -e ".[all,dev]"
+	$(BIN)/pip install --no-compile -e ".[all,dev]"
 	touch $@ .venv/installed

@@ -4,8 +4,10 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
 import multihead as mh
+from multihead.cli.app import app
 from tests.conftest import ROOT
 from tests.micro import requests, run_command, write_config, write_rows
 
@@ -24,9 +26,10 @@ def trained(config):
     return done
 
 
-def printed(*arguments, **options):
-    done = run_command(*arguments, "--json", **options)
-    assert done.returncode == 0, done.stderr
+def printed(*arguments):
+    """The command runs in this process, which spares it the import of Paddle."""
+    done = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
+    assert done.exit_code == 0, done.stderr
     return json.loads(done.stdout)
 
 
@@ -118,12 +121,11 @@ def test_the_python_demo_trains_and_scores(micro, tmp_path):
 def test_plan_and_inspect_need_no_weights(tmp_path, micro):
     backbone = shutil.copytree(micro, tmp_path / "backbone")
     config = write_config(tmp_path, backbone, num_epochs=1)
-    assert run_command("train", config).returncode == 0
+    printed("train", config)
     (backbone / "model.safetensors").unlink()
     (tmp_path / "run" / "model" / "model.safetensors").write_bytes(b"no weights")
     for overrides in ([], [f"start_from={tmp_path / 'run'}", f"output={tmp_path / 'next'}"]):
-        done = run_command("plan", config, *overrides, "--json")
-        assert done.returncode == 0 and json.loads(done.stdout)["total_steps"] == 12, done.stderr
+        assert printed("plan", config, *overrides)["total_steps"] == 12
     for override, fault in {"tasks.mood.private_layers=9": "has 2 layers", "lora.targets=[nope]": "'nope'"}.items():
         assert fault in run_command("plan", config, override).stderr
     assert run_command("inspect", config, "--batches", 1).returncode == 0

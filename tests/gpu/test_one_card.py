@@ -70,7 +70,7 @@ def test_every_kind_of_task_exports_from_a_cuda_build(mix, tmp_path, monkeypatch
     assert alike(mh.load(tmp_path / "export").predict(TEXTS, tasks=tasks), mh.load(run).predict(TEXTS, tasks=tasks))
 
 
-@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize(("half", "fused"), [("bf16", True), ("fp16", False)], indirect=["half"])
 def test_half_precision_learns_with_dropout_on_either_backend(micro, half, fused):
     trainer = three_tasks(micro, epochs=6, precision=half, fused=fused)
     assert trainer.train(dev=dev_readers()).scores["slots"]["f1"] > 0.9

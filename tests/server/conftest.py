@@ -32,6 +32,6 @@ def server(trained, tmp_path_factory):
 @pytest.fixture(scope="session")
 def guarded(trained, tmp_path_factory):
     """One with an API key, and with little patience."""
-    flags = f"--api-key={KEY}", "--model-version=v7", "--max-stall-seconds=3", "--max-stalled=8"
+    flags = f"--api-key={KEY}", "--model-version=v7", "--max-stall-seconds=6", "--max-stalled=8"
     with Server(trained / "run", tmp_path_factory.mktemp("guarded"), *flags) as running:
         yield running

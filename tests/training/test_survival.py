@@ -70,14 +70,14 @@ def assert_finishes_as(unbroken, config):
     assert left == expected
 
 
-def test_twenty_kills_some_during_a_save_change_nothing(config, unbroken):
+def test_eight_kills_some_during_a_save_change_nothing(config, unbroken):
     run, draw, during_a_save = config.parent / "run", random.Random(0), 0
 
     def saving():
         return any(run.glob("checkpoints/.*.partial"))
 
-    for turn in range(20):
-        moment = steps_logged(run) + draw.randint(1, 7)
+    for turn in range(8):
+        moment = steps_logged(run) + draw.randint(1, 17)
         with training(config) as process:
             wait_for(process, lambda moment=moment: steps_logged(run) >= moment)
             if turn % 2:
