@@ -11,6 +11,7 @@ test-quick: .venv/installed-dev
 
 # Paddle finds its devices as it is imported, so the device tests need a process of their own.
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q multihead readers backbones heads
 	$(MAKE) -j 2 test-cpu test-device
 
 test-cpu: .venv/installed-dev
@@ -42,5 +43,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: setup.py pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --no-compile -e ".[all,dev]"
+	$(BIN)/pip install -e ".[all,dev]"
 	touch $@ .venv/installed

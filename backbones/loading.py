@@ -82,7 +82,7 @@ def open_backbone(
         backbone = _trained(folder, chosen, dropout, weights)
     else:
         backbone = _pretrained(source, chosen, dropout, weights, tokenizer)
-    origin = {"name": source.name, "revision": revision, "dropout": dropout, "type": type}
+    origin = {"name": source.name, "revision": source.revision, "dropout": dropout, "type": type}
     if layers not in (None, backbone.info.depth):
         backbone, origin = _lowest_layers(backbone, layers, source, weights), origin | {"layers": layers}
     backbone.origin = origin

@@ -120,6 +120,10 @@ class Reader(Configurable):
         """What the training examples settle, such as the labels."""
         return Schema()
 
+    def _targets_conflict(self, one: Any, other: Any) -> bool:
+        """Whether the same inputs cannot have both."""
+        return bool(one != other)
+
     def _facts_with_new_labels(self, saved: Schema, learned: Schema) -> Mapping[str, Any]:
         """Those of a saved task that gains the labels which only its new data has."""
         return saved.facts

@@ -123,6 +123,10 @@ class EmbeddingReader(Reader):
             **{k: list(texts) if len(texts) > 1 else texts[0] for k, texts in given.items() if texts},
         }
 
+    def _targets_conflict(self, one: Any, other: Any) -> bool:
+        """A text may have many partners."""
+        return bool({*one.positives} & {*other.negatives} or {*one.negatives} & {*other.positives})
+
     def _drawn(self, partners: Partners, mode: Mode, seed: int) -> list[str]:
         """The candidates that an example brings to its batch, with a partner first."""
         if mode != "train":

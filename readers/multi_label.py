@@ -145,6 +145,9 @@ class MultiLabelReader(SentenceReader):
             raise DataError(f"{labelled[0].where}: no row has any label. Set `label` to the column that holds them.")
         return replace(schema, facts={**schema.facts, "examples": len(labelled)})
 
+    def _targets_conflict(self, one: Any, other: Any) -> bool:
+        return set(one) != set(other)
+
     def _facts_with_new_labels(self, saved: Schema, learned: Schema) -> Mapping[str, Any]:
         return {**saved.facts, "examples": max(schema.facts.get("examples", 0) for schema in (saved, learned))}
 

@@ -28,6 +28,8 @@ _NOT_KEPT = ("_name_or_path", "name_or_path", "auto_map", "dtype", "torch_dtype"
 class Source:
     """The files of a local folder."""
 
+    revision: str | None = None
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -52,7 +54,7 @@ class Hub(Source):
 
     def __init__(self, name: str, revision: str | None) -> None:
         super().__init__(name)
-        self._revision = revision
+        self.revision = revision
         self._folder: Path | None = None
         self._listed: set[str] | None = None
         self._failure: CheckpointError | None = None
@@ -91,17 +93,39 @@ class Hub(Source):
 
     def saved_model(self) -> Path | None:
         """Its owner may have pushed again, so the hub is asked for the newest commit if it can be reached."""
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import HfApi, constants, hf_hub_download, try_to_load_from_cache
 
         with self._explained():
-            is_cached = isinstance(try_to_load_from_cache(self.name, MANIFEST, revision=self._revision), str)
-        if not is_cached and (self.has("config.json") or self.has("model_config.json") or not self.has(MANIFEST)):
+            cached = try_to_load_from_cache(self.name, MANIFEST, revision=self.revision)
+            if isinstance(cached, str):
+                self._folder = Path(cached).parent
+        is_ours = self._folder is not None
+        if not is_ours and (self.has("config.json") or self.has("model_config.json") or not self.has(MANIFEST)):
             return None
+        try:
+            with self._explained():
+                newest = HfApi().model_info(self.name, revision=self.revision, timeout=_PATIENCE_SECONDS).sha
+            folder = self._fetch_saved(newest)
+        except CheckpointError as error:
+            if not is_ours:
+                raise
+            if not constants.HF_HUB_OFFLINE:
+                warn(f"The newest {self.name} could not be fetched, so the cached one is used. {error}")
+            return self._fetch_saved(self._commit)
+        # Only now that the commit is whole may the cache take it for the branch's.
         with self._explained():
-            self._folder = folder = Path(hf_hub_download(self.name, MANIFEST, revision=self._revision)).parent
-        for file in (GRAPH if "onnx" in read_json(folder / MANIFEST) else WEIGHTS, *TOKENIZER_FILES):
-            self.fetch(file)
+            hf_hub_download(self.name, MANIFEST, revision=self.revision)
         return folder
+
+    def _fetch_saved(self, commit: str | None) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        with self._explained():
+            manifest = Path(hf_hub_download(self.name, MANIFEST, revision=commit))
+        for file in (GRAPH if "onnx" in read_json(manifest) else WEIGHTS, *TOKENIZER_FILES):
+            with self._explained():
+                hf_hub_download(self.name, file, revision=commit)
+        return manifest.parent
 
     def lacks(self, what: str) -> CheckpointError:
         return self._failure or super().lacks(what)
@@ -109,7 +133,7 @@ class Hub(Source):
     @property
     def _commit(self) -> str | None:
         """The first file settles the commit, so that a branch which moves cannot give a mix of two."""
-        return self._revision if self._folder is None else self._folder.name
+        return self.revision if self._folder is None else self._folder.name
 
     def _list(self) -> set[str]:
         from huggingface_hub import HfApi
@@ -147,9 +171,9 @@ class Hub(Source):
         if isinstance(error, errors.RevisionNotFoundError):
             return f"{self.name} has no revision {self._commit or 'main'!r}. Give one of its branches, tags or commits."
         if isinstance(error, errors.HFValidationError) or status in (401, 403, 404):
-            at = f" at the revision {self._revision!r}" if self._revision else ""
+            at = f" at the revision {self.revision!r}" if self.revision else ""
             return (
-                f"The backbone {self.name!r} is neither a folder nor a model that the Hugging Face hub will serve{at}. "
+                f"{self.name!r} is neither a folder nor a model that the Hugging Face hub will serve{at}. "
                 "Check the spelling. For a private model, set HF_TOKEN or run `hf auth login`."
             )
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
@@ -175,12 +199,13 @@ def locate(name: str | Path, revision: str | None) -> Source:
         return Source(str(path.absolute()))
     if is_file:
         raise CheckpointError(f"The backbone {name} is a file. Give the folder that holds it and its config.json.")
-    if isinstance(name, Path) or not _HUB_NAME.fullmatch(name):
+    repo, _, pinned = str(name).partition("@")
+    if isinstance(name, Path) or not _HUB_NAME.fullmatch(repo):
         raise CheckpointError(
             f"The backbone's folder {path.absolute()} does not exist. "
             "Give a folder, or a name on the Hugging Face hub such as google-bert/bert-base-uncased."
         )
-    return Hub(name, revision)
+    return Hub(repo, revision or pinned or None)
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ const tokenizer = new Tokenizer(read("tokenizer.json"), read("tokenizer_config.j
 const session = await InferenceSession.create(`${folder}/model.onnx`);
 
 const WORD = /[@#]?[\p{L}\p{N}\p{M}_]+(?:['’.:/@&+-][\p{L}\p{N}\p{M}_]+)*|\S/gu;
-const room = Math.min(...Object.values(model.tasks).map((task) => task.max_len)) - 2;
+const room = Math.max(...Object.values(model.tasks).map((task) => task.max_len)) - 2;
 const row = (numbers) => new Tensor("int64", BigInt64Array.from(numbers, BigInt), [1, numbers.length]);
 
 async function predict(text) {
@@ -19,8 +19,7 @@ async function predict(text) {
   const pieces = words.map(([word], at) => tokenizer.encode(at ? ` ${word}` : word, { add_special_tokens: false }).ids);
   const ids = [opening, ...pieces.flat().slice(0, room), closing];
   // A mask of 2 tells the taggers where a word starts.
-  const start = Object.values(model.onnx.answers).some((answers) => answers.span_labels) ? 2 : 1;
-  const mask = [1, ...pieces.flatMap((word) => word.map((_, at) => (at ? 1 : start))).slice(0, room), 1];
+  const mask = [1, ...pieces.flatMap((word) => word.map((_, at) => (at ? 1 : 2))).slice(0, room), 1];
   const found = await session.run({ input_ids: row(ids), attention_mask: row(mask), token_type_ids: row(ids.map(() => 0)) });
 
   const answers = {};

@@ -1,7 +1,8 @@
 """`multihead diff`."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,12 +12,15 @@ from multihead.cli.arguments import AsJson, Plugins, Tasks, print_json, task_nam
 from multihead.cli.evaluate import Files, files_by_task
 from multihead.core.errors import ConfigError, listing, warn
 from multihead.core.files import checked_path
+from multihead.core.jsonable import to_jsonable
 
 if TYPE_CHECKING:
     from multihead.comparing.diff import TaskDiff
     from multihead.decoding.base import View
+    from multihead.inference.evaluation import LabelledSet
+    from multihead.inference.model import InferenceModel
 
-_SHOWN = 5
+_SHOWN, _SIDES = 5, ("old", "new")
 
 
 def diff(
@@ -36,8 +40,6 @@ def diff(
     from multihead.comparing import diff as diffing
     from multihead.inference.evaluation import read_sets
     from multihead.inference.loading import load_model
-    from multihead.runs.layout import find_config
-    from multihead.training.data.splits import run_sets
 
     if files and split:
         raise ConfigError("Give either files or a --split, not both.")
@@ -48,22 +50,56 @@ def diff(
     if not (names := [name for name in asked if name not in gone]):
         raise ConfigError(f"The two models have no task in common. {new} has: {listing(after.tasks)}.")
     if files:
-        given = files_by_task(after, files, names)
-        old_sets, new_sets = (read_sets(model.tasks, given) for model in (before, after))
+        given = {name: paths for name, paths in files_by_task(before, files, names).items() if name not in gone}
+        old_sets, new_sets, unscored = read_sets(before.tasks, given), read_sets(after.tasks, given), []
     else:
-        run, model = (new, after) if find_config(checked_path(new)) else (old, before)
-        chosen, sets = run_sets(checked_path(run), {name: model.tasks[name] for name in names}, split)
-        print(f"Scoring the {chosen} split of {run}.", file=sys.stderr)
+        sets = _runs_sets({old: before, new: after}, names, split)
         old_sets, new_sets = ([replace(s, task=side.tasks[s.task.name]) for s in sets] for side in (before, after))
+        if unscored := [name for name in names if all(data.task.name != name for data in sets)]:
+            warn(f"Neither run has data to score these tasks on: {listing(unscored)}. Name files, as TASK=FILE.")
     olds, news = before.evaluate(old_sets, mistakes=None), after.evaluate(new_sets, mistakes=None)
     found = {name: diffing.diff(name, olds[name], result) for name, result in news.items()}
     if as_json:
         print_json({name: asdict(one) for name, one in found.items()})
     else:
         _show(found, after.views)
-    if fail_on_drop and (failed := gone + [name for name, one in found.items() if not one.drop <= tolerance]):
-        print(f"Worse than before, or gone: {listing(failed)}.", file=sys.stderr)
+    worse = [name for name, one in found.items() if not one.drop <= tolerance]
+    faults = {"Worse than before": worse, "Gone": gone, "Not scored": unscored}
+    if fail_on_drop and any(faults.values()):
+        print(" ".join(f"{fault}: {listing(which)}." for fault, which in faults.items() if which), file=sys.stderr)
         raise typer.Exit(1)
+
+
+def _runs_sets(models: Mapping[str, "InferenceModel"], names: Sequence[str], split: str | None) -> list["LabelledSet"]:
+    """Each task's from the last of the runs that has some. Both models get them as that run reads them."""
+    from multihead.runs.layout import find_config
+    from multihead.training.data.splits import NoSplitError, run_sets
+
+    sets: list[LabelledSet] = []
+    for name in names:
+        readers = [model.tasks[name].reader for model in models.values()]
+        if (
+            len(
+                {
+                    (type(reader), repr(to_jsonable([op for op in reader.ops if "predict" in op.modes])))
+                    for reader in readers
+                }
+            )
+            > 1
+        ):
+            raise ConfigError(
+                f"The two models differ in the type or the ops of task {name!r}, so each must read the data itself. "
+                "Name the files, as TASK=FILE, or leave the task out with --tasks."
+            )
+        for run in (run for run in reversed(models) if find_config(checked_path(run))):
+            with suppress(NoSplitError):
+                chosen, found = run_sets(checked_path(run), {name: models[run].tasks[name]}, split)
+                print(f"Scoring {name} on the {chosen} split of {run}.", file=sys.stderr)
+                sets += found
+                break
+    if not sets:
+        raise ConfigError(f"Neither model has a run with {split or 'dev or test'} data. Name files, as TASK=FILE.")
+    return sets
 
 
 def _show(found: Mapping[str, "TaskDiff"], views: Mapping[str, "View"]) -> None:
@@ -86,7 +122,11 @@ def _show(found: Mapping[str, "TaskDiff"], views: Mapping[str, "View"]) -> None:
         ]
         view = views[name.partition("/")[0]]
         examples = [
-            (side, text_in_brief(row["example"]), answer_in_brief(view, row["old"]), answer_in_brief(view, row["new"]))
+            (
+                side,
+                text_in_brief(view, row["example"]),
+                *(answer_in_brief(view, row["example"], row[k]) for k in _SIDES),
+            )
             for side, rows in (("broken", one.broken_examples), ("fixed", one.fixed_examples))
             for row in rows[:_SHOWN]
         ]

@@ -13,6 +13,7 @@ from multihead.core.files import checked_path
 
 if TYPE_CHECKING:
     from multihead.config.file import ConfigFile
+    from multihead.core.records import Example
     from multihead.improving.audit import Audit
 
 _SHOWN = 20
@@ -99,24 +100,22 @@ def _progress(config_file: "ConfigFile") -> Callable[[str], None]:
 
 def _show_audit(name: str, found: "Audit", top: int) -> None:
     from multihead.decoding.base import view_of
-    from multihead.report.terminal import answer_in_brief, console, label_in_brief, show_table, text_in_brief
+    from multihead.report.terminal import answer_in_brief, console, show_table, text_in_brief
 
     screen, view, (metric, score) = console(), view_of(found.task.decoder), next(iter(found.metrics.items()))
     screen.print(f"{name}: {len(found.suspects):,} examples, with {metric} {score:.4f} out of fold.\n")
+
+    def cells(example: "Example") -> tuple[str, str, str]:
+        shown = found.task.reader.describe(example)
+        return Path(example.where).name, text_in_brief(view, shown), answer_in_brief(view, shown, shown)
+
     rows = [
-        (
-            Path(s.example.where).name,
-            text_in_brief(s.example.inputs),
-            label_in_brief(view, s.example),
-            answer_in_brief(view, s.prediction),
-            f"{s.doubt:.4f}",
-        )
+        (*cells(s.example), answer_in_brief(view, s.example.inputs, s.prediction), f"{s.doubt:.4f}")
         for s in found.suspects[:top]
         if s.doubt
     ]
     screen.print(show_table(("where", "example", "label", "predicted", "doubt"), rows, texts=4), "")
     if found.conflicts:
         screen.print(f"Equal texts with different labels: {len(found.conflicts):,}.\n")
-        members = (example for group in found.conflicts[:top] for example in group)
-        equal = [(Path(e.where).name, text_in_brief(e.inputs), label_in_brief(view, e)) for e in members]
+        equal = [cells(example) for group in found.conflicts[:top] for example in group]
         screen.print(show_table(("where", "example", "label"), equal, texts=3), "")

@@ -127,7 +127,9 @@ class MultiLabelDecoder(Decoder):
         if not (seen := observed(judged)):
             return super()._doubts(judged)
         shares = self._shares(np.array([found.scores["logits"][found.row] for found in seen]))
-        return list(np.abs(shares - self._flags([example for example, _ in judged])).max(axis=1).tolist())
+        gaps = np.abs(shares - self._flags([example for example, _ in judged])).max(axis=1).tolist()
+        known = set(self.schema.labels)
+        return [gap if known >= set(example.target) else 1.0 for gap, (example, _) in zip(gaps, judged, strict=True)]
 
     def _shares(self, logits: np.ndarray) -> np.ndarray:
         return _shares(logits, self.state.get("calibration"))

@@ -16,8 +16,11 @@ _MASK = "attention_mask"
 
 
 def add_answers(graph: onnx.GraphProto, by_task: Mapping[str, AnswerGraph]) -> None:
-    """Answers by word are worked out only if the attention mask marks some word, and are otherwise empty."""
-    if any(answers.by_word for answers in by_task.values()):
+    """Answers by word are worked out only if the attention mask marks some word, and are otherwise empty.
+
+    So are those of a task that is skipped. Outside a branch, onnxruntime would reuse their empty buffers.
+    """
+    if by_task:
         _read_word_marks(graph)
     scores = {value.name for value in graph.output}
     for task, answers in by_task.items():
@@ -31,18 +34,13 @@ def add_answers(graph: onnx.GraphProto, by_task: Mapping[str, AnswerGraph]) -> N
             _tensor(answers.constants[key], names[key]) for key in sorted(used & answers.constants.keys())
         )
         graph.output.extend(own.output)
-        if not answers.by_word:
-            graph.node.extend(own.node)
-            continue
-        # The scores are empty too if the task was skipped.
-        graph.node.extend(
-            [
-                helper.make_node("Size", [port(task, "logits")], [f"{prefix}:scores"]),
-                helper.make_node("Cast", [f"{prefix}:scores"], [f"{prefix}:scored"], to=onnx.TensorProto.BOOL),
-                helper.make_node("And", [f"{prefix}:scored", f"{_MASK}:has_words"], [f"{prefix}:asked"]),
-                optional(own.node, {value.name: value.type for value in own.output}, f"{prefix}:asked"),
-            ]
+        size, scored, asked = (f"{prefix}:{name}" for name in ("size", "scored", "asked"))
+        graph.node.append(helper.make_node("Size", [port(task, "logits")], [size]))
+        graph.node.append(helper.make_node("Cast", [size], [scored], to=onnx.TensorProto.BOOL))
+        graph.node.append(
+            helper.make_node("And", [scored, f"{_MASK}:has_words" if answers.by_word else scored], [asked])
         )
+        graph.node.append(optional(own.node, {value.name: value.type for value in own.output}, asked))
 
 
 def _read_word_marks(graph: onnx.GraphProto) -> None:

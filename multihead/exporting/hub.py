@@ -21,7 +21,7 @@ _LABELS_SHOWN = 200
 
 def provenance(folder: Path) -> dict[str, Any]:
     """What a model's run knows of it: its dev `scores` by set, and its `backbone`, if that came from the hub."""
-    found: dict[str, Any] = {}
+    folder, found = folder.resolve(), dict[str, Any]()
     with suppress(OSError, ValueError, KeyError):
         found["scores"] = json.loads((folder.parent / SCORES).read_bytes())["dev"] if folder.name == MODEL else {}
     with suppress(MultiheadError):

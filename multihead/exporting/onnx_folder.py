@@ -83,7 +83,7 @@ def write_onnx(
         runtime = saved()
         probes.check(runtime, math.inf)
 
-    backbone.tokenizer.save(folder, max_len=min(task.reader.max_len for task in tasks.values()))
+    backbone.tokenizer.save(folder, max_len=max(task.reader.max_len for task in tasks.values()))
     # With no weights to rebuild, the export needs no plugin for its backbone or its heads.
     write_manifest(folder, {"type": BACKBONES.name_of(type(backbone)), "config": backbone.config}, tasks, [])
     add_to_manifest(folder, onnx=described)

@@ -75,8 +75,10 @@ def _alone(config: ConfigFile, name: str) -> ConfigFile:
     task = {key: value for key, value in config.tasks[name].items() if key not in _TASK_KEYS}
     content = {key: value for key, value in config.content.items() if key not in _RUN_KEYS}
     # To choose the best step on the held-out rows would favour the step that agrees with their wrong labels.
-    changes = {"evaluation": {"select": "last", "every": 10**9}, "tasks": {name: task}}
-    return config.with_content(content | changes | ({"old_tasks": "drop"} if config.start_from else {}))
+    changes: dict[str, Any] = {"evaluation": {"select": "last", "every": 10**9}, "tasks": {name: task}}
+    if config.start_from:  # its head may have been trained on these very rows, so only its encoder is taken
+        changes |= {"start_from": None, "old_tasks": "keep", "backbone": str(config.start_from)}
+    return config.with_content(content | changes)
 
 
 def _held_out_result(fold: ConfigFile, name: str, *, fine_tune: bool) -> EvalResult:
@@ -94,4 +96,5 @@ def _conflicts(task: Task, examples: Sequence[Example]) -> list[list[Example]]:
     by_text = defaultdict(list)
     for example in examples:
         by_text[text_key(task.reader, example)].append(example)
-    return [group for group in by_text.values() if any(example.target != group[0].target for example in group)]
+    differ = task.reader._targets_conflict
+    return [group for group in by_text.values() if any(differ(example.target, group[0].target) for example in group)]

@@ -31,7 +31,7 @@ from multihead.training.setup.identity import run_config
 from multihead.training.validation import dev_sets, mean_merit, merit_weights
 
 BEST, JOURNAL = "best.yaml", "trials.log"
-_TRIAL_RUN = "trial"
+_TRIAL_RUN, _BEST_RUN = "trial", "best"
 _ENDED = (TrialState.COMPLETE, TrialState.PRUNED)
 # Trials differ in length, so they are compared after each quarter of their own steps. The first is too early to tell.
 _STAGES, _FIRST_STAGE_TO_PRUNE = 4, 2
@@ -103,6 +103,9 @@ class Search:
         self._space, self._seed, self._key = search_space(setup), setup.settings.seed, RunKey.of(first, sets)
         # A stated length would otherwise lose the spacing of evaluations that an automatic one has.
         self._evaluation = setup.evaluation.get_config()
+        # A teacher would otherwise take each trial's rate, and be trained again for it.
+        tasks = run_config(setup, None, {}, [])["tasks"]
+        self._teachers = {name: {"teacher": task["teacher"]} for name, task in tasks.items() if task.get("teacher")}
 
     def run(self, trials: int, seconds: float | None) -> dict[str, Any]:
         """Goes on until the study has that many trials, or the time is up. Gives all the trials, and the best."""
@@ -187,7 +190,8 @@ class Search:
         }
 
     def _changed(self, config: ConfigFile, params: Mapping[str, float]) -> ConfigFile:
-        content = config.content | {"evaluation": self._evaluation}
+        tasks = {name: task | self._teachers.get(name, {}) for name, task in config.tasks.items()}
+        content = config.content | {"evaluation": self._evaluation, "tasks": tasks}
         for key, value in self._settings(params).items():
             section, *rest = key.split(".", 1)  # a task's name may have dots of its own
             content = overridden(content, [section, *(rest[0].rsplit(".", 1) if rest else ())], value)
@@ -204,7 +208,7 @@ class Search:
         untested = {name: task | {"test": None} for name, task in best.tasks.items()}
         with warnings.catch_warnings(action="ignore"):
             setup = start_config(best.with_content(best.content | {"tasks": untested})).setup
-        atomic_write(self._folder / BEST, dump_yaml(run_config(setup, best.output.absolute(), splits_of(best), [])))
+        atomic_write(self._folder / BEST, dump_yaml(run_config(setup, self._folder / _BEST_RUN, splits_of(best), [])))
 
 
 def _report(trial: optuna.Trial, stage: int, score: float) -> None:

@@ -51,9 +51,9 @@ def load_model(
     place = files.checked_path(checked("The model's path", path, str | Path))
     import_plugins(plugins)
     if (folder := find_model(place, checkpoint)) is None:
-        name, revision = _elsewhere(str(path), place)
-        if (folder := locate(name, revision).saved_model()) is None:
-            return _load_foreign(name, revision, fused, precision)
+        _check_elsewhere(str(path), place)
+        if (folder := locate(str(path), None).saved_model()) is None:
+            return _load_foreign(str(path), fused, precision)
     manifest, tokenizer, tasks = _read_tasks(folder)
     if "onnx" in manifest:
         if precision != "fp32":
@@ -85,24 +85,25 @@ def _read_tasks(folder: Path) -> tuple[dict[str, Any], Tokenizer, dict[str, Task
         return manifest, tokenizer, rebuild_tasks(manifest, tokenizer)
 
 
-def _elsewhere(name: str, place: Path) -> tuple[str, str | None]:
-    """The name and the revision of a model on the hub, or the folder of another library's."""
+def _check_elsewhere(name: str, place: Path) -> None:
+    """Refuses what is neither a name on the hub nor the folder of another library's model."""
+    hint = ""
     if place.exists():
         foreign = any((place / config).is_file() for config in ("config.json", "model_config.json"))
     else:
         # `runs/typo` has the form of a hub name, but its first part gives it away.
         foreign = not (name.startswith((".", "~")) or place.is_absolute() or len(place.parts) > 2)
-        foreign = foreign and not (len(place.parts) == 2 and place.parent.is_dir())
+        if foreign and len(place.parts) == 2 and place.parent.is_dir():
+            foreign, hint = False, f" The hub was not asked, because there is a folder {place.parent} here."
     if not foreign:
-        raise CheckpointError(f"There is no model in {place}. Give a run's folder, its model/ folder, or a hub name.")
+        raise CheckpointError(
+            f"There is no model in {place}. Give a run's folder, its model/ folder, or a hub name.{hint}"
+        )
 
-    repo, _, revision = name.partition("@")
-    return (name, None) if place.exists() else (repo, revision or None)
 
-
-def _load_foreign(name: str, revision: str | None, fused: bool, precision: str) -> InferenceModel:
+def _load_foreign(name: str, fused: bool, precision: str) -> InferenceModel:
     from multihead.model.hub_model import read_hub_model
 
-    network, tasks = read_hub_model(name, revision, fused=fused)
+    network, tasks = read_hub_model(name, fused=fused)
     network.compute_in(precision, fused=fused)
     return InferenceModel(network, tasks)

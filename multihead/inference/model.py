@@ -49,7 +49,7 @@ class InferenceModel:
     @cached_property
     def version(self) -> str:
         """Names the model by its weights, its labels, and what its decoders have learned."""
-        tasks = ((name, task.reader.schema.labels, task.decoder.state) for name, task in self.tasks.items())
+        tasks = ((t.name, t.reader.schema.labels, t.reader.max_len, t.decoder.state) for t in self.tasks.values())
         return digest([self.runtime.fingerprint(), *tasks])
 
     def choose(self, names: Sequence[str] | None) -> list[Task]:

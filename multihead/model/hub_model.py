@@ -15,8 +15,8 @@ from multihead.model.task import Task
 from multihead.readers.base import Reader
 
 
-def read_hub_model(name: str, revision: str | None = None, *, fused: bool = True) -> tuple[Network, dict[str, Task]]:
-    backbone = load(name, revision=revision)
+def read_hub_model(name: str, *, fused: bool = True) -> tuple[Network, dict[str, Task]]:
+    backbone = load(name)
     task, reader, head, schema = _task_for(backbone.own_head, backbone.info)
     with seeded(0):
         head.attach(backbone.info, schema)

@@ -9,7 +9,6 @@ from rich.table import Table
 from rich.text import Text
 
 from multihead.core.printable import printable, printable_line
-from multihead.core.records import Example
 from multihead.decoding.base import View
 from multihead.inference.intervals import Estimate
 from multihead.planning.plan import STAGE_COLUMNS, Plan, remarks, roles, stage_rows
@@ -17,6 +16,8 @@ from multihead.report.verdict import COLUMNS, Verdict, show_interval
 from multihead.text.schemes import OUTSIDE
 
 _BRIEF = 70
+# Where readers describe a target, if not under the key that predictions have for it.
+_TARGET_KEYS = ("label", "answers")
 
 
 class _Console(Console):
@@ -90,29 +91,34 @@ def show_scores(
     return rows
 
 
-def text_in_brief(inputs: Mapping[str, Any]) -> str:
-    texts = [value for key, value in inputs.items() if isinstance(value, str) and key != "label"]
-    return _shortened(" | ".join(texts) or " ".join(map(str, inputs.get("words", inputs.values()))))
+def text_in_brief(view: View, example: Mapping[str, Any]) -> str:
+    """The inputs of an example, as its reader describes it."""
+    parts = []
+    for key, value in example.items():
+        if key in (view.key, view.tags, *_TARGET_KEYS) or value is None:
+            continue
+        if isinstance(value, list | tuple) and list(map(type, value)) == [int, int]:
+            value = example.get(view.input, "")[slice(*value)]
+        parts.append(" ".join(map(str, value)) if isinstance(value, list | tuple) else str(value))
+    return _shortened(" | ".join(parts))
 
 
-def label_in_brief(view: View, example: Example) -> str:
-    return _in_brief(example.target, example.inputs.get(view.words) if view.tags else None)
+def answer_in_brief(view: View, example: Mapping[str, Any], answer: Mapping[str, Any]) -> str:
+    """`answer` is a prediction for the example, or the example itself for its label."""
+    keys = (view.tags if view.kind == "spans" else None, view.key, *_TARGET_KEYS)
+    value, words = next((answer[key] for key in keys if key and key in answer), []), answer.get(view.words)
+    if view.kind == "choice" and isinstance(value, int):
+        value = example[view.input][value]
+    if view.kind == "vector" or not isinstance(value, list | tuple):
+        return "-" if view.kind == "vector" else _shortened(f"{value:.4g}" if isinstance(value, float) else str(value))
 
+    def span(item: Mapping[str, Any]) -> str:
+        text = item.get("text") or example.get(view.input, "")[item.get("start") : item.get("end")]
+        return f"{text}/{item['label']}" if "label" in item else str(text)
 
-def answer_in_brief(view: View, prediction: Mapping[str, Any]) -> str:
-    if view.kind == "spans" and view.tags and view.tags in prediction:
-        return _in_brief(prediction[view.tags], prediction.get(view.words))
-    return _in_brief(prediction.get(view.key or "", prediction), None)
-
-
-def _in_brief(value: Any, words: Sequence[str] | None) -> str:
-    """Of a list that has a tag for each of the `words`, only those that are not outside."""
-    if not isinstance(value, list | tuple):
-        return _shortened(f"{value:.4g}" if isinstance(value, float) else str(value))
     if words and len(words) == len(value):
         value = [f"{word}/{tag}" for word, tag in zip(words, value, strict=True) if tag != OUTSIDE]
-    items = (f"{item.get('text')}/{item.get('label')}" if isinstance(item, dict) else str(item) for item in value)
-    return _shortened(" ".join(items)) or "-"
+    return _shortened(" ".join(span(item) if isinstance(item, Mapping) else str(item) for item in value)) or "-"
 
 
 def _shortened(text: str) -> str:

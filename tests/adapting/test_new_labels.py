@@ -106,6 +106,16 @@ def test_a_tagger_learns_a_kind_of_span_that_its_teacher_is_sure_is_outside(micr
     assert scores["time"]["f1"] > 0.95 and scores["city"]["f1"] > 0.95
 
 
+@pytest.mark.parametrize("texts", [None, [{"text": "book a table in oslo"}]])
+def test_only_a_teacher_that_has_unlabelled_text_spares_the_warning_of_lost_labels(micro, tmp_path, texts):
+    old = train(tmp_path / "old", micro, readers.ClassifyReader(intents("book", "taxi", count=16)), heads.Classify())
+    task = mh.Trainer("task", mh.backbones.load(old), teacher=str(old), unlabelled=texts)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        task.fit_reader(readers.ClassifyReader(intents("weather")), 1, start_from=old)
+    said = " ".join(str(warning.message) for warning in said)
+    assert ("only 0 of its 2 saved labels" in said) == (texts is None) and "nothing to learn" not in said
+
+
 def test_further_training_scores_the_starting_model_and_warns_of_lost_labels(micro, tmp_path, capsys):
     dev = requests(24, 1)
     old = train(tmp_path / "old", micro, readers.ClassifyReader(requests(64)), heads.Classify(), epochs=3)

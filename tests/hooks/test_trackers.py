@@ -45,6 +45,35 @@ def test_mlflow_gets_the_settings_and_the_curves_of_a_resumed_run_as_one(micro, 
     assert run.data.metrics["dev/slots/f1"] == lines[-1]["dev"]["slots"]["f1"] and "loss/mood" in run.data.metrics
 
 
+def test_a_tracker_that_loses_the_run_costs_only_a_warning_and_one_that_cannot_start_is_named(
+    micro, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    client = pytest.importorskip("mlflow").MlflowClient(uri := (tmp_path / "tracked").as_uri())
+
+    def runs():
+        return client.search_runs([client.get_experiment_by_name("multihead").experiment_id])
+
+    class Deleting(Crash):
+        def on_checkpoint(self, run, step, folder):
+            client.delete_run(runs()[0].info.run_id)
+
+    config = write_config(tmp_path, micro, num_epochs=1, checkpoint={"every": 4}, defaults=1)
+    hook = {"type": "mlflow", "tracking_uri": uri, "every_n_steps": 1}
+    with pytest.raises(mh.ConfigError, match="MLflowHook could not start a run"):
+        train_here(config, tmp_path / "nlu", hooks=[hook | {"tracking_uri": "nonsense://"}])
+    with pytest.warns(mh.MultiheadWarning, match="could not log step 5"), pytest.raises(KeyboardInterrupt):
+        train_here(config, tmp_path / "nlu", hooks=[hook, Deleting()], resume=True)
+    with pytest.warns(mh.MultiheadWarning, match="starts a new one"):
+        try:
+            raise MemoryError
+        except MemoryError:
+            train_here(config, tmp_path / "nlu", hooks=[hook], resume=True)
+    [run] = runs()
+    assert run.info.status == "FINISHED" and uri not in str(run.data.params)
+
+
 def test_wandb_gets_the_settings_and_the_curves_of_a_resumed_run_under_one_id(micro, tmp_path, monkeypatch):
     for name in ("DIR", "CACHE_DIR", "CONFIG_DIR", "DATA_DIR"):
         monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))

@@ -1,4 +1,5 @@
 import random
+import re
 
 import pytest
 
@@ -6,6 +7,7 @@ import multihead as mh
 from multihead.readers import ClassifyReader
 from multihead.training.data.sets import Source
 from multihead.training.data.stratify import choose_folds
+from tests.gpu.parts import write_every_kind
 from tests.micro import requests, write_config, write_rows
 from tests.tasks.toys import quizzes
 
@@ -51,6 +53,19 @@ def test_equal_texts_with_different_labels_are_listed_and_shown(invoke, micro, t
     assert sorted(row["where"].split()[-1] for row in group) == ["31", "4"]
     suspects, conflicts = invoke("audit", config, "--folds", 2, "--top", 1).stdout.split("Equal texts")
     assert "line 31" in suspects and "typo" in suspects and "line 4 " in conflicts
+
+
+def test_a_misspelt_label_among_several_comes_first_and_their_order_is_no_conflict(invoke, micro, tmp_path):
+    twins = [ROWS[0] | {"topics": topics} for topics in (["book", "taxi"], ["taxi", "book"])]
+    rows = [*twins, *ROWS[1:30], ROWS[30] | {"topics": [ROWS[30]["label"], "tpyo"]}]
+    found = invoke("audit", config_of(tmp_path, micro, rows, type="multi_label", label="topics"), "--json")["task"]
+    assert "tpyo" in found["suspects"][0]["example"]["label"] and found["conflicts"] == []
+
+
+@pytest.mark.slow
+def test_every_kind_of_task_is_shown_in_plain_words(invoke, micro, tmp_path):
+    shown = invoke("audit", write_every_kind(tmp_path, micro), "--folds", 2, "--top", 2).stdout
+    assert shown.count("out of fold") > 12 and not re.search(r"[({]|\[(?!MASK)", shown), shown
 
 
 def test_a_head_with_no_frozen_fit_is_trained_in_each_fold(invoke, micro, tmp_path):

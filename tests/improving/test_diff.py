@@ -44,11 +44,22 @@ def test_the_flag_fails_on_a_drop_or_a_lost_task_and_not_within_the_tolerance(in
     weak, better = runs
     shown = invoke("diff", weak, better, "--tasks", "intent,slots", "--fail-on-drop")
     assert "dev split" in shown.stderr and "fixed and" in shown.stdout and "/B-city" in shown.stdout
-    assert "gone: mood." in invoke("diff", weak, better, "--fail-on-drop", status=1).stderr
+    assert "Gone: mood." in invoke("diff", weak, better, "--fail-on-drop", status=1).stderr
     backwards = ("diff", better, weak, "--tasks", "intent", "--split", "test")
     invoke(*backwards)
     invoke(*backwards, "--fail-on-drop", status=1)
     invoke(*backwards, "--fail-on-drop", "--tolerance", 1)
+
+
+def test_a_task_is_scored_on_whichever_run_has_its_data_and_never_passes_unscored(invoke, runs, micro, tmp_path):
+    config = write_config(tmp_path, micro, defaults=1, max_steps=9)
+    invoke("train", config, "tasks.slots.dev=null", "tasks.slots.test=null")
+    bare, gate = tmp_path / "run", ("--fail-on-drop", "--tolerance", 1)
+    assert f"slots on the dev split of {runs[0]}" in invoke("diff", runs[0], bare, *gate).stderr
+    assert "Not scored: slots." in invoke("diff", bare, bare, *gate, status=1).stderr
+    invoke("train", config, "tasks.mood.type=multi_label", "--overwrite")
+    with pytest.raises(mh.ConfigError, match="differ in the type or the ops of task 'mood'"):
+        invoke("diff", runs[0], bare)
 
 
 @pytest.mark.parametrize("count", [300, 4000])

@@ -42,8 +42,8 @@ def test_the_best_config_trains_to_its_trials_score_and_an_interrupted_search_en
     for kept in config.parent.glob("*.kept"):
         kept.rename(kept.with_suffix(".jsonl"))
     assert merit_of(invoke, found["config"]) == pytest.approx(found["best"]["score"])
-    assert "test" in yaml.safe_load((config.parent / "run" / "config.yaml").read_text())["tasks"]["mood"]
-    assert merit_of(invoke, config, "evaluation.every=3", "--overwrite") == pytest.approx(first["score"])
+    assert "test" in yaml.safe_load((config.parent / "run-tune" / "best" / "config.yaml").read_text())["tasks"]["mood"]
+    assert merit_of(invoke, config, "evaluation.every=3") == pytest.approx(first["score"])
 
 
 def test_folds_serve_where_there_is_no_dev_data_and_other_data_starts_another_study(invoke, config):
@@ -59,6 +59,15 @@ def test_folds_serve_where_there_is_no_dev_data_and_other_data_starts_another_st
         file.write(json.dumps({"text": "such an awful table", "label": "bad"}) + "\n")
     said = invoke("tune", config, *no_dev, "batch_size=4", "--folds", 2, "--trials", 1).stdout
     assert "The best of 1 trials" in said and "multihead train" in said
+
+
+def test_trials_share_one_teacher(invoke, micro, tmp_path):
+    tasks = {
+        "mood": {"type": "classify", "train": "reviews.dev.jsonl", "dev_fraction": 0.3, "teacher": {"num_epochs": 1}}
+    }
+    config = write_config(tmp_path, micro, tasks=tasks, unlabelled_epochs=1, defaults=1)
+    assert all(trial["score"] for trial in invoke("tune", config, "--trials", 2, "--json")["trials"])
+    assert len(list((tmp_path / "run-tune").glob("trial/teachers/*/model"))) == 1
 
 
 def test_the_time_budget_ends_a_trial(invoke, config):

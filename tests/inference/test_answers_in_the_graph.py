@@ -14,8 +14,10 @@ import pytest
 import multihead as mh
 from multihead import heads, readers
 from tests.conftest import ROOT
+from tests.distributed.parts import train_here
 from tests.inference.models import LABELLED, LETTERS, near, write_random
 from tests.inference.test_export import session_of
+from tests.micro import write_backbone, write_config
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")]
 
@@ -119,6 +121,17 @@ def test_a_taggers_tags_spans_and_scores(export, both, task):
     assert len(right) > 20 and ours == near(right)
     if "min_score" in TAGGERS[task][1]:
         assert any(answer[task]["tags"] != answer[task]["top_k"][0]["tags"] for answer in said)
+
+
+def test_a_skipped_classifier_leaves_one_of_the_same_shape_alone(tmp_path):
+    reviews = {"type": "classify", "train": "reviews.train.jsonl"}
+    tasks = {"a": reviews, "b": reviews | {"private_layers": 1}}
+    train_here(
+        write_config(tmp_path, write_backbone(tmp_path / "wide", 96), tasks=tasks, max_steps=2), tmp_path / "run"
+    )
+    exported, run = mh.load(mh.export(tmp_path / "run", tmp_path / "onnx").path), mh.load(tmp_path / "run")
+    for name in tasks:
+        assert exported.predict("a lovely stay", tasks=[name]) == near(run.predict("a lovely stay", tasks=[name]))
 
 
 @pytest.mark.parametrize("version", [None, "tokenizers>=1"])

@@ -22,6 +22,14 @@ TEXTS = [row["text"] for row in requests(5, 3)]
 
 
 class Writable(Handler):
+    def do_GET(self):
+        try:
+            super().do_GET()
+        except FileNotFoundError:
+            self.answer(403, {})
+
+    do_HEAD = do_GET
+
     def do_POST(self):
         hub, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
         if self.headers["Authorization"] != "Bearer hf_writer":
@@ -102,8 +110,13 @@ def test_a_run_and_then_its_export_come_back_by_name_with_their_cards(hub, run, 
     files = push(hub, export, NAME)
     assert "model.safetensors" not in files and "| intent" not in files["README.md"].read_text()
     assert all(f"| slots | f1 | {f1:.4f} |" in text for text in (card.text, files["README.md"].read_text()))
+    hidden = files["model.onnx"].rename(tmp_path / "hidden")
+    with pytest.warns(mh.MultiheadWarning, match="the cached one is used"):
+        assert mh.load(NAME).tasks == ["intent", "slots", "mood"]
+    hidden.rename(files["model.onnx"])
     assert mh.load(NAME).predict(TEXTS) == mh.load(export).predict(TEXTS)
     assert mh.load(f"{NAME}@{first}").tasks == ["intent", "slots", "mood"]
+    assert mh.backbones.load(f"{NAME}@{first}").get_config()["revision"] == first
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert mh.load(NAME).tasks == ["slots"]
 

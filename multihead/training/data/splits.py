@@ -16,6 +16,10 @@ from multihead.training.data.sets import Source, TrainingSet
 from multihead.training.data.stratify import choose_dev_rows
 
 
+class NoSplitError(ConfigError):
+    """The run was given no data of that kind."""
+
+
 def run_sets(path: Path, tasks: Mapping[str, Task], split: str | None) -> tuple[str, list[LabelledSet]]:
     """A split's name and its sets: by default dev, or else test. `path` is a run, or a model in one."""
     if split is not None and split not in SPLITS:
@@ -36,7 +40,7 @@ def run_sets(path: Path, tasks: Mapping[str, Task], split: str | None) -> tuple[
         if sets:
             return name, sets
     run = config.path.parent
-    raise ConfigError(f"The run in {run} has no {split or 'dev or test'} files. Name some, as TASK=FILE.")
+    raise NoSplitError(f"The run in {run} has no {split or 'dev or test'} files. Name some, as TASK=FILE.")
 
 
 def _config_of(path: Path) -> ConfigFile | None:

@@ -5,11 +5,12 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 from multihead.config.yaml_text import read_config
-from multihead.core.errors import missing_extra
+from multihead.core.errors import ConfigError, missing_extra, warn
 from multihead.core.options import Count
 from multihead.runs.layout import CONFIG
 from multihead.training.hooks.base import Run
@@ -26,15 +27,28 @@ class _Tracker(ScalarHook):
         self._run_id: str | None = None
 
     def on_train_begin(self, run: Run) -> None:
-        """Starts the tracker's run, or takes up that of the checkpoint."""
+        """Takes up the checkpoint's run if the tracker still has it, and else starts one."""
         super().on_train_begin(run)
-        config = read_config(run.folder / CONFIG) if run.folder else {}
-        earlier = self._run_id if run.first_step else None
-        self._run_id = self._open(run.folder.name if run.folder else None, config, earlier)
+        name, config = (run.folder.name, read_config(run.folder / CONFIG)) if run.folder else (None, {})
+        config.pop("hooks", None)  # an address there may hold a password
+        self._handled, self._has_warned = sys.exception(), False
+        if run.first_step and self._run_id:
+            with self._tolerating("take up the earlier run, and starts a new one"):
+                self._open(name, config, self._run_id)
+                return
+        try:
+            self._run_id, self._has_warned = self._open(name, config, None), False
+        except Exception as error:  # each library, and each of its stores, fails in ways of its own
+            raise ConfigError(
+                f"{type(self).__name__} could not start a run: {error!s:.300}\n"
+                "Mend its options, or drop the hook. Then train again, with --resume."
+            ) from None
 
     def on_train_end(self, run: Run) -> None:
         """Closes the tracker's run, and says whether an error or an interruption ended it."""
-        self._close(failed=sys.exception() is not None)
+        failed = sys.exception() is not self._handled
+        with self._tolerating("close its run"):
+            self._close(failed=failed)
 
     def state_dict(self) -> dict[str, Any]:
         """The tracker's id for the run."""
@@ -47,8 +61,25 @@ class _Tracker(ScalarHook):
     def _open(self, name: str | None, config: Mapping[str, Any], run_id: str | None) -> str:
         raise NotImplementedError
 
+    def _send(self, step: int, scalars: Mapping[str, float]) -> None:
+        raise NotImplementedError
+
     def _close(self, *, failed: bool) -> None:
         raise NotImplementedError
+
+    def _log_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
+        with self._tolerating(f"log step {step}"):
+            self._send(step, scalars)
+
+    @contextmanager
+    def _tolerating(self, action: str) -> Iterator[None]:
+        """A tracker's trouble is not worth a run, and is told once."""
+        try:
+            yield
+        except Exception as error:
+            if not self._has_warned:
+                warn(f"{type(self).__name__} could not {action} ({error!s:.200}). Training goes on.")
+            self._has_warned = True
 
 
 class MLflowHook(_Tracker):
@@ -82,7 +113,7 @@ class MLflowHook(_Tracker):
         client.log_batch(run_id, params=[Param(_mlflow_key(key), value) for key, value in _flat(config)])
         return str(run_id)
 
-    def _log_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
+    def _send(self, step: int, scalars: Mapping[str, float]) -> None:
         from mlflow.entities import Metric
 
         now = round(1000 * time.time())
@@ -115,7 +146,7 @@ class WandbHook(_Tracker):
         self._run.define_metric("*", step_metric="step")
         return str(self._run.id)
 
-    def _log_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
+    def _send(self, step: int, scalars: Mapping[str, float]) -> None:
         self._run.log({"step": step, **scalars})
 
     def _close(self, *, failed: bool) -> None:

@@ -1,12 +1,13 @@
 """The first stage: checks each task's parts, reads its data, and settles its labels. It needs no weights."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from multihead.backbones.base import Backbone
-from multihead.config.settings import RunSettings
+from multihead.config.settings import RunSettings, finished_teacher
 from multihead.core.errors import ConfigError, unknown
 from multihead.core.options import Configurable
 from multihead.core.records import Example, Schema
@@ -63,15 +64,18 @@ def read_tasks(
     schemas: dict[str, Schema] = {}
     for names in dict.fromkeys(map(tuple, sharing.values())):
         labelled = {name: list(data[name].values.values()) for name in names if name not in without_data}
-        learned = _learn_schemas(labelled) if labelled else {}
-        schemas |= _with_teachers_labels(names, learned, teachers, may_grow=bool(saved_tasks[names[0]]))
+        with warnings.catch_warnings():
+            if saved := saved_tasks[names[0]]:  # new data may well have just one new label
+                warnings.filterwarnings("ignore", ".*so there is nothing to learn")
+            learned = _learn_schemas(labelled) if labelled else {}
+        if saved and learned and not any(_keeps_old_labels(settings, definitions[name]) for name in names):
+            saved.warn_of_missing_labels(next(iter(learned.values())))
+        schemas |= _with_teachers_labels(names, learned, teachers, may_grow=bool(saved))
 
     tasks = {}
     for name, definition in definitions.items():
         saved = saved_tasks[name]
         schema = saved.schema(schemas[name], data[name].at(0).reader, heads[name]) if saved else schemas[name]
-        if saved and sharing[name][0] == name:
-            saved.warn_of_missing_labels(schemas[name])
         schema = heads[name]._extend_schema(schema)
         max_len = settings.max_len or (warm_start.tasks[name].reader.max_len if name in warm_start.tasks else None)
         if sharing[name][0] == name and is_untrained(heads[name]):
@@ -90,6 +94,12 @@ def read_tasks(
     if settings.defaults != 1:
         tasks = {name: _with_label_examples(task, tasks) for name, task in tasks.items()}
     return tasks, held_out
+
+
+def _keeps_old_labels(settings: RunSettings, task: TaskDefinition) -> bool:
+    """Whether a finished teacher labels texts beyond the training data."""
+    texts = settings.unlabelled if task.unlabelled is None else task.unlabelled
+    return bool(finished_teacher(task)) and texts is not None and texts is not False
 
 
 def _with_label_examples(task: PreparedTask, tasks: Mapping[str, PreparedTask]) -> PreparedTask:

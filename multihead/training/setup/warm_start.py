@@ -28,6 +28,7 @@ from multihead.model.store import read_network
 from multihead.model.task import Task
 from multihead.readers.base import Reader
 from multihead.runs.layout import find_start_model
+from multihead.text.schemes import OUTSIDE
 from multihead.training.data.sets import TrainingSet
 
 _ANEW = "To train a new head instead, give the task another name."
@@ -76,7 +77,8 @@ class SavedTask:
         return schema if self.name == self.task.name else replace(schema, facts={**schema.facts, **own})
 
     def warn_of_missing_labels(self, learned: Schema) -> None:
-        trained, present = _seen_labels(self.task.reader.schema), set(_seen_labels(learned))
+        trained = [label for label in _seen_labels(self.task.reader.schema) if label != OUTSIDE]
+        present = set(_seen_labels(learned))
         kept = sum(label in present for label in trained)
         if 2 * kept < len(trained) and not self.task.reader._derives_labels:
             warn(
@@ -178,7 +180,8 @@ class WarmStart:
         lines = [f"Starts from {self.run}. {told}"] if self.run else []
         for name in fates["Trained further"]:
             if new := trained[name].reader.schema.labels[len(self.tasks[name].reader.schema.labels) :]:
-                lines.append(f"The task {name} gains these labels: {listing(new)}.")
+                shown = f"{len(new):,} labels" if trained[name].reader._derives_labels else f"the labels {listing(new)}"
+                lines.append(f"The task {name} gains {shown}.")
         return tuple(lines)
 
     def read_heads(self, backbone: Backbone) -> Mapping[str, Head]:
