@@ -23,4 +23,5 @@ def whole(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def exported(whole):
+    pytest.importorskip("paddle2onnx", reason="Writing an export needs Python 3.11 or 3.12.")
     return mh.export(whole, whole.with_name("onnx")).path
