@@ -91,7 +91,7 @@ def _runs_sets(models: Mapping[str, "InferenceModel"], names: Sequence[str], spl
                 f"The two models differ in the type or the ops of task {name!r}, so each must read the data itself. "
                 "Name the files, as TASK=FILE, or leave the task out with --tasks."
             )
-        for run in (run for run in reversed(models) if find_config(checked_path(run))):
+        for run in (run for run in reversed(list(models)) if find_config(checked_path(run))):
             with suppress(NoSplitError):
                 chosen, found = run_sets(checked_path(run), {name: models[run].tasks[name]}, split)
                 print(f"Scoring {name} on the {chosen} split of {run}.", file=sys.stderr)

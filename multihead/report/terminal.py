@@ -106,7 +106,7 @@ def text_in_brief(view: View, example: Mapping[str, Any]) -> str:
 def answer_in_brief(view: View, example: Mapping[str, Any], answer: Mapping[str, Any]) -> str:
     """`answer` is a prediction for the example, or the example itself for its label."""
     keys = (view.tags if view.kind == "spans" else None, view.key, *_TARGET_KEYS)
-    value, words = next((answer[key] for key in keys if key and key in answer), []), answer.get(view.words)
+    value: Any = next((answer[key] for key in keys if key and key in answer), [])
     if view.kind == "choice" and isinstance(value, int):
         value = example[view.input][value]
     if view.kind == "vector" or not isinstance(value, list | tuple):
@@ -116,7 +116,7 @@ def answer_in_brief(view: View, example: Mapping[str, Any], answer: Mapping[str,
         text = item.get("text") or example.get(view.input, "")[item.get("start") : item.get("end")]
         return f"{text}/{item['label']}" if "label" in item else str(text)
 
-    if words and len(words) == len(value):
+    if (words := answer.get(view.words)) and len(words) == len(value):
         value = [f"{word}/{tag}" for word, tag in zip(words, value, strict=True) if tag != OUTSIDE]
     return _shortened(" ".join(span(item) if isinstance(item, Mapping) else str(item) for item in value)) or "-"
 
