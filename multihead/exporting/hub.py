@@ -25,9 +25,8 @@ def provenance(folder: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError, KeyError):
         found["scores"] = json.loads((folder.parent / SCORES).read_bytes())["dev"] if folder.name == MODEL else {}
     with suppress(MultiheadError):
-        name = (
-            backbone_arguments(read_config(config).get("backbone"))["name"] if (config := find_config(folder)) else None
-        )
+        config = read_config(file) if (file := find_config(folder)) else {}
+        name = backbone_arguments(config.get("backbone")).get("name")
         found["backbone"] = name if name and not Path(name).is_absolute() else None
     return {key: value for key, value in found.items() if value}
 

@@ -85,8 +85,8 @@ def test_the_old_model_keeps_its_labels_alive_on_raw_text_that_has_the_new_one_t
     old = train(tmp_path / "old", micro, readers.ClassifyReader(intents("book", "taxi")), heads.Classify(), epochs=3)
     data, test = readers.ClassifyReader(intents("weather")), {"task": requests(60, 5)}
     teaching = {"teacher": str(old), "unlabelled": [{"text": row["text"]} for row in requests(150, 2)]}
-    taught = train(tmp_path / "taught", old, data, epochs=16, teaching=teaching, unlabelled_epochs=2)
-    plain = train(tmp_path / "plain", old, data, epochs=16)
+    taught = train(tmp_path / "taught", old, data, epochs=30, teaching=teaching, unlabelled_epochs=1)
+    plain = train(tmp_path / "plain", old, data, epochs=30)
     with_teacher, without = (mh.load(run).evaluate(test)["task"]["accuracy"] for run in (taught, plain))
     assert with_teacher > 0.95 and without < 0.7
 

@@ -51,7 +51,10 @@ def export(tmp_path_factory):
 
     parts = {"intent": classifier(), "scoped": classifier(unknown="other"), "unfitted": classifier(unknown="other")}
     parts["rivalled"] = classifier(unknown=LABELLED[0]["label"])
-    parts["topics"] = readers.MultiLabelReader([{"text": "a", "label": list("pqrs")}]), heads.MultiLabel(pooling="max")
+    parts["topics"] = (
+        readers.MultiLabelReader([{"text": "a", "label": list("pqrs")}], max_len=64),
+        heads.MultiLabel(pooling="max"),
+    )
     for name, (tags, options, _) in TAGGERS.items():
         rows = [{"words": ["ab"] * len(tags.split()), "tags": tags.split()}]
         parts[name] = readers.SequenceLabelReader(rows, max_len=64), heads.SequenceLabel(**options)

@@ -142,7 +142,7 @@ def test_asking_for_a_low_task_skips_the_layers_above_it(tmp_path):
         "top": (readers.ClassifyReader(LABELLED), heads.Classify()),
     }
     run = write_random(tmp_path / "run", parts, config=CONFIGS["bert"] | {"intermediate_size": 1024})
-    model = mh.load(mh.export(run, tmp_path / "out").path)
+    model = mh.load(mh.export(run, tmp_path / "out", answers=False).path)  # answers have a softmax of their own
     counts = {}
     for name in parts:
         profiled = session_of(tmp_path / "out", enable_profiling=True, profile_file_prefix=str(tmp_path / name))

@@ -73,7 +73,7 @@ def test_every_kind_of_task_is_drawn_with_the_servers_answer(page, server):
 
 
 def test_a_text_that_was_cut_gets_a_note(page):
-    fill(page, text="soup " * 150)
+    fill(page, text=" ".join(["zqx" * 30] * 4))  # few words, of many tokens each
     assert "too long for topic" in page.inner_text("#notes")
     fill(page, text="soup")
     assert not page.is_visible("#notes")
