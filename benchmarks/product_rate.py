@@ -16,7 +16,7 @@ def turns() -> Iterator[dict[str, float]]:
     path, (left, right) = FusedBackend(), (paddle.randn([SIDE, SIDE]) for _ in range(2))
     while True:
         times = []
-        for product in [paddle.matmul, path._ops.product, path._training_ops.product] * TRIES:
+        for product in [paddle.matmul, path._ops.product] * TRIES:
             start = time.perf_counter()
             product(left, right)
             times.append(time.perf_counter() - start)

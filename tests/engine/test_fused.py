@@ -1,13 +1,17 @@
 """The fused backend against the reference."""
 
 import dataclasses
+import os
 import random
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from multihead.engine import paddle, selection
+from multihead.engine.fused import processor
 from multihead.engine.fused.backend import FusedBackend
 from multihead.engine.fused.ops import Ops
 from multihead.engine.layout import Layout
@@ -32,6 +36,21 @@ def test_layers_of_any_shape_agree_with_the_reference(case, reference):
     options = lengths, draw.choice([None, 0, draw.getrandbits(63)]), draw.random() < 0.4
     fused = FusedBackend(threads=draw.randint(1, 3), kernel_matmul=case % 4 > 0)
     assert_agree(run(layer, fused, *options), run(layer, reference, *options))
+
+
+@pytest.mark.parametrize("first_only", [False, True])
+def test_products_that_are_deeper_than_one_block_agree(first_only, fused, reference):
+    layer, lengths = random_layer(72, 2, 1700), [300, 7, 290, 301]
+    assert_agree(run(layer, fused, lengths, 3, first_only), run(layer, reference, lengths, 3, first_only))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not processor.has("avx512f"), reason="the other tests have run the narrow tiles")
+def test_the_kernels_agree_as_they_are_compiled_for_avx2(tmp_path):
+    avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "any_shape or deeper"]
+    done = subprocess.run(command, env=os.environ | avx2, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_a_batch_of_long_texts_agrees(fused, reference):

@@ -11,10 +11,10 @@ import numpy as np
 
 from multihead.engine import paddle, setup
 from multihead.engine.backend import Backend, Factors, LayerSettings, LayerWeights, Relative
-from multihead.engine.fused import build, layer, pages
+from multihead.engine.fused import layer, pages, processor
 from multihead.engine.fused.autograd import Backward, Gradients, differentiable
 from multihead.engine.fused.kernels.rows import ACTIVATIONS
-from multihead.engine.fused.ops import Attention, Dropout, Ops, Tensor, WinogradOps
+from multihead.engine.fused.ops import Attention, Dropout, Ops, Tensor
 from multihead.engine.fused.thread_pool import ThreadPool
 from multihead.engine.layout import Layout
 
@@ -26,24 +26,17 @@ _IDLE_PERIOD, _IDLE_ERROR = 8, 2e-5
 class FusedBackend(Backend):
     """Each option is chosen to suit the machine, unless it is given.
 
-    `kernel_matmul` has the kernels do the matrix products in place of Paddle's BLAS. `winograd` has them use
-    Winograd's inner product in training.
+    `kernel_matmul` has the kernels do the matrix products in place of Paddle's BLAS.
     """
 
     name = "fused"
 
-    def __init__(
-        self, *, threads: int | None = None, kernel_matmul: bool | None = None, winograd: bool | None = None
-    ) -> None:
+    def __init__(self, *, threads: int | None = None, kernel_matmul: bool | None = None) -> None:
         pool = ThreadPool(threads or setup.threads())
         if kernel_matmul is None:
-            # The tile is shaped for 16 registers of 8 floats. On anything else Paddle's BLAS is the safer bet.
-            kernel_matmul = build.has("avx2", "fma") and not build.has("avx512f") and pool.threads == setup.threads()
-        if winograd is None:
-            # Zen 3 can start two additions beside two multiply-adds. Most processors share their ports between them.
-            winograd = kernel_matmul and build.processor() == "znver3"
+            # The tiles are shaped for the registers of AVX2 and AVX-512. Elsewhere Paddle's BLAS is the safer bet.
+            kernel_matmul = processor.has("avx2", "fma") and pool.threads == setup.threads()
         self._ops = Ops(pool, kernel_matmul)
-        self._training_ops = WinogradOps(pool) if winograd else self._ops
         products = "their own" if kernel_matmul else "Paddle's"
         super().__init__(f"the CPU kernels run here, on {pool.threads} thread(s) with {products} matrix products")
 
@@ -61,8 +54,7 @@ class FusedBackend(Backend):
         offsets = _offsets(layout, states)
         if offsets is None or not _supported(*tensors) or not _is_layer(states, weights, settings):
             return super().encoder_layer(states, layout, weights, settings, seed, first_only=first_only)
-        ops = self._ops if seed is None else self._training_ops
-        return differentiable(partial(layer.encoder_layer, ops, offsets, settings, seed, first_only), *tensors)
+        return differentiable(partial(layer.encoder_layer, self._ops, offsets, settings, seed, first_only), *tensors)
 
     def adapted_layer(
         self,
@@ -79,8 +71,7 @@ class FusedBackend(Backend):
         offsets = _offsets(layout, states)
         if offsets is None or not _supported(*tensors) or not _is_layer(states, weights, settings):
             return super().adapted_layer(states, layout, weights, factors, settings, seed, first_only=first_only)
-        ops = self._ops if seed is None else self._training_ops
-        forward = partial(layer.encoder_layer, ops, offsets, settings, seed, first_only, adapted=list(factors))
+        forward = partial(layer.encoder_layer, self._ops, offsets, settings, seed, first_only, adapted=list(factors))
         return differentiable(forward, *tensors)
 
     def after_attention(
@@ -101,8 +92,7 @@ class FusedBackend(Backend):
         if offsets is None or not fits or not _supported(*tensors) or not _is_layer(states, weights, settings):
             return super().after_attention(states, mixed, layout, weights, settings, seed, first_only=first_only)
         tensors[0] = paddle.gather(mixed, layout.starts) if first_only else mixed
-        ops = self._ops if seed is None else self._training_ops
-        return differentiable(partial(layer.after_attention, ops, offsets, settings, seed, first_only), *tensors)
+        return differentiable(partial(layer.after_attention, self._ops, offsets, settings, seed, first_only), *tensors)
 
     def attention(
         self,

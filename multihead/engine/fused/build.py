@@ -19,15 +19,17 @@ from typing import Any
 import llvmlite
 import numba
 from llvmlite import binding, ir
+from numba.core import cgutils
 
 from multihead.engine import randomness
+from multihead.engine.fused import processor
 from multihead.engine.fused.kernels.vectors import OPTIONS
 
 Kernel = Callable[..., None]
 _HERE = Path(__file__).parent
 _INT, _LONG = ir.IntType(32), ir.IntType(64)
 # A call's frame is 8-byte slots: these, and then the kernel's own arguments.
-NEXT_TASK, NEXT_THREAD, SCRATCH, ENTRY, SLOTS, THREADS, TASKS, SCRATCH_SIZE, ARGUMENTS = range(9)
+NEXT_TASK, NEXT_THREAD, SCRATCH, ENTRY, SLOTS, THREADS, TASKS, GRAIN, SCRATCH_SIZE, ARGUMENTS = range(10)
 
 
 def argument_types(kernel: Kernel) -> list[Any]:
@@ -35,23 +37,6 @@ def argument_types(kernel: Kernel) -> list[Any]:
     plain = {int: numba.int64, float: numba.float64}
     annotations = [parameter.annotation for parameter in inspect.signature(kernel).parameters.values()]
     return [plain.get(annotation) or annotation.__metadata__[0] for annotation in annotations]
-
-
-def processor() -> str:
-    """LLVM's name for it."""
-    return binding.get_host_cpu_name()
-
-
-def has(*instruction_sets: str) -> bool:
-    return {f"+{name}" for name in instruction_sets} <= set(features().split(","))
-
-
-def features() -> str:
-    """The processor's instruction sets, in LLVM's notation."""
-    try:
-        return binding.get_host_cpu_features().flatten()
-    except RuntimeError:
-        return ""
 
 
 def load(kernels: Sequence[Kernel]) -> Any:
@@ -62,7 +47,7 @@ def load(kernels: Sequence[Kernel]) -> Any:
     binding.initialize_native_asmprinter()
     binding.initialize_native_asmparser()
     target = binding.Target.from_triple(binding.get_process_triple())
-    machine = target.create_target_machine(processor(), features(), opt=3, jit=True)
+    machine = target.create_target_machine(processor.name(), processor.features(), opt=3, jit=True)
     name = f"kernels-{_fingerprint(kernels)}.bin"
     code = next(filter(None, (_read(folder / name) for folder in _folders(make=False))), None)
     if code is None:
@@ -78,9 +63,9 @@ def load(kernels: Sequence[Kernel]) -> Any:
 
 def _fingerprint(kernels: Sequence[Kernel]) -> str:
     sources = [Path(__file__), Path(randomness.__file__), *sorted((_HERE / "kernels").glob("*.py"))]
-    tools = (numba.__version__, llvmlite.__version__, binding.get_process_triple(), processor())
-    config_file = repr((tools, features(), [kernel.__name__ for kernel in kernels]))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + config_file.encode()).hexdigest()[:24]
+    tools = (numba.__version__, llvmlite.__version__, binding.get_process_triple(), processor.name())
+    identity = repr((tools, processor.features(), [kernel.__name__ for kernel in kernels]))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + identity.encode()).hexdigest()[:24]
 
 
 def _say(message: str) -> None:
@@ -174,7 +159,7 @@ def _add_run(module: Any) -> None:
 
 
 def _add_entry(module: Any, name: str, body: Any) -> None:
-    """What each thread runs: it claims its scratch, and then takes tasks until there are none left."""
+    """What each thread runs: it claims its scratch, and then takes `GRAIN` tasks at a time until none are left."""
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [_LONG.as_pointer()]), name)
     begin, take, work, end = (entry.append_basic_block() for _ in range(4))
     builder = ir.IRBuilder(begin)
@@ -191,10 +176,14 @@ def _add_entry(module: Any, name: str, body: Any) -> None:
     arguments = [builder.load(slot(number, kind)) for number, kind in enumerate(kinds, ARGUMENTS)]
     builder.branch(take)
     builder.position_at_end(take)
-    task = builder.atomic_rmw("add", slot(NEXT_TASK), _LONG(1), "monotonic")
-    builder.cbranch(builder.icmp_signed("<", task, builder.load(slot(TASKS))), work, end)
+    grain, tasks = builder.load(slot(GRAIN)), builder.load(slot(TASKS))
+    first = builder.atomic_rmw("add", slot(NEXT_TASK), grain, "monotonic")
+    builder.cbranch(builder.icmp_signed("<", first, tasks), work, end)
     builder.position_at_end(work)
-    builder.call(body, [*unused, task, scratch, *arguments])
+    stop = builder.add(first, grain)
+    stop = builder.select(builder.icmp_signed("<", stop, tasks), stop, tasks)
+    with cgutils.for_range_slice(builder, first, stop, _LONG(1)) as (task, _):
+        builder.call(body, [*unused, task, scratch, *arguments])
     builder.branch(take)
     builder.position_at_end(end)
     builder.ret_void()

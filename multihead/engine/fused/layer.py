@@ -103,8 +103,7 @@ def _rest(
     middle, first_norm = ops.norm(
         change, w.attention_gain, w.attention_shift, eps, residual=residual, dropout=on_out, numbers=starts
     )
-    wide = ops.product(middle, w.up, w.up_bias)
-    wide, slopes = ops.activate(wide, settings.activation, slopes=has_backward, overwrite=True)
+    wide, slopes = ops.activated_product(middle, w.up, w.up_bias, settings.activation, slopes=has_backward)
     change = ops.product(wide, w.down, w.down_bias)
     out, second_norm = ops.norm(
         change, w.output_gain, w.output_shift, eps, residual=middle, dropout=on_down, numbers=starts

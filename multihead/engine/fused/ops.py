@@ -1,6 +1,5 @@
 """The kernels as functions of tensors, outside autograd. Every tensor is contiguous float32 on the CPU."""
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,15 +13,11 @@ from multihead.engine import paddle, randomness
 from multihead.engine.backend import Relative
 from multihead.engine.fused import pages
 from multihead.engine.fused.build import Kernel
-from multihead.engine.fused.kernels import attention, products, rows, weights, winograd
-from multihead.engine.fused.kernels.winograd import STEP, TILE_ROWS
+from multihead.engine.fused.kernels import attention, products, rows, weights
 from multihead.engine.fused.thread_pool import ThreadPool
 
 Tensor: TypeAlias = paddle.Tensor
 _CPU = paddle.CPUPlace()
-# With a shorter side, scaling the matrices takes longer than Winograd's pairs save.
-_LEAST = 128
-_MOST_ROWS = 800
 
 
 class Dropout(NamedTuple):
@@ -93,36 +88,71 @@ class Ops:
         times: Tensor | None = None,
     ) -> Tensor:
         """(left @ right + plus) * times, with right.T if `transposed`. `plus` is one row, or a whole matrix."""
-        out = (self._kernel_product if self.kernel_matmul else self._paddle_product)(left, right, plus, transposed)
+        if self.kernel_matmul:
+            return self._kernel_product(left, right, plus, transposed, slopes=times)
+        out = self._paddle_product(left, right, plus, transposed)
         return out if times is None else self.times(out, times, overwrite=True)
+
+    def activated_product(
+        self, left: Tensor, right: Tensor, bias: Tensor, name: str, *, slopes: bool
+    ) -> tuple[Tensor, Tensor | None]:
+        """What `activate` gives for left @ right + bias."""
+        if not self.kernel_matmul:
+            return self.activate(self._paddle_product(left, right, bias, False), name, slopes=slopes, overwrite=True)
+        derivative = empty(left.shape[0], right.shape[1]) if slopes else None
+        return self._kernel_product(left, right, bias, False, rows.ACTIVATIONS[name], derivative), derivative
 
     def _paddle_product(self, left: Tensor, right: Tensor, plus: Tensor | None, transposed: bool) -> Tensor:
         self.pool.flush()
         out = paddle.matmul(left, right, transpose_y=transposed)
         return out if plus is None else out.add_(plus)
 
-    def _kernel_product(self, left: Tensor, right: Tensor, plus: Tensor | None, transposed: bool) -> Tensor:
+    def _kernel_product(
+        self,
+        left: Tensor,
+        right: Tensor,
+        plus: Tensor | None,
+        transposed: bool,
+        kind: int = rows.NO_ACTIVATION,
+        slopes: Tensor | None = None,
+        sums: Tensor | None = None,
+    ) -> Tensor:
         (height, depth), width = left.shape, right.shape[0 if transposed else 1]
         out, across = empty(height, width), ceil_div(width, products.BLOCK_COLUMNS)
         # Each block of rows packs the right matrix again, so there are only as many as keep all threads busy.
         down = max(ceil_div(height, 768), min(ceil_div(2 * self.pool.threads, across), ceil_div(height, 48)))
         block = ceil_div(height, down * products.TILE_ROWS) * products.TILE_ROWS
         stride = width if plus is not None and plus.ndim == 2 else 0
-        arguments = (out, plus, stride, left, right, transposed, height, width, depth, block)
+        arguments = (
+            out,
+            plus,
+            stride,
+            left,
+            right,
+            transposed,
+            kind,
+            slopes,
+            sums,
+            height,
+            width,
+            depth,
+            block,
+            self.pool.threads,
+        )
         scratch = products.BLOCK_COLUMNS * products.BLOCK_DEPTH
         self.run(products.product, across * ceil_div(height, block), *arguments, scratch=scratch)
         return out
 
     def weight_gradient(self, x: Tensor, grad: Tensor, *, bias: bool) -> tuple[Tensor, Tensor | None]:
         """x.T @ grad, and with `bias` the sum of grad's rows."""
-        sums = self.column_sums(grad) if bias else None
         if not self.kernel_matmul:
+            sums = self.column_sums(grad) if bias else None
             self.pool.flush()
             return paddle.matmul(x, grad, transpose_x=True), sums
-        height, width = x.shape
+        (height, width), sums = x.shape, empty(grad.shape[1]) if bias else None
         transposed = empty(width, height)
         self.run(products.transpose, ceil_div(width, products.STRIP), transposed, x, height, width)
-        return self._kernel_product(transposed, grad, None, False), sums
+        return self._kernel_product(transposed, grad, None, False, sums=sums), sums
 
     def column_sums(self, x: Tensor, factors: Tensor | None = None) -> Tensor:
         height, width = x.shape
@@ -244,68 +274,3 @@ class Ops:
     def adamw(self, tensors: Sequence[Tensor], *numbers: float) -> None:
         size = math.prod(tensors[0].shape)
         self.run(weights.adamw, ceil_div(size, weights.ELEMENTS), *tensors, size, *numbers)
-
-
-class WinogradOps(Ops):
-    """Winograd's products in place of the plain ones, where the matrices are large enough to gain."""
-
-    def __init__(self, pool: ThreadPool) -> None:
-        super().__init__(pool, kernel_matmul=True)
-
-    def product(
-        self,
-        left: Tensor,
-        right: Tensor,
-        plus: Tensor | None = None,
-        *,
-        transposed: bool = False,
-        times: Tensor | None = None,
-    ) -> Tensor:
-        (height, depth), width = left.shape, right.shape[0 if transposed else 1]
-        if min(height, depth, width) < _LEAST:
-            return super().product(left, right, plus, transposed=transposed, times=times)
-        stride = width if plus is not None and plus.ndim == 2 else 0
-        return self._winograd((left, False), (right, transposed), (plus, stride, times, None), height, width, depth)
-
-    def weight_gradient(self, x: Tensor, grad: Tensor, *, bias: bool) -> tuple[Tensor, Tensor | None]:
-        (depth, height), width = x.shape, grad.shape[1]
-        if min(height, depth, width) < _LEAST:
-            return super().weight_gradient(x, grad, bias=bias)
-        sums = empty(width) if bias else None
-        return self._winograd((x, True), (grad, False), (None, 0, None, sums), height, width, depth), sums
-
-    def _winograd(self, left: tuple, right: tuple, extras: tuple, height: int, width: int, depth: int) -> Tensor:
-        """Each matrix comes with whether it is transposed. `extras` are the kernel's arguments from `start` on."""
-        tiling = _tiling(height, width, depth, self.pool.threads)
-        out, tiles = empty(height, width), self.pool.shared(tiling.prepared_size)
-        self.run(winograd.prepare, tiling.strips, tiles, *left, height, depth, tiling.deep, scratch=tiling.strip_size)
-        arguments = (out, *extras, tiles, *right, height, width, depth, tiling.deep, tiling.rows, tiling.columns)
-        self.run(winograd.winograd_product, tiling.blocks, *arguments, scratch=tiling.block_size)
-        return out
-
-
-class _Tiling(NamedTuple):
-    """How a product is divided into tasks, and the floats that they need. A block is `rows` by `columns`."""
-
-    deep: int
-    rows: int
-    columns: int
-    strips: int
-    blocks: int
-    prepared_size: int
-    strip_size: int
-    block_size: int
-
-
-@functools.lru_cache(64)
-def _tiling(height: int, width: int, depth: int, threads: int) -> _Tiling:
-    deep = ceil_div(depth, ceil_div(depth, winograd.MOST_DEPTH) * STEP) * STEP
-    # Each block of rows packs the right matrix again, so the columns are what is cut finer for more tasks.
-    wanted, down = 4 * threads, ceil_div(height, _MOST_ROWS)
-    columns = 96 if down * ceil_div(width, 96) >= 2 * wanted else 48
-    across = ceil_div(width, columns)
-    down = max(down, min(ceil_div(wanted, across), height // 48))
-    rows = ceil_div(height, down * TILE_ROWS) * TILE_ROWS
-    tasks = ceil_div(height, winograd.STRIP) * ceil_div(depth, deep), across * ceil_div(height, rows)
-    sizes = winograd.prepared_size(height, depth, deep), winograd.strip_size(deep), winograd.block_size(columns, deep)
-    return _Tiling(deep, rows, columns, *tasks, *sizes)

@@ -14,17 +14,18 @@ import numpy as np
 
 from multihead.engine import paddle
 from multihead.engine.fused import build
-from multihead.engine.fused.kernels import attention, products, rows, weights, winograd
+from multihead.engine.fused.kernels import attention, products, rows, weights
 
 _KERNELS: tuple[build.Kernel, ...] = (
     *(products.product, products.transpose, attention.attend, attention.attend_backward),
     *(rows.activate, rows.times, rows.drop, rows.norm, rows.norm_backward, rows.column_sums),
     *(rows.gated, rows.rotate),
     *(weights.look_up, weights.add_rows, weights.clear, weights.squares, weights.adamw),
-    *((winograd.prepare, winograd.winograd_product) if build.has("avx2", "fma") else ()),
 )
 _Run = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
 _Tensor, _NUMBERS = paddle.Tensor, (int, float, bool)
+# A thread comes back for tasks about this often. Neighbouring tasks then share a core, and so its cache.
+_TURNS = 16
 _loading = threading.Lock()
 
 
@@ -60,7 +61,7 @@ class _Workspace(threading.local):
     """Each Python thread's own memory, and its calls that are waiting to run."""
 
     def __init__(self) -> None:
-        self.scratch, self.shared, self.batching = _Memory(), _Memory(), False
+        self.scratch, self.batching = _Memory(), False
         self.clear()
 
     def clear(self) -> None:
@@ -87,17 +88,13 @@ class ThreadPool:
         (entry, layout), workspace = self._entries[kernel], self._workspace
         words = [each if type(each) in _NUMBERS else _word(each) for each in arguments]
         scratch += -scratch % 16
-        workspace.frames += layout.pack(
-            0, 0, 0, entry, layout.size // 8, self.threads if tasks > 1 else 1, tasks, scratch, *words
-        )
+        threads = self.threads if tasks > 1 else 1
+        grain = tasks // (_TURNS * threads) or 1
+        workspace.frames += layout.pack(0, 0, 0, entry, layout.size // 8, threads, tasks, grain, scratch, *words)
         workspace.most_scratch = max(workspace.most_scratch, scratch)
         workspace.arguments.append(arguments)  # This keeps their memory alive.
         if not workspace.batching:
             self.flush()
-
-    def shared(self, floats: int) -> np.ndarray:
-        """Memory in which one call leaves something for the next."""
-        return self._workspace.shared.at_least(floats)
 
     @contextlib.contextmanager
     def batched(self) -> Iterator[None]:

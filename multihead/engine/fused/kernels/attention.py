@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from multihead.engine.fused.kernels.products import ONE, multiply, pack, pack_transposed, padded, shared
+from multihead.engine.fused.kernels.products import NARROW, ONE, multiply, pack, pack_transposed, padded
 from multihead.engine.fused.kernels.vectors import (
     LANES,
     Floats,
@@ -23,6 +23,7 @@ from multihead.engine.fused.kernels.vectors import (
     load,
     null,
     row_key,
+    shared,
     splat,
     store,
     total,
@@ -133,14 +134,14 @@ def attend(
     out = at(out, (text if first_only else token) * width + head * size)
     stride, room = _stride(length), padded(length) * padded(size)
     transposed_keys, values, scores = scratch, at(scratch, room), at(scratch, 2 * room)
-    pack_transposed(at(query, width), 3 * width, transposed_keys, size, size, length)
-    pack(at(query, 2 * width), 3 * width, values, length, length, size)
+    pack_transposed(at(query, width), 3 * width, transposed_keys, NARROW, size, size, length)
+    pack(at(query, 2 * width), 3 * width, values, NARROW, length, length, size)
     asked = min(1, length) if first_only else length
     for first in range(0, asked, QUERIES):
         count = min(QUERIES, asked - first)
         low, seen = _reach(first, count, length, window)
         block, panels = at(query, first * 3 * width), at(transposed_keys, low * size)
-        multiply(scores, stride, null(), ZERO, block, 3 * width, ONE, panels, size, count, padded(seen), size)
+        multiply(scores, stride, null(), ZERO, block, 3 * width, ONE, panels, NARROW, size, count, padded(seen), size)
         for i in range(count):
             row, key = at(scores, i * stride), row_key(seed, (token + first + i) * heads + head)
             top = head * tokens + token
@@ -154,7 +155,9 @@ def attend(
                     load(row, j) * (where_kept(key, low + j, threshold, factor) if threshold else splat(factor)),
                 )
         panels = at(values, low * LANES)
-        multiply(at(out, first * width), width, null(), ZERO, scores, stride, ONE, panels, length, count, size, seen)
+        multiply(
+            at(out, first * width), width, null(), ZERO, scores, stride, ONE, panels, NARROW, length, count, size, seen
+        )
 
 
 def attend_backward(
@@ -190,9 +193,9 @@ def attend_backward(
     # The keys' and the values' gradients gather here, side by side, where their rows are close together.
     gathered, shares = at(scratch, 3 * room), at(scratch, 5 * room)
     grad_scores, spare = at(shares, QUERIES * stride), at(shares, 2 * QUERIES * stride)
-    pack_transposed(at(query, width), wide, transposed_keys, size, size, length)
-    pack_transposed(at(query, 2 * width), wide, transposed_values, size, size, length)
-    pack(at(query, width), wide, keys, length, length, size)
+    pack_transposed(at(query, width), wide, transposed_keys, NARROW, size, size, length)
+    pack_transposed(at(query, 2 * width), wide, transposed_values, NARROW, size, size, length)
+    pack(at(query, width), wide, keys, NARROW, length, length, size)
     for j in range(0, 2 * length * span, LANES):
         store(gathered, j, 0.0)
     asked = min(1, length) if first_only else length
@@ -201,9 +204,9 @@ def attend_backward(
         low, seen = _reach(first, count, length, window)
         block, grad = at(query, first * wide), at(grad_out, first * width)
         panels = at(transposed_keys, low * size)
-        multiply(shares, stride, null(), ZERO, block, wide, ONE, panels, size, count, padded(seen), size)
+        multiply(shares, stride, null(), ZERO, block, wide, ONE, panels, NARROW, size, count, padded(seen), size)
         panels = at(transposed_values, low * size)
-        multiply(grad_scores, stride, null(), ZERO, grad, width, ONE, panels, size, count, padded(seen), size)
+        multiply(grad_scores, stride, null(), ZERO, grad, width, ONE, panels, NARROW, size, count, padded(seen), size)
         for i in range(count):
             row, grad_row = at(shares, i * stride), at(grad_scores, i * stride)
             key = row_key(seed, (token + first + i) * heads + head)
@@ -216,13 +219,13 @@ def attend_backward(
             theirs = _row(grad_by_key, top + low, count_columns)
             _spread_relative(grad_row, seen, own, theirs, columns, nearest, count_columns)
         panels, target = at(keys, low * LANES), at(grad_query, first * wide)
-        multiply(target, wide, null(), ZERO, grad_scores, stride, ONE, panels, length, count, size, seen)
+        multiply(target, wide, null(), ZERO, grad_scores, stride, ONE, panels, NARROW, length, count, size, seen)
         target = at(gathered, 2 * low * span)
-        pack(block, wide, spare, count, count, size)
-        multiply(target, 2 * span, target, 2 * span, grad_scores, ONE, stride, spare, count, seen, span, count)
+        pack(block, wide, spare, NARROW, count, count, size)
+        multiply(target, 2 * span, target, 2 * span, grad_scores, ONE, stride, spare, NARROW, count, seen, span, count)
         target = at(target, span)
-        pack(grad, width, spare, count, count, size)
-        multiply(target, 2 * span, target, 2 * span, shares, ONE, stride, spare, count, seen, span, count)
+        pack(grad, width, spare, NARROW, count, count, size)
+        multiply(target, 2 * span, target, 2 * span, shares, ONE, stride, spare, NARROW, count, seen, span, count)
     for i in range(length):
         for j in range(0, size, LANES):
             if i >= asked:

@@ -25,7 +25,7 @@ from multihead.engine.fused.kernels.vectors import (
 
 # What one task takes: rows of a matrix, its columns, or elements of anything.
 ROWS, COLUMNS, ELEMENTS = 16, 192, 16384
-GELU, GELU_TANH, RELU, SILU = range(4)
+NO_ACTIVATION, GELU, GELU_TANH, RELU, SILU = range(5)
 ACTIVATIONS = {
     "gelu": GELU,
     "gelu_new": GELU_TANH,
@@ -43,7 +43,7 @@ def _sigmoid(x: Vector) -> Vector:
 
 
 @inlined
-def _activation(x: Vector, kind: int) -> tuple[Vector, Vector]:
+def activation(x: Vector, kind: int) -> tuple[Vector, Vector]:
     """Its value and its derivative."""
     # Each is x times a gate.
     if kind == GELU:
@@ -67,7 +67,7 @@ def activate(task: int, scratch: Floats, out: Floats, slopes: Floats, source: Fl
     """The activation and, if there is a place for it, its derivative. Either may overwrite the source."""
     end = min(size, (task + 1) * ELEMENTS)
     for j in range(task * ELEMENTS, end, LANES):
-        value, slope = _activation(read(source, j, end), kind)
+        value, slope = activation(read(source, j, end), kind)
         write(out, j, end, value)
         if given(slopes):
             write(slopes, j, end, slope)
@@ -78,7 +78,7 @@ def gated(task: int, scratch: Floats, out: Floats, x: Floats, grad: Floats, rows
     for i in range(task * ROWS, min(rows, (task + 1) * ROWS)):
         left, right = 2 * i * width, (2 * i + 1) * width
         for j in range(0, width, LANES):
-            value, slope = _activation(read(at(x, left), j, width), kind)
+            value, slope = activation(read(at(x, left), j, width), kind)
             factor = read(at(x, right), j, width)
             if given(grad):
                 along = read(at(grad, i * width), j, width)

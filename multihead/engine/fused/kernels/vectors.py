@@ -17,7 +17,7 @@ from multihead.engine import randomness
 
 LANES = 16
 OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-inlined = njit(forceinline=True, **OPTIONS)
+inlined, shared = njit(forceinline=True, **OPTIONS), njit(**OPTIONS)
 
 Vector = Any
 Floats = Annotated[Any, types.CPointer(types.float32)]
@@ -41,14 +41,16 @@ class _Model(models.PrimitiveModel):
 _vector, _pointer, _index = VectorType("multihead_vector"), types.CPointer(types.float32), types.int64
 
 
-def _splat(builder: Any, value: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, LANES), None)
-    return builder.shuffle_vector(builder.insert_element(empty, value, _INT(0)), empty, _INTS(None))
+def emit_splat(builder: Any, value: Any, lanes: int = LANES) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), None)
+    return builder.shuffle_vector(
+        builder.insert_element(empty, value, _INT(0)), empty, ir.VectorType(_INT, lanes)(None)
+    )
 
 
 def _operands(context: Any, builder: Any, given: Any, wanted: Any, values: Any) -> list[Any]:
     return [
-        _splat(builder, context.cast(builder, value, have, types.float32))
+        emit_splat(builder, context.cast(builder, value, have, types.float32))
         if want == _vector and have != _vector
         else context.cast(builder, value, have, want)
         for value, have, want in zip(values, given, wanted, strict=True)
@@ -110,21 +112,13 @@ def given(_context: Any, pointer: Any) -> Any:
     return types.boolean(pointer), lambda _c, builder, _s, values: cgutils.is_not_null(builder, values[0])
 
 
-def _fetch(builder: Any, pointer: Any, offset: Any, to_write: bool) -> None:
-    address = builder.bitcast(builder.gep(pointer, [offset]), cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(int(to_write)), _INT(3), _INT(1))
-
-
-@primitive(types.none, _pointer, _index)
-def prefetch(builder: Any, pointer: Any, offset: Any) -> None:
+def emit_prefetch(builder: Any, pointer: Any, offset: Any) -> None:
     """Starts to fetch a cache line. The address need not be valid."""
-    _fetch(builder, pointer, offset, False)
+    address = builder.bitcast(builder.gep(pointer, [offset]), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
 
 
-@primitive(types.none, _pointer, _index)
-def claim(builder: Any, pointer: Any, offset: Any) -> None:
-    """As `prefetch`, for a line that is about to be written: other cores give up their copies."""
-    _fetch(builder, pointer, offset, True)
+prefetch = primitive(types.none, _pointer, _index)(emit_prefetch)
 
 
 @primitive(_vector, _vector)
@@ -151,44 +145,44 @@ def store(builder: Any, pointer: Any, offset: Any, x: Any) -> None:
     builder.store(x, _address(builder, pointer, offset), align=4)
 
 
-@primitive(types.none, _pointer, _index, _vector)
-def store_halves(builder: Any, pointer: Any, apart: Any, x: Any) -> None:
-    """Stores the first 8 lanes at the pointer, and the others `apart` floats further on."""
-    half = LANES // 2
-    for first, place in ((0, pointer), (half, builder.gep(pointer, [apart]))):
-        part = builder.shuffle_vector(x, x, ir.VectorType(_INT, half)(list(range(first, first + half))))
-        builder.store(part, builder.bitcast(place, part.type.as_pointer()), align=4)
+def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+    numbers = ir.VectorType(_INT, lanes)(list(range(lanes)))
+    return builder.icmp_signed("<", numbers, emit_splat(builder, builder.trunc(count, _INT), lanes))
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
-    return builder.icmp_signed("<", _INTS(list(range(LANES))), _splat(builder, builder.trunc(count, _INT)))
+def emit_read(builder: Any, pointer: Any, count: Any, kind: Any) -> Any:
+    """A vector of any `kind`, with zeros from lane `count` on. A mask is slow on some processors, and seldom needed."""
+    pointer, found = builder.bitcast(pointer, kind.as_pointer()), cgutils.alloca_once(builder, kind)
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(kind.count)), likely=True) as (whole, part):
+        with whole:
+            builder.store(builder.load(pointer, align=4), found)
+        with part:
+            mask, name = _first_lanes(builder, count, kind.count), f"llvm.masked.load.v{kind.count}f32.p0"
+            builder.store(_call(builder, name, kind, pointer, _INT(4), mask, kind(None)), found)
+    return builder.load(found)
 
 
-@primitive(_vector, _pointer, _index)
-def _load_some(builder: Any, pointer: Any, count: Any) -> Any:
-    pointer, mask = _address(builder, pointer, _INT(0)), _first_lanes(builder, count)
-    return _call(builder, f"llvm.masked.load.v{LANES}f32.p0", _FLOATS, pointer, _INT(4), mask, _FLOATS(None))
+def emit_write(builder: Any, pointer: Any, count: Any, x: Any) -> None:
+    """Stores the first `count` lanes of any kind of vector."""
+    pointer, lanes = builder.bitcast(pointer, x.type.as_pointer()), x.type.count
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(lanes)), likely=True) as (whole, part):
+        with whole:
+            builder.store(x, pointer, align=4)
+        with part:
+            mask = _first_lanes(builder, count, lanes)
+            _call(builder, f"llvm.masked.store.v{lanes}f32.p0", ir.VoidType(), x, pointer, _INT(4), mask)
 
 
-@primitive(types.none, _pointer, _index, _vector)
-def _store_some(builder: Any, pointer: Any, count: Any, x: Any) -> None:
-    pointer, mask = _address(builder, pointer, _INT(0)), _first_lanes(builder, count)
-    _call(builder, f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), x, pointer, _INT(4), mask)
-
-
-@inlined
-def read(row: Floats, start: int, end: int) -> Vector:
+@primitive(_vector, _pointer, _index, _index)
+def read(builder: Any, row: Any, start: Any, end: Any) -> Any:
     """The vector at `start`, with zeros from `end` on."""
-    return load(row, start) if end - start >= LANES else _load_some(at(row, start), end - start)
+    return emit_read(builder, builder.gep(row, [start]), builder.sub(end, start), _FLOATS)
 
 
-@inlined
-def write(row: Floats, start: int, end: int, x: Vector) -> None:
+@primitive(types.none, _pointer, _index, _index, _vector)
+def write(builder: Any, row: Any, start: Any, end: Any, x: Any) -> None:
     """Stores a vector at `start`, and nothing from `end` on."""
-    if end - start >= LANES:
-        store(row, start, x)
-    else:
-        _store_some(at(row, start), end - start, x)
+    emit_write(builder, builder.gep(row, [start]), builder.sub(end, start), x)
 
 
 @primitive(_vector, _vector, _vector, _vector, _vector)
@@ -211,12 +205,6 @@ def absolute(builder: Any, x: Any) -> Any:
 @primitive(_vector, _vector)
 def root(builder: Any, x: Any) -> Any:
     return _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, x)
-
-
-@primitive(_vector, _vector)
-def neighbours(builder: Any, x: Any) -> Any:
-    """Swaps each even lane with the next."""
-    return builder.shuffle_vector(x, x, _INTS([lane ^ 1 for lane in range(LANES)]))
 
 
 def _fold(builder: Any, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
@@ -270,11 +258,11 @@ def row_key(builder: Any, seed: Any, row: Any) -> Any:
 def where_kept(builder: Any, key: Any, column: Any, threshold: Any, scale: Any) -> Any:
     """`scale` in those of the 16 columns from `column` on that dropout keeps, and 0 in the others."""
     step = int(randomness.COLUMN_STEP)
-    first = _splat(builder, builder.add(key, builder.mul(column, _INT(step))))
+    first = emit_splat(builder, builder.add(key, builder.mul(column, _INT(step))))
     hashes = builder.add(first, _INTS([lane * step % 2**32 for lane in range(LANES)]))
     for shift, factor in ((16, randomness.COLUMN_MIX_1), (15, randomness.COLUMN_MIX_2)):
         hashes = builder.mul(builder.xor(hashes, builder.lshr(hashes, _ints(shift))), _ints(factor))
-    return builder.select(builder.icmp_unsigned("<", hashes, _splat(builder, threshold)), _FLOATS(None), scale)
+    return builder.select(builder.icmp_unsigned("<", hashes, emit_splat(builder, threshold)), _FLOATS(None), scale)
 
 
 @primitive(types.none, _pointer, _index, _pointer, _index)
