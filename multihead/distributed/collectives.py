@@ -1,6 +1,7 @@
 """A world of several processes, and how they find one another: on one machine, over loopback alone.
 
-Tensors go through `paddle.distributed`: NCCL between GPUs, a plug-in's own library between its cards, or gloo.
+Tensors go through `paddle.distributed`: NCCL between GPUs, a plug-in's own library between its cards, or gloo. On one
+machine, CPU processes also share memory.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -23,6 +24,7 @@ from multihead.core.errors import ConfigError, MultiheadError, warn
 from multihead.core.machine import Launch, temporary_environ
 from multihead.distributed.control import LOOPBACK, ControlChannel, bind_to_loopback
 from multihead.distributed.launcher import exit_with_launcher
+from multihead.distributed.shared_memory import Mailboxes, Shards, flat_view
 from multihead.distributed.world import PEER_FAILED_STATUS, SINGLE_PROCESS, Item, RankError, World
 from multihead.engine import devices, paddle
 
@@ -54,6 +56,8 @@ class _ProcessGroup(World):
         self._shared_error: BaseException | None = None
         self._ended = False
         threading.Thread(target=self._watch, name="multihead-watch", daemon=True).start()
+        on_one_cpu = launch.local_size == launch.size and not devices.on_card()
+        self._mailboxes = Mailboxes.open(self) if on_one_cpu else None
 
     def all_gather(self, value: Item) -> list[Item]:
         values = self._exchange(value)
@@ -70,6 +74,21 @@ class _ProcessGroup(World):
 
     def broadcast(self, tensor: paddle.Tensor, source: int = 0) -> None:
         paddle.distributed.broadcast(tensor.detach(), source)
+
+    @property
+    def shares_memory(self) -> bool:
+        return self._mailboxes is not None
+
+    def reduce_to_owners(self, owned: Sequence[tuple[int, paddle.Tensor]]) -> None:
+        assert self._mailboxes is not None
+        self._mailboxes.reduce_to_owners(self._shards(owned))
+
+    def broadcast_from_owners(self, owned: Sequence[tuple[int, paddle.Tensor]]) -> None:
+        assert self._mailboxes is not None
+        self._mailboxes.broadcast_from_owners(self._shards(owned))
+
+    def _shards(self, owned: Sequence[tuple[int, paddle.Tensor]]) -> Shards:
+        return [[flat_view(tensor) for owner, tensor in owned if owner == rank] for rank in range(self.size)]
 
     @contextmanager
     def collective(self) -> Iterator[None]:

@@ -64,15 +64,18 @@ class GradientSum:
             for finish in self._started:
                 self._summed |= finish()
 
-    def result(self) -> Tensors:
-        """By name, and the same in every process. Of the embeddings' gradient, CPUs send only the rows not all 0."""
+    def result(self, owners: Mapping[str, int]) -> Tensors:
+        """By name. The sum of a gradient that has an owner is in that rank alone, and the others are the same in all.
+
+        Of the embeddings' gradient, CPUs send only the rows that are not all 0.
+        """
         world, weights = self._world, self._weights
         local = {name: grad.detach() for name, weight in weights.items() if (grad := weight.grad) is not None}
         if world.size == 1:
             return local
         table = self._backbone.embedding_table
         sparse = next((name for name, w in weights.items() if w is table and w.place.is_cpu_place()), None)
-        touched = np.flatnonzero(np.from_dlpack(local[sparse]).any(axis=1)) if sparse in local else np.zeros(0, int)
+        touched = _rows_in_use(local[sparse]) if sparse in local else np.zeros(0, int)
         found = world.all_gather(([name in local for name in weights], touched))
         taking_part = [name for name, *had in zip(weights, *(flags for flags, _ in found), strict=True) if any(had)]
         grads = {name: self._own(name) for name in taking_part if name not in self._summed}
@@ -82,7 +85,12 @@ class GradientSum:
                 _all_reduce_rows(world, grads[sparse], rows)
             else:
                 sparse = None
-            for bucket in _buckets({name: grad for name, grad in grads.items() if name != sparse}):
+            if owned := {name: grad.contiguous() for name, grad in grads.items() if name in owners}:
+                world.reduce_to_owners([(owners[name], grad) for name, grad in owned.items()])
+                grads |= owned
+            for bucket in _buckets(
+                {name: grad for name, grad in grads.items() if name != sparse and name not in owned}
+            ):
                 grads |= _start_bucket(world, bucket)()
         grads |= self._summed
         return {name: grads[name] for name in taking_part}
@@ -107,6 +115,11 @@ class GradientSum:
     def _own(self, name: str) -> paddle.Tensor:
         weight = self._weights[name]
         return paddle.zeros_like(weight) if (grad := weight.grad) is None else grad.detach()
+
+
+def _rows_in_use(grad: paddle.Tensor) -> np.ndarray:
+    """Joining the bits is several times as quick as `any`."""
+    return np.flatnonzero(np.bitwise_or.reduce(np.from_dlpack(grad).view(np.int32), axis=1))
 
 
 def _all_reduce_rows(world: World, grad: paddle.Tensor, rows: np.ndarray) -> None:

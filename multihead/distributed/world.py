@@ -1,6 +1,6 @@
 """The processes that share a piece of work. The base class is a single process; `collectives` has larger worlds."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeVar
@@ -42,6 +42,19 @@ class World:
 
     def broadcast(self, tensor: Any, source: int = 0) -> None:
         """Replaces a tensor by that of one process. Call it within `collective`."""
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether the next two methods can be used. That takes several processes on one machine's CPU."""
+        return False
+
+    def reduce_to_owners(self, owned: Sequence[tuple[int, Any]]) -> None:
+        """Replaces each tensor by its sum over all processes, in the rank that it comes with and no other."""
+        raise NotImplementedError
+
+    def broadcast_from_owners(self, owned: Sequence[tuple[int, Any]]) -> None:
+        """Replaces each tensor by that of the rank that it comes with."""
+        raise NotImplementedError
 
     @contextmanager
     def collective(self) -> Iterator[None]:

@@ -193,6 +193,7 @@ class _Loop:
 
     def _save(self, run: Run) -> None:
         self._saved_step = self._step
+        self._stepper.optimizer.gather_moments()
         if self._world.is_main:
             self._folder.log.flush()
             folder = self._checkpoints.save(self._step)

@@ -52,7 +52,7 @@ class Stepper:
         self._world = world
         self._total_steps = total_steps
         self._frozen_layers = frozen_layers
-        self.optimizer = Optimizer(network, settings.optimizer)
+        self.optimizer = Optimizer(network, settings.optimizer, world)
         self.loss_scale = LossScaler(enabled="fp16" in (settings.precision, network.precision.name))
         self.balancer = BALANCERS[settings.balancing]()
         self.global_step = 0
@@ -86,7 +86,9 @@ class Stepper:
             self.loss_scale.record_success()
             return losses, norm
 
-    def _gradients(self, batch: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[Losses, Tensors]:
+    def _gradients(
+        self, batch: StepBatch, tasks: Sequence[str], clock: Clock, *, in_every_rank: bool = False
+    ) -> tuple[Losses, Tensors]:
         """These tasks' mean losses, and their part of the step's gradient, which is the mean over its batches."""
         step, seen = batch.step, defaultdict(list)
         layers = self.optimizer.layers(tasks) if self._world.size > 1 else ()
@@ -103,14 +105,14 @@ class Stepper:
         if faulty := [name for name, loss in losses.items() if not math.isfinite(loss)]:
             raise self._not_finite("loss", faulty, batch)
         with clock("reduce") if self._world.size > 1 else nullcontext():
-            return losses, total.result()
+            return losses, total.result({} if in_every_rank else self.optimizer.owners)
 
     def _combined_gradients(self, batch: StepBatch, tasks: Sequence[str], clock: Clock) -> tuple[Losses, Tensors]:
         """As `_gradients`, but with a pass for each task, so that the balancer can weigh their gradients."""
         losses: Losses = {}
         by_task = []
         for name in tasks:
-            loss, grads = self._gradients(batch, [name], clock)
+            loss, grads = self._gradients(batch, [name], clock, in_every_rank=True)
             losses |= loss
             # Clearing takes a gradient's memory from every tensor but a view.
             by_task.append({key: grad.view(grad.shape) for key, grad in grads.items()})

@@ -1,15 +1,18 @@
 """Applies AdamW to the weights that have a gradient. The others keep their values and their moments."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from multihead.backbones.base import Backbone
 from multihead.backbones.branch import Branch
 from multihead.config.sections import AdamW
+from multihead.distributed.world import SINGLE_PROCESS, World
 from multihead.engine import paddle
 from multihead.model.network import Network
+
+_MOMENTS = "mean", "square"
 
 
 @dataclass
@@ -25,8 +28,14 @@ class _Slot:
 
 
 class Optimizer:
-    def __init__(self, network: Network, settings: AdamW) -> None:
+    """Processes that share memory divide the work: a weight in `owners` is updated by that rank, and sent to all.
+
+    Only its owner needs its summed gradient, or keeps its moments up to date.
+    """
+
+    def __init__(self, network: Network, settings: AdamW, world: World = SINGLE_PROCESS) -> None:
         self._network = network
+        self._world = world
         self.settings = settings
         self._by_part = {
             prefix: list(_param_groups(prefix, part, network.backbone, settings))
@@ -34,6 +43,9 @@ class Optimizer:
         }
         self._slots = [slot for slots in self._by_part.values() for slot in slots]
         self._by_name = {slot.name: slot for slot in self._slots}
+        # Few of the embeddings' rows have a gradient, so it costs less to update them all over than to send them.
+        divided = (slot for slot in self._slots if slot.weight is not network.backbone.embedding_table)
+        self.owners = _dealt_out(divided, world.size) if world.shares_memory else {}
 
     @contextmanager
     def training(self, tasks: Sequence[str], frozen_layers: int) -> Iterator[None]:
@@ -68,7 +80,10 @@ class Optimizer:
         return [names for names in by_level.values() if names]
 
     def norm(self, grads: Mapping[str, paddle.Tensor]) -> float:
-        return math.sqrt(self._network.backend.squared_norm(list(grads.values()))) if grads else 0.0
+        if not self.owners:
+            return math.sqrt(self._network.backend.squared_norm(list(grads.values()))) if grads else 0.0
+        own = [grad for name, grad in grads.items() if self.owners.get(name, 0) == self._world.rank]
+        return math.sqrt(sum(self._world.all_gather(self._network.backend.squared_norm(own))))
 
     def update(self, grads: Mapping[str, paddle.Tensor], lr: float, norm: float, loss_scale: float) -> None:
         """`grads` are `loss_scale` times too large, and `norm` is not."""
@@ -79,6 +94,8 @@ class Optimizer:
             for slot in slots:
                 self._start(slot)
                 slot.updates += 1
+                if self.owners.get(slot.name, self._world.rank) != self._world.rank:
+                    continue
                 backend.adamw(
                     slot.weight,
                     grads[slot.name],
@@ -92,6 +109,7 @@ class Optimizer:
                     step=slot.updates,
                     scale=scale / loss_scale,
                 )
+        self._share(slots, lambda slot: [slot.weight])
         if settings.ema:
             for slot in slots:
                 # A short memory at first keeps the starting weights from lingering in the average.
@@ -126,6 +144,10 @@ class Optimizer:
             if "other" in slot.state:
                 slot.state["other"] = slot.weight.detach().clone()
 
+    def gather_moments(self) -> None:
+        """Every process must call this before one of them saves `tensors()`."""
+        self._share(self._slots, lambda slot: [slot.state[key] for key in _MOMENTS if slot.state])
+
     def tensors(self) -> dict[str, paddle.Tensor]:
         return {f"{key}.{slot.name}": tensor for slot in self._slots for key, tensor in slot.state.items()}
 
@@ -142,14 +164,29 @@ class Optimizer:
             if slot.updates:
                 self._start(slot)
 
+    def _share(self, slots: Sequence[_Slot], tensors_of: Callable[[_Slot], Sequence[paddle.Tensor]]) -> None:
+        owned = [(self.owners[s.name], tensor) for s in slots if s.name in self.owners for tensor in tensors_of(s)]
+        if owned:
+            with self._world.collective():
+                self._world.broadcast_from_owners(owned)
+
     def _start(self, slot: _Slot) -> None:
         if not slot.state:
-            slot.state = {key: self._network.backend.zeros_like(slot.weight) for key in ("mean", "square")}
+            slot.state = {key: self._network.backend.zeros_like(slot.weight) for key in _MOMENTS}
             if self.settings.ema:
                 slot.state["other"] = slot.weight.detach().clone()
 
     def _of(self, tasks: Sequence[str]) -> list[_Slot]:
         return [slot for prefix in self._network.parts(tasks) for slot in self._by_part[prefix]]
+
+
+def _dealt_out(slots: Iterable[_Slot], ranks: int) -> dict[str, int]:
+    """Each goes to the rank that has least so far, which also evens out any run of layers that a step may train."""
+    loads, owners = [0] * ranks, {}
+    for slot in slots:
+        owners[slot.name] = rank = loads.index(min(loads))
+        loads[rank] += math.prod(slot.weight.shape)
+    return owners
 
 
 def _param_groups(prefix: str, part: paddle.nn.Layer, backbone: Backbone, settings: AdamW) -> Iterator[_Slot]:
