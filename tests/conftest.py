@@ -10,6 +10,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 _CACHE = tempfile.TemporaryDirectory(prefix="multihead-cache-")
 os.environ["MULTIHEAD_CACHE"] = _CACHE.name
 os.environ.pop("MULTIHEAD_CACHE_MB", None)
+# Some tests open a graph in onnxruntime themselves.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 ROOT = Path(__file__).parents[1]
 

@@ -23,6 +23,7 @@ def quantize(graph: onnx.GraphProto, names: Collection[str]) -> None:
     weights = {weight.name: weight for weight in graph.initializer if weight.name in names and len(weight.dims) == 2}
     added: dict[str, np.ndarray | np.generic] = {
         "int8:step": np.float32(1 / _STEPS),
+        "int8:flat": np.array([-1]),
         "int8:zero": np.uint8(128),
         "int8:floor": np.float32(1e-20),
     }
@@ -32,7 +33,11 @@ def quantize(graph: onnx.GraphProto, names: Collection[str]) -> None:
         if node.op_type == "MatMul" and (name := node.input[1]) in weights:
             if f"{name}:int8" not in added:
                 whole, scales = _rounded(numpy_helper.to_array(weights[name]), 0, _MATRIX_STEPS)
-                added |= {f"{name}:int8": whole, f"{name}:scales": scales[0] / _STEPS}
+                added |= {
+                    f"{name}:int8": whole,
+                    f"{name}:scales": scales[0],
+                    f"{name}:zeros": np.zeros(whole.shape[1], np.int8),
+                }
             nodes += _product(node.input[0], name, node.output[0])
         elif _looks_up(node) and (name := node.input[0]) in weights and weights[name].dims[0] >= _LEAST_TABLE_ROWS:
             if name not in tables:
@@ -60,15 +65,31 @@ def _looks_up(node: onnx.NodeProto) -> bool:
 
 
 def _product(x: str, weight: str, out: str) -> list[onnx.NodeProto]:
+    """A runtime makes one integer product of a `MatMul` and the two `DequantizeLinear` before it."""
+    matrix = [f"{weight}:int8", f"{weight}:scales", f"{weight}:zeros"]
     return [
         helper.make_node("Abs", [x], [f"{out}:sizes"]),
         helper.make_node("ReduceMax", [f"{out}:sizes"], [f"{out}:largest"], axes=[-1]),
         helper.make_node("Max", [f"{out}:largest", "int8:floor"], [f"{out}:peak"]),
-        helper.make_node("Div", [x, f"{out}:peak"], [f"{out}:unit"]),
-        helper.make_node("QuantizeLinear", [f"{out}:unit", "int8:step", "int8:zero"], [f"{out}:bytes"]),
-        helper.make_node("MatMulInteger", [f"{out}:bytes", f"{weight}:int8", "int8:zero"], [f"{out}:sums"]),
-        *_scaled(f"{out}:sums", f"{weight}:scales", f"{out}:per_unit"),
+        *_to_bytes(x, f"{out}:peak", f"{out}:bytes"),
+        helper.make_node("DequantizeLinear", [f"{out}:bytes", "int8:step", "int8:zero"], [f"{out}:unit"]),
+        helper.make_node("DequantizeLinear", matrix, [f"{out}:matrix"], axis=1),
+        helper.make_node("MatMul", [f"{out}:unit", f"{out}:matrix"], [f"{out}:per_unit"]),
         helper.make_node("Mul", [f"{out}:per_unit", f"{out}:peak"], [out]),
+    ]
+
+
+def _to_bytes(x: str, peak: str, out: str) -> list[onnx.NodeProto]:
+    """Divides each token by its peak and rounds it, in one pass. That takes a matrix, with a zero for each row."""
+    return [
+        helper.make_node("Reshape", [peak, "int8:flat"], [f"{out}:peaks"]),
+        helper.make_node("Mul", [f"{out}:peaks", "int8:step"], [f"{out}:steps"]),
+        helper.make_node("Shape", [f"{out}:steps"], [f"{out}:count"]),
+        helper.make_node("Expand", ["int8:zero", f"{out}:count"], [f"{out}:zeros"]),
+        helper.make_node("Flatten", [x], [f"{out}:floats"], axis=-1),
+        helper.make_node("QuantizeLinear", [f"{out}:floats", f"{out}:steps", f"{out}:zeros"], [f"{out}:rows"], axis=0),
+        helper.make_node("Shape", [x], [f"{out}:shape"]),
+        helper.make_node("Reshape", [f"{out}:rows", f"{out}:shape"], [out]),
     ]
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import multihead as mh
@@ -29,3 +30,10 @@ def test_an_int8_export_of_an_unmerged_checkpoint_answers_alike_and_quantizes_pr
     stored = onnx.load(export.path / "model.onnx").graph.initializer
     # Four matrices in each of three shared and three private layers.
     assert np.sum([weight.name.endswith(":int8") for weight in stored]) == 4 * 6
+    # onnxruntime makes an integer product of each, also within the branches that skip a task.
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "optimized.onnx"), 3
+    onnxruntime.InferenceSession(export.path / "model.onnx", options)
+    nodes = list(onnx.load(options.optimized_model_filepath).graph.node)
+    nodes += [inner for node in nodes for attribute in node.attribute for inner in attribute.g.node]
+    assert [node.op_type for node in nodes].count("MatMulIntegerToFloat") == 4 * 6

@@ -1,12 +1,7 @@
-import os
-
 import pytest
 
 import multihead as mh
 from tests.inference.models import every_task, two_tasks, write_random
-
-# Some tests open a graph in onnxruntime themselves.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @pytest.fixture(scope="session")
