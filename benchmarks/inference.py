@@ -1,184 +1,144 @@
-"""Prediction speed beside transformers, from raw SNIPS texts to decoded answers, and what int8 costs.
+"""Prediction speed beside onnxruntime, OpenVINO and transformers, from raw text to answers, and what int8 costs.
 
     python benchmarks/inference.py RUN
 
-RUN is a run of demo/snips.yaml. The peers get its very weights, and batches of 32; multihead has its defaults. Each
-side stays in a process of its own, and they take turns.
+RUN is a run of demo/snips.yaml. The peers get its very weights; multihead has its defaults. Each side stays in a
+process of its own, and they take turns. A ratio is the median of those of the rounds.
 """
 
 import argparse
 import json
+import os
+import random
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from harness import data_folder, median, multihead, run_json
+import inference_peers as peers
+from harness import data_folder, median, multihead, run_json, take_turns, worker
 
-BATCH_SIZE, SINGLES = 32, 100
-SIDES = ("run", "export", "export_int8", "two_models", "two_heads_sorted")
-EXPORTS = {
-    "export": (),
-    "export_int8": ("--int8",),
-    "slots": ("--format", "transformers", "--tasks", "slots"),
-}
-Predict = Callable[[list[str]], list[dict[str, Any]]]
+from multihead.core import machine
+
+TEXTS, SINGLES, LONG_ROWS, LONG_TOKENS = 3200, 100, 7, 384
+# Each of our sides, and the peer that it is held to.
+PEER_OF = {"run": "onnxruntime", "export": "onnxruntime", "export_int8": "onnxruntime_int8"}
+SIDES = (*PEER_OF, "onnxruntime", "onnxruntime_int8", "openvino", "transformers")
+Turns = Mapping[str, Sequence[Mapping[str, Any]]]
 
 
-def prepare(run: Path, work: Path) -> dict[str, Any]:
-    """Writes the exports, unless an earlier call left them in `work`. Returns the main scores without and with int8."""
-    saved = work / "int8.json"
-    if not saved.exists():
-        for name, options in EXPORTS.items():
+def write_models(run: Path, work: Path) -> None:
+    """Our exports and the peers' graphs, unless an earlier call left them in `work`."""
+    if not (work / "int8.onnx").exists():
+        for name, options in {"export": (), "export_int8": ("--int8",), "encoder": ("--format=transformers",)}.items():
             run_json(multihead("export", run, "-o", work / name, *options, "--json"))
-        scores: dict[str, Any] = {}
-        for split in ("dev", "test"):
-            files = data_folder() / "snips" / split
-            full, small = (
-                run_json(multihead("evaluate", model, files, "--json")) for model in (run, work / "export_int8")
-            )
-            for task, metrics in full.items():
-                metric, before = next(iter(metrics.items()))
-                after = small[task][metric]
-                scores[f"{split} {task} {metric}"] = {
-                    "float32": before,
-                    "int8": after,
-                    "points": 100 * (after - before),
-                }
-        saved.write_text(json.dumps(scores))
-    return json.loads(saved.read_text())
+        peers.write_graphs(run, work / "encoder", work)
 
 
-def peer(run: Path, work: Path, *, shared: bool) -> Predict:
-    """Two models on batches in the input's order, or with `shared`, one encoder on batches sorted by length.
-
-    The intent head comes from the run, since its export would cost the peer an extra layer to average the tokens.
-    """
-    import torch
-    from safetensors.torch import load_file
-    from transformers import AutoModel, AutoModelForTokenClassification, AutoTokenizer, logging
-
-    logging.disable_progress_bar()
-    tokenizer = AutoTokenizer.from_pretrained(work / "slots")
-    slots = AutoModelForTokenClassification.from_pretrained(work / "slots").eval()
-    second = None if shared else AutoModel.from_pretrained(work / "slots", add_pooling_layer=False).eval()
-    intent = json.loads((run / "model" / "model.json").read_text("utf-8"))["tasks"]["intent"]
-    weights = load_file(run / "model" / "model.safetensors")
-    weight, bias = (weights[f"heads.intent.classifier.{name}"] for name in ("weight", "bias"))
-    intents, tags = intent["schema"]["labels"], slots.config.id2label
-    pool = {
-        "first": lambda states, mask: states[:, 0],
-        "mean": lambda states, mask: (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True),
-    }[intent["head"]["options"]["pooling"]]
-
-    @torch.inference_mode()
-    def predict(texts: list[str]) -> list[dict[str, Any]]:
-        encodings = tokenizer(texts, truncation=True).encodings
-        order = sorted(range(len(texts)), key=lambda index: len(encodings[index]) if shared else index)
-        answers: list[Any] = [None] * len(texts)
-        for start in range(0, len(texts), BATCH_SIZE):
-            rows = order[start : start + BATCH_SIZE]
-            width = max(len(encodings[row]) for row in rows)
-            ids = torch.tensor([encodings[row].ids + [0] * (width - len(encodings[row])) for row in rows])
-            mask = ids > 0
-            states = slots.base_model(ids, mask).last_hidden_state
-            intent_states = states if second is None else second(ids, mask).last_hidden_state
-            logits = pool(intent_states, mask) @ weight + bias, slots.classifier(states)
-            best = (values.tolist() for part in logits for values in part.softmax(-1).max(-1))
-            for row, score, label, shares, tag_ids in zip(rows, *best, strict=True):
-                spans = spans_of(texts[row], encodings[row].offsets, [tags[tag] for tag in tag_ids], shares)
-                answers[row] = {"intent": {"label": intents[label], "score": score}, "slots": {"spans": spans}}
-        return answers
-
-    return predict
+def int8_changes(run: Path, work: Path) -> dict[str, float]:
+    """In points of each task's main metric."""
+    changes = {}
+    for split in ("dev", "test"):
+        files = data_folder() / "snips" / split
+        full, small = (run_json(multihead("evaluate", model, files, "--json")) for model in (run, work / "export_int8"))
+        for task, metrics in full.items():
+            metric, before = next(iter(metrics.items()))
+            changes[f"{split} {task} {metric}"] = round(100 * (small[task][metric] - before), 2)
+    return changes
 
 
-def spans_of(text: str, offsets: list[tuple[int, int]], tags: list[str], shares: list[float]) -> list[dict[str, Any]]:
-    """A word's first piece has its tag."""
-    spans: list[dict[str, Any]] = []
-    tag = "O"
-    for (start, end), piece_tag, share in zip(offsets[1:-1], tags[1:], shares[1:], strict=False):
-        if start == 0 or text[start - 1] == " ":
-            if piece_tag != "O" and (piece_tag[0] == "B" or piece_tag[2:] != tag[2:]):
-                spans.append({"start": start, "label": piece_tag[2:], "score": share})
-            tag = piece_tag
-        if tag != "O":
-            spans[-1] |= {"end": end, "text": text[spans[-1]["start"] : end]}
-    return spans
-
-
-def work_as(side: str, run: Path, work: Path) -> None:
-    """Prints its answers, and then does a round for each line on standard input."""
-    if side.startswith("two_"):
-        predict = peer(run, work, shared=side == "two_heads_sorted")
-    else:
+def open_side(side: str, run: Path, work: Path) -> peers.Predict:
+    if side in PEER_OF:
         import multihead as mh
 
-        predict = mh.load(run if side == "run" else work / side).predict
-
-    texts = (data_folder() / "snips" / "test" / "seq.in").read_text("utf-8").splitlines()
-    answers = predict(texts[: 4 * BATCH_SIZE])
-    print(json.dumps([[a["intent"]["label"], [s["text"] for s in a["slots"]["spans"]]] for a in answers]), flush=True)
-    for _ in sys.stdin:
-        rate = len(texts) / seconds(predict, texts)
-        single = statistics.median(seconds(predict, [text]) for text in texts[:SINGLES])
-        print(json.dumps({"texts_per_second": rate, "one_text_ms": 1000 * single}), flush=True)
+        return mh.load(run if side == "run" else work / side).predict
+    if side == "transformers":
+        return peers.predictor(run, peers.in_transformers(run, work / "encoder"))
+    if side == "openvino":
+        return peers.predictor(run, peers.in_openvino(work / "plain.onnx", machine.thread_count()))
+    graph = work / ("int8.onnx" if side.endswith("int8") else "fused.onnx")
+    return peers.predictor(run, peers.in_onnxruntime(graph, machine.thread_count()))
 
 
-def seconds(predict: Predict, texts: list[str]) -> float:
+def seconds(predict: peers.Predict, texts: list[str]) -> float:
     start = time.perf_counter()
     predict(texts)
     return time.perf_counter() - start
 
 
-def compare(run: Path, work: Path, rounds: int) -> dict[str, Any]:
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    command = [sys.executable, __file__, str(run), "--work", str(work), "--side"]
-    results: dict[str, list[dict[str, float]]] = {side: [] for side in SIDES}
+def turns(predict: peers.Predict, file: Path) -> Iterator[dict[str, Any]]:
+    """The first turn warms up, and gives the labels and the spans' texts that the sides are compared by."""
+    lines = file.read_text("utf-8").splitlines()
+    texts = [" ".join(line.split()) for line in random.Random(0).sample(lines, TEXTS)]
+    answers = [answer.values() for answer in predict(texts[:512])]
+    yield {"answers": [[one.get("label") or [span["text"] for span in one["spans"]] for one in row] for row in answers]}
+    long = " ".join(["play", "the", "song"] * LONG_TOKENS).split()[: LONG_TOKENS - 2]  # a token each
+    while True:
+        yield {
+            "texts_per_second": TEXTS / seconds(predict, texts),
+            "one_text_ms": 1000 * statistics.median(seconds(predict, [text]) for text in texts[:SINGLES]),
+            "long_row_ms": 1000 * statistics.median(seconds(predict, [" ".join(long)]) for _ in range(LONG_ROWS)),
+        }
+
+
+def measure(sides: Mapping[str, tuple[str, Path, Path]], texts: Path, rounds: int) -> Turns:
+    """Each side is a kind of side, a run and the folder of its exports. The first of its turns has the answers."""
+    os.environ.setdefault("OMP_NUM_THREADS", str(machine.cores()))
     with ExitStack() as stack:
-        workers = {side: stack.enter_context(subprocess.Popen([*command, side], **pipes)) for side in SIDES}
-        answers = {side: json.loads(worker.stdout.readline()) for side, worker in workers.items()}
-        for turn in range(1, rounds + 1):
-            for side, worker in workers.items():
-                time.sleep(0.3)  # the last side's threads stop spinning
-                print(file=worker.stdin, flush=True)
-                results[side].append(json.loads(worker.stdout.readline()))
-                print(f"round {turn}, {side}: {results[side][-1]}", file=sys.stderr)
-    rates = {side: median(runs, "texts_per_second") for side, runs in results.items()}
-    times = {side: median(runs, "one_text_ms") for side, runs in results.items()}
-    ours = SIDES[:3]
-    return {
-        "texts_per_second": rates,
-        "one_text_ms": times,
-        "speed_against_two_models": {side: rates[side] / rates["two_models"] for side in ours},
-        "speed_against_two_heads_sorted": {side: rates[side] / rates["two_heads_sorted"] for side in ours},
-        "one_text_time_against_two_models": {side: times[side] / times["two_models"] for side in ours},
-        "answers_same_as_the_run": {
-            side: statistics.mean(a == b for a, b in zip(found, answers["run"], strict=True))
-            for side, found in answers.items()
-        },
-    }
+        workers = {
+            name: stack.enter_context(worker("inference.py", run, "--work", work, "--side", side, "--texts", texts))
+            for name, (side, run, work) in sides.items()
+        }
+        found = {name: [turn()] for name, turn in workers.items()}
+        for number in range(rounds):
+            for name in reversed(workers) if number % 2 else workers:
+                time.sleep(0.3)  # The last side's threads stop spinning.
+                found[name].append(workers[name]())
+            rates = ", ".join(f"{name} {own[-1]['texts_per_second']:.0f}" for name, own in found.items())
+            print(f"round {number + 1}: {rates}", file=sys.stderr)
+    return found
+
+
+def speed_up(found: Turns, side: str, peer: str) -> list[float]:
+    """The median, the least and the most."""
+    pairs = zip(found[side][1:], found[peer][1:], strict=True)
+    ratios = [ours["texts_per_second"] / theirs["texts_per_second"] for ours, theirs in pairs]
+    return [round(pick(ratios), 2) for pick in (statistics.median, min, max)]
+
+
+def summary(found: Turns, side: str) -> dict[str, Any]:
+    figures = {key: round(median(found[side][1:], key), 1) for key in found[side][1]}
+    pairs = zip(found[side][0]["answers"], next(iter(found.values()))[0]["answers"], strict=True)
+    figures["answers_as_the_first_side"] = round(statistics.mean(ours == first for ours, first in pairs), 3)
+    peers_run = [peer for peer in (PEER_OF.get(side), "openvino", "transformers") if side in PEER_OF and peer in found]
+    return figures | {f"against_{peer}": speed_up(found, side, peer) for peer in peers_run}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("run", type=Path)
-    parser.add_argument("--rounds", type=int, default=5, help="with 0, it only exports and scores")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument("--work", type=Path, help="a folder that keeps this run's exports for another call")
     parser.add_argument("--side", choices=SIDES, help=argparse.SUPPRESS)
+    parser.add_argument("--texts", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.side:
-        work_as(options.side, options.run, options.work)
+        take_turns(turns(open_side(options.side, options.run, options.work), options.texts))
         return
     with tempfile.TemporaryDirectory() as scratch:
         work = options.work or Path(scratch)
-        scores = prepare(options.run, work)
-        print(json.dumps((compare(options.run, work, options.rounds) if options.rounds else {}) | {"int8": scores}))
+        write_models(options.run, work)
+        sides = {side: (side, options.run, work) for side in options.sides}
+        found = measure(sides, data_folder() / "snips" / "train" / "seq.in", options.rounds)
+        for side in sides:
+            print(json.dumps({side: summary(found, side)}), flush=True)
+        if "export_int8" in sides:
+            print(json.dumps({"int8_changes": int8_changes(options.run, work)}))
 
 
 if __name__ == "__main__":

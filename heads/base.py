@@ -49,6 +49,13 @@ class HeadContext:
     legacy: bool
 
 
+class _Dropout(paddle.nn.Dropout):
+    """Paddle's own copies its input when it is off."""
+
+    def forward(self, input: paddle.Tensor) -> paddle.Tensor:
+        return super().forward(input) if self.training else input
+
+
 class Head(Configurable, paddle.nn.Layer):
     """A subclass declares `inputs_attrs` and its `decoder`, and writes `build`, `forward` and `loss`.
 
@@ -74,7 +81,7 @@ class Head(Configurable, paddle.nn.Layer):
 
     def __init__(self, *, dropout: Rate = 0.1, layer: int | Literal["mix"] = -1) -> None:
         super().__init__()
-        self.dropout = paddle.nn.Dropout(dropout)
+        self.dropout = _Dropout(dropout)
         self.layer = layer
 
     def get_config(self) -> dict[str, Any]:

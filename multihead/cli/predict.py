@@ -97,7 +97,9 @@ def predict(
         with _Progress(on=not typed and (output is not None or not sys.stdout.isatty())) as progress:
             same_words = world.all_gather(writer.same_words)[0]
             batches = reader.batches(file, options, batch_size or PREDICT_BATCH_SIZE, notes)
-            for rows, answers in model.predict_rows(batches, notes, top_k=top_k, same_words=same_words):
+            # Whoever writes to standard input may be waiting for the answers so far.
+            found = model.predict_rows(batches, notes, top_k=top_k, same_words=same_words, read_ahead=file != "-")
+            for rows, answers in found:
                 if world.is_main:
                     writer.write(rows, answers, model.views)
                 progress.add(len(rows))

@@ -5,6 +5,7 @@ Whatever the user has set stands. `MULTIHEAD_CPU_SETUP=0` leaves all of it as Pa
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import io
 import logging
@@ -15,7 +16,9 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
+from contextvars import ContextVar
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from multihead.core import machine
@@ -25,6 +28,7 @@ _CRASH_SIGNALS = ("SIGTERM", "SIGSEGV", "SIGILL", "SIGFPE", "SIGABRT", "SIGBUS")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MKL_AVX2, _MKL_AVX512 = "5", "7"
 _AVX512 = ("avx512f", "avx512cd", "avx512bw", "avx512dq", "avx512vl")
+_thread_limit = ContextVar[int | None]("thread_limit", default=None)
 
 
 def report() -> dict[str, Any]:
@@ -35,6 +39,36 @@ def report() -> dict[str, Any]:
 def threads() -> int:
     """The number of threads that one computation uses."""
     return _applied["threads"]
+
+
+def thread_limit() -> int | None:
+    """What `on_threads` has set for the calling thread."""
+    return _thread_limit.get()
+
+
+def can_share_threads() -> bool:
+    return _mkl() is not None
+
+
+@contextlib.contextmanager
+def on_threads(count: int | None) -> Iterator[None]:
+    """Holds the kernels, and Paddle's products, to so many threads for the calling one. None changes nothing."""
+    if count is None:
+        yield
+        return
+    before, token = _mkl().MKL_Set_Num_Threads_Local(count), _thread_limit.set(count)
+    try:
+        yield
+    finally:
+        _thread_limit.reset(token)
+        _mkl().MKL_Set_Num_Threads_Local(before)
+
+
+@functools.cache
+def _mkl() -> Any:
+    """Paddle's own copy, which only its builds for Linux on x86 have under this name."""
+    library = Path(paddle.__file__).parent / "libs" / "libmklml_intel.so"
+    return ctypes.CDLL(str(library)) if library.is_file() else None
 
 
 def _choose_threads(tune: bool) -> tuple[int, str]:

@@ -17,7 +17,8 @@ from multihead.distributed.world import SINGLE_PROCESS, World
 from multihead.inference.evaluation import EvalResult, LabelledSet, check_mistakes_file, evaluate, write_mistakes
 from multihead.inference.inputs import Row, as_row, each_input, text_to_embed
 from multihead.inference.outputs import words_by_task
-from multihead.inference.runtime import BATCH_SIZE, Runtime, in_batches
+from multihead.inference.runtime import BATCH_SIZE, Runtime, Scorer, in_batches
+from multihead.inference.streams import in_streams
 from multihead.model.task import Task
 from multihead.readers.formats.conll import FIELDS
 from multihead.readers.inputs import InputParser
@@ -69,13 +70,20 @@ class InferenceModel:
         return sum(self.tasks[name].reader._scoring_cost(inputs) for name in names)
 
     def predict(
-        self, inputs: Iterable[Any], names: Sequence[str] | None, *, top_k: int | None, batch_size: int
+        self,
+        inputs: Iterable[Any],
+        names: Sequence[str] | None,
+        *,
+        top_k: int | None,
+        batch_size: int,
+        read_ahead: bool = False,
     ) -> Iterator[tuple[Row, dict[str, Any]]]:
         """Each input with its answers, in order. Tasks that are named must be able to use every input."""
         parsers, notes = {task.name: self.parsers[task.name] for task in self.choose(names)}, Notes()
         items = enumerate(each_input(inputs, parsers.values(), notes))
         rows = (as_row(parsers, given, f"input {i}", all_needed=names is not None) for i, given in items)
-        for batch, answers in self.predict_rows(in_batches(rows, batch_size, Row.inputs), notes, top_k=top_k):
+        batches = in_batches(rows, batch_size, Row.inputs)
+        for batch, answers in self.predict_rows(batches, notes, top_k=top_k, read_ahead=read_ahead):
             yield from zip(batch, answers, strict=True)
         notes.report()
 
@@ -95,24 +103,36 @@ class InferenceModel:
         notes.report()
 
     def predict_rows(
-        self, batches: Iterable[Sequence[Row]], notes: Notes, *, top_k: int | None, same_words: bool = False
+        self,
+        batches: Iterable[Sequence[Row]],
+        notes: Notes,
+        *,
+        top_k: int | None,
+        same_words: bool = False,
+        read_ahead: bool = False,
     ) -> Iterator[tuple[Sequence[Row], Answers]]:
         """Each batch with its answers, in order. What any process notes ends up in the `notes` of all.
 
         Tasks split raw text as their own training data was split. With `same_words`, all get the first one's words.
+        With `read_ahead`, a batch is taken before the answers to the last are given.
         """
 
-        def work(rows: Sequence[Row]) -> tuple[Answers, Notes]:
+        def work(rows: Sequence[Row], score: Scorer = self.runtime.scores) -> tuple[Answers, Notes]:
             noted = Notes()
             passes = in_batches(rows, len(rows), Row.inputs, cost=lambda row: self.cost(row.inputs(), row.examples))
-            answers = [answer for some in passes for answer in self._answer(some, top_k, noted)]
+            answers = [answer for some in passes for answer in self._answer(some, top_k, noted, score)]
             if same_words:
-                answers = [self._with_same_words(row, answer, top_k) for row, answer in zip(rows, answers, strict=True)]
+                answers = [self._with_same_words(*pair, top_k, score) for pair in zip(rows, answers, strict=True)]
             return answers, noted
 
-        for rows, (answers, noted) in self.world.map(work, batches, lambda rows: _checksum(map(Row.inputs, rows))):
-            notes.merge(noted)
-            yield rows, answers
+        if self.world.size == 1:
+            found = in_streams(self.runtime, work, batches, read_ahead=read_ahead)
+        else:
+            found = self.world.map(lambda rows: [work(rows)], batches, lambda rows: _checksum(map(Row.inputs, rows)))
+        for rows, parts in found:
+            for _, noted in parts:
+                notes.merge(noted)
+            yield rows, [answer for answers, _ in parts for answer in answers]
 
     def predict_batch(self, task: Task, batch: TaskBatch, top_k: int | None) -> list[Prediction]:
         """One task's predictions for a batch that is collated already."""
@@ -148,7 +168,7 @@ class InferenceModel:
             return view
         return replace(view, conllu={field: view.tags, **view.conllu})
 
-    def _answer(self, rows: Sequence[Row], top_k: int | None, notes: Notes) -> Answers:
+    def _answer(self, rows: Sequence[Row], top_k: int | None, notes: Notes, score: Scorer) -> Answers:
         """All the rows go through the encoder together, in this process."""
         sources = [self._sources(row) for row in rows]
         examples = [self._with_sources(row, found) for row, found in zip(rows, sources, strict=True)]
@@ -160,7 +180,7 @@ class InferenceModel:
         parts = {
             task.name: collate(task, [examples[at][task.name] for at in taken[task.name]], notes) for task in tasks
         }
-        scores, answers = self.runtime.scores(Batch.merge(parts)), [dict[str, Any]() for _ in rows]
+        scores, answers = score(Batch.merge(parts)), [dict[str, Any]() for _ in rows]
         later = {name for found in sources for name in found}
         for name in sorted(parts, key=later.__contains__):
             task, part = self.tasks[name], parts[name]
@@ -190,12 +210,12 @@ class InferenceModel:
                 examples = {**examples, **added.examples}
         return examples
 
-    def _with_same_words(self, row: Row, answer: dict[str, Any], top_k: int | None) -> dict[str, Any]:
+    def _with_same_words(self, row: Row, answer: dict[str, Any], top_k: int | None, score: Scorer) -> dict[str, Any]:
         splits = words_by_task(row, answer, self.views)
         words = next(iter(splits.values()), None)
         others = {name: row.examples[name] for name, split in splits.items() if split != words}
         again = {name: replace(example, inputs={**example.inputs, "words": words}) for name, example in others.items()}
-        return answer | self._answer([Row(again)], top_k, Notes())[0] if again else answer
+        return answer | self._answer([Row(again)], top_k, Notes(), score)[0] if again else answer
 
 
 def collate(task: Task, examples: Sequence[Example], notes: Notes) -> TaskBatch:

@@ -74,9 +74,8 @@ class Predictor:
         to carry through. `inputs` may be a list, a DataFrame, a Dataset or a column of one. By default every task that
         can use an input answers, except the auxiliary ones.
         """
-        single = is_one_input(inputs)
-        answers = list(self.stream(inputs, tasks=tasks, top_k=top_k, batch_size=batch_size))
-        return answers[0] if single else answers
+        answers = list(self._answers(inputs, tasks, top_k, batch_size, read_ahead=True))
+        return answers[0] if is_one_input(inputs) else answers
 
     def stream(
         self,
@@ -87,9 +86,7 @@ class Predictor:
         batch_size: int = PREDICT_BATCH_SIZE,
     ) -> Iterator[dict[str, Any]]:
         """Like `predict`, but holds only one batch at a time."""
-        top_k, batch_size = checked("top_k", top_k, Count | None), checked("batch_size", batch_size, Count)
-        given = [inputs] if is_one_input(inputs) else inputs
-        yield from (answer for _, answer in self._model.predict(given, tasks, top_k=top_k, batch_size=batch_size))
+        yield from self._answers(inputs, tasks, top_k, batch_size, read_ahead=False)
 
     def evaluate(
         self,
@@ -164,6 +161,14 @@ class Predictor:
                 f"This batch was made for task {maker.name!r}, which reads otherwise. Use batches({name!r})."
             )
         return self._model.predict_batch(task, batch, checked("top_k", top_k, Count | None))
+
+    def _answers(
+        self, inputs: Any, tasks: Sequence[str] | None, top_k: int | None, batch_size: int, *, read_ahead: bool
+    ) -> Iterator[dict[str, Any]]:
+        top_k, batch_size = checked("top_k", top_k, Count | None), checked("batch_size", batch_size, Count)
+        given = [inputs] if is_one_input(inputs) else inputs
+        found = self._model.predict(given, tasks, top_k=top_k, batch_size=batch_size, read_ahead=read_ahead)
+        return (answer for _, answer in found)
 
 
 def model_of(predictor: Predictor) -> InferenceModel:

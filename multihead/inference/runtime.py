@@ -8,6 +8,8 @@ import numpy as np
 from multihead.core.batch import Batch, Tokens
 
 Item = TypeVar("Item")
+TaskScores = dict[str, dict[str, np.ndarray]]
+Scorer = Callable[[Batch], TaskScores]
 
 BATCH_SIZE = 64
 # Short texts go a little faster in larger batches, which spread the work that each batch costs in Python.
@@ -28,8 +30,12 @@ class Runtime(Protocol):
     def fingerprint(self) -> str:
         """Names the weights by their content."""
 
-    def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
-        """Each task's scores, by name."""
+    @property
+    def threads(self) -> int:
+        """How many threads there are to share among calls of `scores` that run at once."""
+
+    def scores(self, batch: Batch, threads: int | None = None) -> TaskScores:
+        """Each task's scores, by name, computed on so many threads or else on all."""
 
     def states(self, tokens: Tokens, layer: int) -> np.ndarray:
         """The encoder's vectors [tokens, width] after a layer."""
@@ -49,8 +55,7 @@ def in_batches(
     batch, characters = [], 0
     for item in items:
         batch.append(item)
-        characters += sum(len(v) if isinstance(v, str) else 6 * len(v) for v in inputs(item).values() if _sized(v))
-        characters += cost(item)
+        characters += characters_in(inputs(item)) + cost(item)
         if len(batch) >= size or characters >= BATCH_CHARACTERS or (waiting and waiting()):
             yield batch
             batch, characters = [], 0
@@ -58,5 +63,6 @@ def in_batches(
         yield batch
 
 
-def _sized(value: object) -> bool:
-    return isinstance(value, str | list | tuple)
+def characters_in(inputs: Mapping[str, Any]) -> int:
+    """About how many the texts have. An item of a list counts as a word."""
+    return sum(len(v) * (1 if isinstance(v, str) else 6) for v in inputs.values() if isinstance(v, str | list | tuple))

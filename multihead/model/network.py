@@ -16,7 +16,7 @@ from multihead.core.batch import PASS_TOKENS, Batch, Tokens, split_tokens
 from multihead.core.errors import ConfigError, SpecError
 from multihead.core.seeds import derive_seed
 from multihead.core.spec import BACKBONE_SPECS, SOFT_TARGETS, Specs, reader_inputs
-from multihead.engine import devices, paddle
+from multihead.engine import devices, paddle, setup
 from multihead.engine.arrays import upload
 from multihead.engine.backend import Backend
 from multihead.engine.layout import Layout
@@ -100,6 +100,10 @@ class Network:
     def size(self) -> int:
         """The bytes of the weights."""
         return sum(4 * math.prod(weight.shape) for weight in self.weights().values())
+
+    @property
+    def threads(self) -> int:
+        return setup.threads() if setup.can_share_threads() and not devices.on_card() else 1
 
     def fingerprint(self) -> str:
         """Names the weights as they are now."""
@@ -195,8 +199,8 @@ class Network:
                 found[task, name] = term
         return found
 
-    def scores(self, batch: Batch) -> dict[str, dict[str, np.ndarray]]:
-        with paddle.no_grad(), devices.explain_out_of_memory(_LESS_MEMORY):
+    def scores(self, batch: Batch, threads: int | None = None) -> dict[str, dict[str, np.ndarray]]:
+        with paddle.no_grad(), setup.on_threads(threads), devices.explain_out_of_memory(_LESS_MEMORY):
             tensors = self.to_device(batch, targets=False, pass_tokens=PASS_TOKENS if batch.is_large else None)
             return {
                 name: {key: tensor.numpy() for key, tensor in self.heads[name](inputs).items()}

@@ -120,27 +120,13 @@ class Ops:
         (height, depth), width = left.shape, right.shape[0 if transposed else 1]
         out, across = empty(height, width), ceil_div(width, products.BLOCK_COLUMNS)
         # Each block of rows packs the right matrix again, so there are only as many as keep all threads busy.
-        down = max(ceil_div(height, 768), min(ceil_div(2 * self.pool.threads, across), ceil_div(height, 48)))
+        threads = self.pool.threads
+        down = max(ceil_div(height, 768), min(ceil_div(2 * threads, across), ceil_div(height, 48)))
         block = ceil_div(height, down * products.TILE_ROWS) * products.TILE_ROWS
         stride = width if plus is not None and plus.ndim == 2 else 0
-        arguments = (
-            out,
-            plus,
-            stride,
-            left,
-            right,
-            transposed,
-            kind,
-            slopes,
-            sums,
-            height,
-            width,
-            depth,
-            block,
-            self.pool.threads,
-        )
+        arguments = (out, plus, stride, left, right, transposed, kind, slopes, sums, height, width, depth)
         scratch = products.BLOCK_COLUMNS * products.BLOCK_DEPTH
-        self.run(products.product, across * ceil_div(height, block), *arguments, scratch=scratch)
+        self.run(products.product, across * ceil_div(height, block), *arguments, block, threads, scratch=scratch)
         return out
 
     def weight_gradient(self, x: Tensor, grad: Tensor, *, bias: bool) -> tuple[Tensor, Tensor | None]:

@@ -12,7 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from multihead.engine import paddle
+from multihead.engine import paddle, setup
 from multihead.engine.fused import build
 from multihead.engine.fused.kernels import attention, products, rows, weights
 
@@ -74,7 +74,7 @@ class ThreadPool:
 
     def __init__(self, threads: int) -> None:
         self._fork = _find_fork()
-        self.threads = threads if self._fork else 1
+        self._threads = threads if self._fork else 1
         self._entries, self._workspace = {}, _Workspace()
         with _loading:
             for kernel in _KERNELS:
@@ -82,6 +82,10 @@ class ThreadPool:
                 address = _engine().get_function_address(f"multihead_{kernel.__name__}")
                 self._entries[kernel] = address, struct.Struct("Q" * build.ARGUMENTS + codes)
             self._run = _Run(_engine().get_function_address("multihead_run"))
+
+    @property
+    def threads(self) -> int:
+        return min(self._threads, setup.thread_limit() or self._threads)
 
     def run(self, kernel: build.Kernel, tasks: int, *arguments: Any, scratch: int = 0) -> None:
         """Tensors and arrays are passed by address, and None as no address. `scratch` counts a thread's floats."""
