@@ -1,10 +1,9 @@
 """How a run's set-up grows with the rows, and a step with the tasks and with the length of the run.
 
-    python benchmarks/scale.py [fit] [tasks] [steps]
+    python benchmarks/scale.py [rows] [tasks] [steps]
 
-fit: `fit_readers_with_mixratio` with MiniLM, which reads, checks and tokenizes a million SNIPS rows and a tenth of
-that, each row with its own number so that no two are alike. The cache is cold, and for the million then warm. The ratio
-leaves start-up out.
+rows: a whole run of 20 steps with MiniLM, on the intents and slots of ten million SNIPS rows and of a tenth of that.
+Each row has its own number, so that no two are alike. The ratio leaves out what a run of a thousandth takes too.
 tasks: a step of `train` with 2 tasks and with 50. steps: memory over 10,000 steps of `train`. Both use an encoder 16
 wide, so that nothing can hide behind its arithmetic.
 
@@ -24,7 +23,7 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from harness import MINILM, ROOT, data_folder
+from harness import MINILM, ROOT, data_folder, multihead
 
 WARM_UP = 100
 
@@ -41,37 +40,23 @@ def write_rows(folder: Path, count: int) -> Path:
     return folder / "rows.tsv"
 
 
-def fit(rows: str, *tasks: str) -> None:
-    import multihead as mh
-
-    kinds = {
-        "intent": (mh.heads.Classify, mh.readers.ClassifyReader),
-        "slots": (mh.heads.SequenceLabel, mh.readers.SequenceLabelReader),
-    }
-    backbone = mh.backbones.load(MINILM)
-    trainer = mh.MultiHeadTrainer([mh.Trainer(task, backbone, kinds[task][0]()) for task in tasks])
-    trainer.fit_readers_with_mixratio([kinds[task][1](rows) for task in tasks])
-
-
-def cost_of_fit(rows: Path, tasks: list[str], cache: Path) -> dict[str, float]:
-    """In a new process, so that the peak memory is that of this fit alone."""
-    command = [sys.executable, "-c", "import sys, scale; scale.fit(*sys.argv[1:])", rows, *tasks]
-    with subprocess.Popen(command, cwd=ROOT / "benchmarks", env=os.environ | {"MULTIHEAD_CACHE": cache}) as process:
+def cost_of_run(folder: Path, count: int) -> dict[str, float]:
+    """In a new process, so that the peak memory is that of this run alone."""
+    rows = str(write_rows(folder, count))
+    tasks = {"intent": {"type": "classify", "train": rows}, "slots": {"type": "sequence_label", "train": rows}}
+    config = {"backbone": MINILM, "max_steps": 20, "output": str(folder / "run"), "tasks": tasks}
+    (folder / "rows.yaml").write_text(json.dumps(config))
+    with subprocess.Popen(multihead("train", folder / "rows.yaml", "--overwrite"), stdout=sys.stderr) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit(f"Fitting ended with the status {status}.")
-    return {"seconds": usage.ru_utime + usage.ru_stime, "peak_memory_mb": usage.ru_maxrss / 1024}
+        sys.exit(f"Training ended with the status {status}.")
+    return {"rows": count, "seconds": usage.ru_utime + usage.ru_stime, "peak_memory_mb": usage.ru_maxrss / 1024}
 
 
-def by_rows(folder: Path, rows: int, tasks: list[str]) -> dict[str, Any]:
-    cache, found = folder / "-".join(tasks), {}
-    cost_of_fit(write_rows(folder, 50), tasks, cache)  # Compiles the kernels, which is no part of the start-up.
-    for name, count in {"start-up": 100, "tenth": rows // 10, "cold": rows}.items():
-        found[name] = cost_of_fit(write_rows(folder, count), tasks, cache)
-    found["warm"] = cost_of_fit(folder / "rows.tsv", tasks, cache)
-    tenth, whole = (found[name]["seconds"] - found["start-up"]["seconds"] for name in ("tenth", "cold"))
-    entry = max(path.stat().st_size for path in cache.rglob("*.bin"))
-    return found | {"ratio": whole / tenth, "cache_mb": entry / 2**20}
+def by_rows(folder: Path, rows: int) -> dict[str, Any]:
+    cost_of_run(folder, 50)  # Compiles the kernels.
+    few, tenth, whole = runs = [cost_of_run(folder, count) for count in (rows // 1000, rows // 10, rows)]
+    return {"runs": runs, "ratio": (whole["seconds"] - few["seconds"]) / (tenth["seconds"] - few["seconds"])}
 
 
 def trained(folder: Path, tasks: int, steps: int) -> list[tuple[float, float]]:
@@ -116,17 +101,16 @@ def by_steps(folder: Path, steps: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["fit", "steps", "tasks"], help="fit, tasks or steps")
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--fits", nargs="+", default=["intent", "slots"], help="intent, slots, or both as intent,slots")
+    parser.add_argument("parts", nargs="*", default=["rows", "steps", "tasks"], help="rows, tasks or steps")
+    parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--steps", type=int, default=10_000)
     options, found = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ["MULTIHEAD_CACHE"] = scratch
         # In this order, since a peak of memory lasts for the process, and its children start from it.
-        if "fit" in options.parts:
-            found["fit"] = {tasks: by_rows(folder, options.rows, tasks.split(",")) for tasks in options.fits}
+        if "rows" in options.parts:
+            found["rows"] = by_rows(folder, options.rows)
         if "steps" in options.parts:
             found["steps"] = by_steps(folder, options.steps)
         if "tasks" in options.parts:

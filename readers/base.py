@@ -11,6 +11,7 @@ import numpy as np
 
 from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import ConfigError, DataError
+from multihead.core.example_file import on_disk_if_many
 from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.options import Configurable, Count, Rate
@@ -56,6 +57,8 @@ class Reader(Configurable):
     _counts_places: ClassVar[bool] = False
     # Whether the labels are worked out from the data, so that new data has new ones which the user cannot rename.
     _derives_labels: ClassVar[bool] = False
+    # Whether this very class, and not a subclass, has a `link` and a `learn` that leave a large set on disk.
+    _leaves_on_disk: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -112,8 +115,8 @@ class Reader(Configurable):
         """
         raise NotImplementedError
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
-        """A last look at a whole labelled data set, for what no single record can tell."""
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
+        """A last look at a whole labelled data set, for what no single record can tell. Yours gets a list."""
         return examples
 
     def learn(self, examples: Sequence[Example]) -> Schema:
@@ -252,15 +255,18 @@ class Reader(Configurable):
         notes = Notes()
         examples = list(self.stream(mode, notes, like))
         if mode != "predict":
-            if not examples:
-                reasons = "".join(f" {what} ({count:,})." for what, count in notes.counts.items())
-                spent = isinstance(self.source, Iterator)
-                remedy = "An iterator can be read once: give a list." if spent else "Check the path and the format."
-                raise DataError(f"{describe_source(self.source)} has no examples.{reasons} {remedy}")
             origins = origins_of(examples)
-            examples = with_origins(self.link(examples, notes), origins)
+            examples = with_origins(list(self._linked(examples, notes)), origins)
         notes.report()
         return examples
+
+    def _linked(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
+        if not examples:
+            reasons = "".join(f" {what} ({count:,})." for what, count in notes.counts.items())
+            spent = isinstance(self.source, Iterator)
+            remedy = "An iterator can be read once: give a list." if spent else "Check the path and the format."
+            raise DataError(f"{describe_source(self.source)} has no examples.{reasons} {remedy}")
+        return self.link(examples, notes)
 
     @classmethod
     def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
@@ -372,6 +378,16 @@ class Reader(Configurable):
 def suggestions_of(kind: type[Reader], sample: Sample) -> list[Suggestion]:
     """The tasks that a kind of reader finds in a file."""
     return list(kind._suggest_tasks(sample))
+
+
+def training_examples(reader: Reader) -> Sequence[Example]:
+    """What `read` gives, but in a file if there are very many and nothing needs them all in memory."""
+    if not vars(type(reader)).get("_leaves_on_disk") or reader.varies or reader.dev_fraction:
+        return reader.read("train")
+    notes = Notes()
+    examples = reader._linked(on_disk_if_many(reader.stream("train", notes)), notes)
+    notes.report()
+    return examples
 
 
 def keeping_rejected(reader: Reader) -> Reader:

@@ -12,6 +12,7 @@ import numpy as np
 
 from multihead.core.batch import Mode
 from multihead.core.errors import ConfigError, DataError, listing, warn
+from multihead.core.example_file import Lazily, kept_like, those_with
 from multihead.core.notes import Notes
 from multihead.core.options import Rate
 from multihead.core.records import Example, Schema
@@ -64,6 +65,7 @@ class ClassifyReader(SentenceReader):
         "label_shares": LABEL_SHARES,
     }
     _label_column = FlagsColumn
+    _leaves_on_disk = True
     # While a dev or test set is read, the labels that the model can give.
     _trained: tuple[str, ...] = ()
 
@@ -134,10 +136,10 @@ class ClassifyReader(SentenceReader):
             reader._trained = (*schema.labels, schema.facts.get("unknown", ""))
         return super(ClassifyReader, reader).read(mode, like)
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
-        several = [example for example in examples if len((example.target or "").split()) > 1]
-        tagged = [example for example in several if _spans_tagged(example.target)]
-        aligned = [e for e in several if len(e.target.split()) == len(e.inputs["text"].split())]
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
+        several = those_with(lambda example: len((example.target or "").split()) > 1, examples)
+        tagged = those_with(lambda example: _spans_tagged(example.target), several)
+        aligned = those_with(lambda e: len(e.target.split()) == len(e.inputs["text"].split()), several)
         # Plain tags look like any words, so only the whole set's lengths can give them away.
         if not tagged and len(aligned) > 0.8 * len(several) and len(aligned) > len(examples) / 2:
             tagged = aligned
@@ -153,9 +155,9 @@ class ClassifyReader(SentenceReader):
         is_flat = all(isinstance(item, str | int | float) for item in items)
         return items if is_flat and value.strip() not in self._names and value.strip() not in self._trained else value
 
-    def _without_marks(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def _without_marks(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
         """The examples with no target where the label says that there is none."""
-        labels = [(example.target, example.where) for example in examples if isinstance(example.target, str)]
+        labels = Lazily(lambda: ((e.target, e.where) for e in examples if isinstance(e.target, str)))
         found, classes = dict.fromkeys(label for label, _ in labels), self._trained or self._names.fixed or ()
         meant = {*classes, str(self._scope_facts.get("unknown", ""))}
         pairs = any("text_b" in example.inputs for example in examples)
@@ -166,7 +168,8 @@ class ClassifyReader(SentenceReader):
                 notes.add(f"The label {label!r} is read as no label. If it is a class, list it in `labels`", where)
         if not classes:
             note_placeholders(labels, {*meant, *marks}, notes)
-        return [replace(e, target=None) if e.target in marks else e for e in examples] if marks else examples
+        unmarked = (replace(e, target=None) if e.target in marks else e for e in examples)
+        return kept_like(examples, unmarked) if marks else examples
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
         plain = (example.target for example in labelled if not isinstance(example.target, SoftLabel))

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+# It starts afresh when it has seen so many, so that the rare words of a huge set are not held for ever.
+_MOST_SEEN = 300_000
+
 
 class Compactor:
-    """Equal words, and equal tuples of tags, become one object. It holds on to each, so use one for one reading."""
+    """Equal words, and equal tuples of tags, become one object. Use one for one reading."""
 
     def __init__(self) -> None:
         self._seen: dict[Any, Any] = {}
@@ -15,6 +18,8 @@ class Compactor:
     def inputs(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         if type(given) is not dict:
             return given
+        if len(self._seen) > _MOST_SEEN:
+            self._seen.clear()
         inputs = vars(self._holder())
         for key, value in given.items():
             if type(value) is list and _all_text(value):

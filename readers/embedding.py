@@ -84,7 +84,7 @@ class EmbeddingReader(Reader):
             return Example(inputs, Partners((), positives + negatives))
         return Example(inputs, Partners(positives, negatives))
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
         mismatches: defaultdict[str, dict[str, None]] = defaultdict(dict)
         matched = [example for example in examples if example.target.positives]
         for example in (example for example in examples if not example.target.positives):

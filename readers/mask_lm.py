@@ -37,6 +37,7 @@ class MaskLMReader(Reader):
         "masked": Spec("int64", ("masks",)),
         "masked_ids": Spec("int64", ("masks",), target=True),
     }
+    _leaves_on_disk = True
     _ordinary: np.ndarray
 
     def __init__(

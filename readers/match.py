@@ -99,7 +99,7 @@ class MatchReader(SentenceReader):
             return example
         return replace(example, target=replace(example.target or Relevance(1.0), negatives=worse))
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
         examples = super().link(examples, notes)
         if self._strategy != "pairwise":
             return examples

@@ -82,7 +82,7 @@ class MRCReader(Reader):
             answers = detected + [other for other in answers or () if other.text.lower() not in placed]
         return Example(inputs, answers)
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
         """Mends the offsets. This waits for a labelled set, so that no input to predict is ever skipped."""
         kept = []
         for example in examples:

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from multihead.core.batch import Mode
 from multihead.core.errors import DataError
+from multihead.core.example_file import Lazily
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
@@ -49,6 +50,7 @@ class MultiLabelReader(SentenceReader):
     outputs_attr = {**TOKEN_SPECS, "label_flags": Spec("float32", ("sequences", "labels"), target=True)}
     label_names = ("labels", "label")
     _label_column = FlagsColumn
+    _leaves_on_disk = True
     _record_options = (*SentenceReader._record_options, "separator")
 
     def __init__(
@@ -122,9 +124,9 @@ class MultiLabelReader(SentenceReader):
         names = dict.fromkeys(self._names.name(label, where) for label in labels)
         return sorted(names) if isinstance(parts, set | frozenset) else list(names)
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
         if self._names.fixed is None:
-            labels = [(label, example.where) for example in examples for label in example.target or ()]
+            labels = Lazily(lambda: ((label, example.where) for example in examples for label in example.target or ()))
             note_placeholders(labels, (), notes)
             if shares := [where for label, where in labels if _FRACTION.fullmatch(label)]:
                 what = (

@@ -94,7 +94,7 @@ class MultipleChoiceReader(Reader):
         target = None if is_empty(label) else self._index(label, choices, keys, where)
         return Example({"text": as_text(values["text"], where), "choices": choices}, target)
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
         for example in examples:
             if example.target is None:
                 notes.add("A row with an empty label adds nothing to this task's loss or score", example.where)

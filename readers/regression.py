@@ -7,6 +7,7 @@ import numpy as np
 
 from multihead.core.batch import TaskBatch
 from multihead.core.errors import DataError, warn
+from multihead.core.example_file import those_with
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Schema
 from multihead.core.spec import TOKEN_SPECS, Spec
@@ -28,6 +29,7 @@ class RegressionReader(SentenceReader):
         "known": Spec("float32", ("sequences",), target=True),
     }
     label_names = ("label", "score", "value")
+    _leaves_on_disk = True
 
     @classmethod
     def _suggest_tasks(cls, sample: Sample) -> Iterator[Suggestion]:
@@ -48,9 +50,9 @@ class RegressionReader(SentenceReader):
             )
         return number
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
-        scored = [example for example in examples if isinstance(example.target, float)]
-        negative = [example for example in scored if example.target < 0]
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
+        scored = those_with(lambda example: isinstance(example.target, float), examples)
+        negative = those_with(lambda example: example.target < 0, scored)
         if len(values := {example.target for example in negative}) == 1 and values <= _PLACEHOLDERS:
             mark, greatest = negative[0].target, max(example.target for example in scored)
             if not (mark == -1 and -1 < greatest <= 1):

@@ -135,7 +135,7 @@ class RelationReader(WordReader):
             reader._unrelated = self._unrelated or schema.facts.get("unrelated")
         return super(RelationReader, reader).read(mode, like)
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
         """Pairs that were not annotated take the data's own label for no relation, if it has one."""
         for example in (example for example in examples if example.target is None):
             notes.add("A row with an empty label adds nothing to this task's loss or score", example.where)

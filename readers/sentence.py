@@ -1,6 +1,7 @@
 """What the readers share that give one answer for a whole text, or for a pair of texts."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -11,6 +12,7 @@ from pydantic import Field
 
 from multihead.core.batch import Mode, TaskBatch, Tokens, offsets_of
 from multihead.core.errors import DataError
+from multihead.core.example_file import kept_like, labelled_among, those_with
 from multihead.core.notes import Notes
 from multihead.core.options import Count
 from multihead.core.records import Example, Record, Schema
@@ -32,6 +34,8 @@ LabelColumns = str | int | Annotated[list[str | int], Field(min_length=1)] | Non
 USUAL_WINDOWS = 16
 # To choose `max_len` with no tokenizer at hand: a typical ratio, and the most that the usual encoders take.
 _TOKENS_PER_WORD, _LONGEST = 1.15, 512
+# A last row is held to the sum and the mean of at most so many before it.
+_MOST_SUMMED = 50_000
 
 
 class SentenceReader(Reader):
@@ -93,7 +97,7 @@ class SentenceReader(Reader):
         label = values.get("label")
         return Example(inputs, None if label is None or is_empty(label) else self.parse_target(label, where))
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
         for example in examples:
             if example.target is None:
                 notes.add("A row with an empty label adds nothing to this task's loss or score", example.where)
@@ -101,12 +105,15 @@ class SentenceReader(Reader):
             if not isinstance(chosen, str):
                 note_ids_as_texts(examples, key, notes)
         note_equal_texts(examples, self.text_of, self._label_key, notes)
-        if any(example.inputs.get("text_b", "").strip() for example in examples):
+        paired = those_with(lambda example: "text_b" in example.inputs, examples)
+        if not paired or any(example.inputs["text_b"].strip() for example in paired):
             return examples
-        return [replace(e, inputs={"text": e.inputs["text"]}) if "text_b" in e.inputs else e for e in examples]
+        return kept_like(
+            examples, (replace(e, inputs={"text": e.inputs["text"]}) if "text_b" in e.inputs else e for e in examples)
+        )
 
     def learn(self, examples: Sequence[Example]) -> Schema:
-        labelled = [example for example in examples if example.target is not None]
+        labelled = labelled_among(examples)
         if examples and not labelled:
             raise DataError(
                 f"{examples[0].where}: this row's label is empty, and so is every other's.\n"
@@ -150,7 +157,7 @@ class SentenceReader(Reader):
             yield from super()._examples(records, steps, picker, notes, compactor)
             return
         head = list(islice(records, SAMPLE_LINES))
-        examples = []
+        examples = deque[Example](maxlen=_MOST_SUMMED)
         for example in super()._examples(chain(head, records), steps, picker, notes, compactor):
             examples.append(example)
             yield example
@@ -159,7 +166,7 @@ class SentenceReader(Reader):
             used = [*keys.values(), *(find(whole, key) for op in self.ops for key in op.inputs)]
             if "text" in keys and "text_b" not in keys:
                 note_unread_texts(head, keys["text"], used, notes)
-        note_totals(examples, notes)
+        note_totals(list(examples), notes)
 
     def _label_key(self, target: Any) -> str:
         """Equal for two targets that say the same."""

@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import DataError, listing, warn
+from multihead.core.example_file import Lazily, kept_like, those_with
 from multihead.core.notes import Notes
 from multihead.core.records import Example, Record, Schema
 from multihead.core.spec import Spec
@@ -46,6 +47,7 @@ class SequenceLabelReader(WordReader):
     """
 
     outputs_attr = {**WORD_SPECS, "tags": Spec("int64", ("words",), target=True)}
+    _leaves_on_disk = True
 
     def __init__(
         self, source: Any = None, *, label: str | int | None = None, labels: LabelsOption = None, **options: Any
@@ -105,16 +107,17 @@ class SequenceLabelReader(WordReader):
         names = [self._names.name(tag, where) for tag in tags if tag]
         return Example(inputs, (TagsOfSpans if is_of_spans else tuple)(names) or None)
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
         """`_` is a tag where it stands beside others, as among features. Otherwise it marks an empty column."""
-        with_blanks = [example.target for example in examples if BLANK in (example.target or ())]
-        if with_blanks and all(set(tags) == {BLANK} for tags in with_blanks):
-            examples = [replace(e, target=None) if BLANK in (e.target or ()) else e for e in examples]
+        with_blanks = those_with(lambda example: BLANK in (example.target or ()), examples)
+        if with_blanks and all(set(example.target) == {BLANK} for example in with_blanks):
+            untagged = (replace(e, target=None) if BLANK in (e.target or ()) else e for e in examples)
+            examples = kept_like(examples, untagged)
             if len(with_blanks) == len(examples):
                 remedy = "Set `label` to a column that holds some"
                 notes.add(f"Every tag is {BLANK!r}, which stands for none. {remedy}", examples[0].where)
                 return examples
-        labelled = [example for example in examples if example.target][:SAMPLE_SENTENCES]
+        labelled = list(islice((example for example in examples if example.target), SAMPLE_SENTENCES))
         if labelled and self._tags.chosen is None and not self._names.fixed and (doubt := _why_not_tags(labelled)):
             shown = listing(map(repr, labelled[0].target[:3]))
             notes.add(f"The tags {doubt} ({shown:.80}). Set `label` to the column of the tags", labelled[0].where)
@@ -123,7 +126,7 @@ class SequenceLabelReader(WordReader):
         return super().link(examples, notes)
 
     def learn_targets(self, labelled: Sequence[Example]) -> Schema:
-        sequences = [example.target for example in labelled]
+        sequences = Lazily(lambda: (example.target for example in labelled))
         schema = self._names.schema(chain.from_iterable(sequences))
         if not schema.labels:
             raise DataError(f"{describe_source(self.source)} has no tags. Set `label` to the column that holds them.")
@@ -191,7 +194,7 @@ def _note_placeholders(examples: Sequence[Example], notes: Notes) -> None:
     """`?` and `-` are also the tags of punctuation, so only a negative number is doubted beside other tags."""
     tags = set(chain.from_iterable(example.target or () for example in examples))
     for mark in sorted(set(placeholders_among(tags)) - {BLANK}):
-        marked = [example for example in examples if mark in (example.target or ())]
+        marked = kept_like(examples, (example for example in examples if mark in (example.target or ())))
         if as_number(mark) is not None or all(set(example.target) == {mark} for example in marked):
             remedy = "If it stands for no tag, skip its sentences with the op drop_labels, or rename it with map_labels"
             what = f"The tag {mark!r} is read as a class. {remedy}; if it is a class, list it in `labels`"

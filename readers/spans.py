@@ -68,7 +68,7 @@ class SpansReader(WordReader):
         named = {span._replace(label=self._names.name(span.label, where)) for span in spans}
         return Example({"text": text}, tuple(sorted(named)))
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
         for example in examples:
             places, cut = self.sentence(example).places, Notes()
             over_words(example.target or (), places, example.where, cut)

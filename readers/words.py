@@ -10,6 +10,7 @@ import numpy as np
 
 from multihead.core.batch import TaskBatch
 from multihead.core.errors import ConfigError, DataError, listing
+from multihead.core.example_file import Lazily, those_with
 from multihead.core.notes import Notes
 from multihead.core.options import Whole
 from multihead.core.records import Example, Record, Schema
@@ -87,18 +88,20 @@ class WordReader(Reader):
             return {"words": words, "text": given.text}
         return {"words": words, "text": given} if spaced and given != " ".join(words) else {"words": words}
 
-    def link(self, examples: list[Example], notes: Notes) -> list[Example]:
+    def link(self, examples: Sequence[Example], notes: Notes) -> Sequence[Example]:
+        first, sentences, single_words = list[Example](), 0, 0
         for example in examples:
             if example.target is None:
                 notes.add("A sentence with no labels adds nothing to this task's loss or score", example.where)
-        labelled = [example for example in examples if example.target and "words" in example.inputs]
-        sentences = [example.inputs["words"] for example in labelled]
-        if len(sentences) > 1 and sum(len(words) == 1 for words in sentences) >= 0.95 * len(sentences):
+            elif example.target and "words" in example.inputs:
+                first += [example] if sentences < SAMPLE_SENTENCES else []
+                sentences, single_words = sentences + 1, single_words + (len(example.inputs["words"]) == 1)
+        if sentences > 1 and single_words >= 0.95 * sentences:
             remedy = "If a table has a row for each word, set `id` to the column that names the word's sentence"
-            notes.add(f"The sentences have one word each. {remedy}", labelled[0].where)
-        if self._words.chosen is None and (doubt := _why_not_words(sentences[:SAMPLE_SENTENCES])):
-            shown = listing(map(repr, sentences[0][:3]))
-            notes.add(f"The words {doubt} ({shown:.80}). Set `text` to the column of the words", labelled[0].where)
+            notes.add(f"The sentences have one word each. {remedy}", first[0].where)
+        if self._words.chosen is None and (doubt := _why_not_words([example.inputs["words"] for example in first])):
+            shown = listing(map(repr, first[0].inputs["words"][:3]))
+            notes.add(f"The words {doubt} ({shown:.80}). Set `text` to the column of the words", first[0].where)
         return examples
 
     def _join_rows(
@@ -111,9 +114,9 @@ class WordReader(Reader):
         return Schema()
 
     def learn(self, examples: Sequence[Example]) -> Schema:
-        labelled = [example for example in examples if example.target]
+        labelled = those_with(lambda example: example.target, examples)
         schema = self.learn_targets(labelled)
-        sentences = [example.inputs["words"] for example in labelled]
+        sentences = Lazily(lambda: (example.inputs["words"] for example in labelled))
         splitter = Splitter.learn(sentences, at_every_mark=any(isinstance(e.target, TagsOfSpans) for e in labelled))
         return replace(schema, facts={**schema.facts, "splitting": splitter.to_json()})
 

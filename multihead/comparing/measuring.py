@@ -81,7 +81,7 @@ def _halves(setup: TrainingSetup, name: str) -> tuple[Batches, Batches]:
     examples, size = task.data.at(epoch).examples, task.batch_size.at(epoch)
     batches = min(_MOST, max(_FEWEST, int(_HALF_SHARE * setup.plan.budgets[name])))
     rows = _rows(len(examples), 2 * batches * size, derive_seed(settings.seed, "gradients"))
-    tokens = task.data.at(epoch).sizes[rows].tolist()
+    tokens = task.sizes(epoch, rows).tolist()
     limits = min(size, settings.micro_batch_size or size), settings.micro_batch_tokens
     if task.head.couples_examples:
         limits = size, None

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from statistics import fmean
 from typing import Any
 
+from multihead.core.example_file import labelled_among
 from multihead.core.records import Example
 from multihead.inference.evaluation import EvalResult
 from multihead.inference.intervals import Estimate, estimate
@@ -116,7 +117,7 @@ def _verdict(
 def _commonest_score(result: EvalResult, training: Sequence[Example], metric: str) -> float | None:
     decoder, examples = result.task.decoder, [example for example, _ in result.judged]
     try:
-        answers = decoder.commonest_answers([example for example in training if example.target is not None], examples)
+        answers = decoder.commonest_answers(labelled_among(training), examples)
         if answers is None:
             return None
         score = float(decoder.metrics(list(zip(examples, answers, strict=True)))[metric])

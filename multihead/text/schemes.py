@@ -52,7 +52,7 @@ class Scheme:
     suffixed: bool = False
 
     @classmethod
-    def detect(cls, labels: Collection[str], sequences: Sequence[Sequence[str]] = ()) -> "Scheme":
+    def detect(cls, labels: Collection[str], sequences: Iterable[Sequence[str]] = ()) -> "Scheme":
         """The scheme of a set of tags. Only sequences of them can tell BIO from an IOB1 that has every B tag."""
         tags = [tag for tag in labels if tag != OUTSIDE and not _FILLER.fullmatch(tag)]
         for suffixed, pattern in ((False, _PREFIXED), (True, _SUFFIXED)):
@@ -119,7 +119,7 @@ class Scheme:
         tags = np.arange(len(labels) + 1)
         return self.rules(labels).allow(tags[:, None], tags)
 
-    def _named(self, letters: set[str], labels: Collection[str], sequences: Sequence[Sequence[str]]) -> str:
+    def _named(self, letters: set[str], labels: Collection[str], sequences: Iterable[Sequence[str]]) -> str:
         if letters & {"L", "U"}:
             return "BILOU"
         if "M" in letters:

@@ -257,9 +257,9 @@ def original(tokenizer: Tokenizer) -> Tokenizer:
     return tokenizer._original or tokenizer
 
 
-def memoized(tokenizer: Tokenizer) -> Tokenizer:
-    """A tokenizer that works on each text only once. It forgets none, so use it for one batch."""
-    encode = functools.cache(tokenizer._encode)
+def memoized(tokenizer: Tokenizer, most: int | None = None) -> Tokenizer:
+    """A tokenizer that keeps the pieces of the `most` recent texts. With None it forgets none: use it for one batch."""
+    encode = functools.lru_cache(most)(tokenizer._encode)
     return with_lookup(tokenizer, lambda texts: _flat(list(map(encode, texts))))
 
 

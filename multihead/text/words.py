@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, filterfalse
+from itertools import chain
 from typing import Any
 
 import regex
@@ -47,15 +47,13 @@ class Splitter:
     at_every_mark: bool = False
 
     @classmethod
-    def learn(cls, sentences: Sequence[Sequence[str]], *, at_every_mark: bool = False) -> "Splitter":
-        """Adopts each exception that the sentences follow more often than not."""
-        counts = Counter(chain.from_iterable(sentences))
-        if counts and max(map(len, counts)) == 1:
+    def learn(cls, sentences: Iterable[Sequence[str]], *, at_every_mark: bool = False) -> "Splitter":
+        """Adopts each exception that the sentences follow more often than not. It goes over them several times."""
+        if any(map(any, sentences)) and not any(len(word) > 1 for word in chain.from_iterable(sentences)):
             return cls(characters=True)
-        folded: Counter[str] = Counter()
-        for word, count in counts.items():
-            if not (word.isascii() and word.isalnum()):  # most words are, and none of those can be an exception
-                folded[_fold(word)] += count
+        # Most words are plain letters and digits, and none of those can be an exception.
+        odd = (word for word in chain.from_iterable(sentences) if not (word.isalnum() and word.isascii()))
+        folded = Counter(map(_fold, odd))
         apart: Counter[str] = Counter()
         for word, count in folded.items():
             for pattern in _CLITICS if "'" in word else ():
@@ -63,7 +61,7 @@ class Splitter:
                     apart[clitic[0]] += count if clitic[0] == word else -count
         clitics = frozenset(clitic for clitic, lead in apart.items() if lead > 1)  # one case is as likely a slip
         splitter = cls(clitics=clitics, at_every_mark=at_every_mark)
-        return replace(splitter, whole=splitter._kept_whole(folded, counts, sentences))
+        return replace(splitter, whole=splitter._kept_whole(folded, sentences))
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Splitter":
@@ -110,9 +108,7 @@ class Splitter:
             yield start, places[last][1]
             at = last + 1
 
-    def _kept_whole(
-        self, counts: Counter[str], spellings: Iterable[str], sentences: Sequence[Sequence[str]]
-    ) -> frozenset[str]:
+    def _kept_whole(self, counts: Counter[str], sentences: Iterable[Sequence[str]]) -> frozenset[str]:
         """The words that `split` breaks up, though the sentences have them whole more often than in those parts."""
         by_first: defaultdict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
         votes: Counter[str] = Counter()
@@ -122,8 +118,7 @@ class Splitter:
                 if len(parts) > 1 and "".join(parts) == word:
                     by_first[parts[0]][parts], votes[word] = word, count
         sizes = {first: set(map(len, runs)) for first, runs in by_first.items()}
-        openers = {word for word in spellings if _fold(word) in sizes} if votes else set()
-        for sentence in filterfalse(openers.isdisjoint, sentences):
+        for sentence in sentences if votes else ():
             words = tuple(map(_fold, sentence))
             for at, first in enumerate(words):
                 for size in sizes.get(first, ()):

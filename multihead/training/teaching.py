@@ -17,6 +17,7 @@ import numpy as np
 
 from multihead.core.batch import Batch, TaskBatch
 from multihead.core.errors import CheckpointError, ConfigError, DataError, SpecError
+from multihead.core.example_file import labelled_among
 from multihead.core.files import atomic_dir, atomic_file, expand_path, writing
 from multihead.core.jsonable import to_jsonable
 from multihead.core.notes import Notes
@@ -242,7 +243,7 @@ def _target_for_new_labels(setup: TrainingSetup, name: str, teacher: Task) -> fl
     if is_shared or not (new and examples and weight and is_stock(task.head, "soft_loss")):
         return 0.0
     with warnings.catch_warnings(action="ignore"):
-        data = task.reader.learn([example for example in examples if example.target is not None])
+        data = task.reader.learn(labelled_among(examples))
     counts = dict(zip(data.labels, data.counts, strict=True))
     for_them = budgets[name] * sum(counts.get(label, 0) for label in new) / max(sum(data.counts), 1)
     against = weight * budgets[name + TAUGHT_SUFFIX] * len(new) / len(labels)

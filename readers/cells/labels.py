@@ -183,8 +183,8 @@ def placeholders_among(labels: Collection[str]) -> list[str]:
     return [label for label in labels if _PLACEHOLDER.fullmatch(label) and label not in meant]
 
 
-def note_placeholders(labels: Sequence[tuple[str, str]], meant: Container[str], notes: Notes) -> None:
-    """`labels` holds pairs of a label and where it was found. Those that the user has `meant` are classes."""
+def note_placeholders(labels: Iterable[tuple[str, str]], meant: Container[str], notes: Notes) -> None:
+    """`labels` holds pairs of a label and its place, and is gone over again. Those that are `meant` are classes."""
     counts = Counter(label for label, _ in labels)
     for mark in placeholders_among(counts):
         if mark not in meant:

@@ -5,17 +5,19 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from multihead.core.errors import ConfigError, DataError
+from multihead.core.example_file import ExampleFile, kept_like, those_with
 from multihead.core.files import expand_path
 from multihead.core.notes import Notes
 from multihead.core.records import Example, digest
 from multihead.core.scheduler import Scheduler, as_schedule
 from multihead.planning.budgets import DataSummary
-from multihead.readers.base import Reader, keeping_rejected
+from multihead.readers.base import Reader, keeping_rejected, training_examples
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,8 @@ class Source:
     reader: Reader
 
     @cached_property
-    def examples(self) -> list[Example]:
-        return self.reader.read("train")
+    def examples(self) -> Sequence[Example]:
+        return training_examples(self.reader)
 
     @cached_property
     def as_first_release(self) -> "Source":
@@ -73,7 +75,13 @@ class TrainingSet:
     @cached_property
     def pool(self) -> Sequence[Example]:
         """All that batches are drawn from."""
-        return [*self.examples, *self.label_examples] if self.label_examples else self.examples
+        made = self.label_examples
+        return kept_like(self.examples, chain(self.examples, made)) if made else self.examples
+
+    @property
+    def is_on_disk(self) -> bool:
+        """If so, it has no `sizes`, and each example is tokenized as it is drawn."""
+        return isinstance(self.examples, ExampleFile)
 
     @cached_property
     def summary(self) -> DataSummary:
@@ -100,7 +108,7 @@ def read_phases(task: str, sources: Scheduler[Source], dev_rows: Sequence[int]) 
     return Scheduler(sets)
 
 
-def _hold_out(task: str, source: Source, dev_rows: Sequence[int]) -> tuple[list[Example], list[Example]]:
+def _hold_out(task: str, source: Source, dev_rows: Sequence[int]) -> tuple[Sequence[Example], Sequence[Example]]:
     """The examples to train on, and those of the records `dev_rows` as evaluation reads them."""
     reader, scored = source.reader, source.examples
     if not dev_rows:
@@ -112,8 +120,8 @@ def _hold_out(task: str, source: Source, dev_rows: Sequence[int]) -> tuple[list[
     return _without(task, source.examples, held), [example for example in scored if example.record in held]
 
 
-def _without(task: str, examples: Sequence[Example], held: set[str]) -> list[Example]:
-    kept = [example for example in examples if example.record not in held]
+def _without(task: str, examples: Sequence[Example], held: set[str]) -> Sequence[Example]:
+    kept = those_with(lambda example: example.record not in held, examples)
     if not kept:
         raise DataError(f"dev_fraction leaves task {task!r} none of its {len(examples)} examples. Lower it.")
     return kept

@@ -1,16 +1,18 @@
 """Samples that keep the labels' shares: the records that `dev_fraction` holds out, and bounded samples of a set."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from multihead.core.batch import LONG_EXAMPLE
+from multihead.core.example_file import labelled_among
 from multihead.core.records import Example, digest
 from multihead.core.seeds import derive_seed, permutation
 from multihead.planning.budgets import exact
-from multihead.training.data.sets import Source, TrainingSet
+from multihead.training.data.sets import Source
+from multihead.training.data.tasks import PreparedTask
 
 _SAMPLE_EXAMPLES, _PER_LABEL, _SAMPLE_TOKENS = 2000, 20, 60_000
 
@@ -66,18 +68,21 @@ def _shuffled_families(
     return shuffled
 
 
-def bounded_sample(data: TrainingSet, seed: int) -> list[Example]:
-    """Labelled examples of a tokenized set, with every label among them, few enough to encode in seconds.
+def bounded_sample(task: PreparedTask, seed: int) -> list[Example]:
+    """Labelled examples of a tokenized task, with every label among them, few enough to encode in seconds.
 
     Of a long example it has only the beginning.
     """
-    rows = [row for row, example in enumerate(data.examples) if example.target is not None]
-    order = np.array(rows)[stratified_order([data.examples[row] for row in rows], derive_seed(seed, "sample"))]
+    data = task.data.at(0)
+    rows = np.flatnonzero(np.fromiter((example.target is not None for example in data.examples), bool))
     labels = len(data.reader.schema.labels)
-    affordable = int(np.searchsorted(np.cumsum(np.minimum(data.sizes[order], LONG_EXAMPLE)), _SAMPLE_TOKENS))
-    count = max(min(affordable, max(_SAMPLE_EXAMPLES, _PER_LABEL * labels)), labels, 1)
-    chosen = [(data.examples[row], LONG_EXAMPLE / max(data.sizes[row], 1)) for row in sorted(order[:count])]
-    return [data.reader._beginning(example, share) if share < 1 else example for example, share in chosen]
+    order = stratified_order(labelled_among(data.examples), derive_seed(seed, "sample"))
+    first = rows[order[: max(_SAMPLE_EXAMPLES, _PER_LABEL * labels)]].tolist()
+    sizes = task.sizes(0, first)
+    count = max(int(np.searchsorted(np.cumsum(np.minimum(sizes, LONG_EXAMPLE)), _SAMPLE_TOKENS)), labels, 1)
+    chosen = sorted(zip(first[:count], sizes.tolist(), strict=False))
+    shares = ((data.examples[row], LONG_EXAMPLE / max(size, 1)) for row, size in chosen)
+    return [data.reader._beginning(example, share) if share < 1 else example for example, share in shares]
 
 
 def stratified_order(examples: Sequence[Example], seed: int, *, spare: bool = False) -> np.ndarray:
@@ -88,12 +93,14 @@ def stratified_order(examples: Sequence[Example], seed: int, *, spare: bool = Fa
     """
     # The labels are found twice, since a set kept for each example takes half a gigabyte for a million of them.
     counts = Counter(label for example in examples for label in _labels_of(example.target))
-    strata: defaultdict[Hashable, list[int]] = defaultdict(list)
-    for index in permutation(len(examples), seed).tolist():
-        labels = _labels_of(examples[index].target)
-        strata[min(labels, key=lambda label: (counts[label], label), default=None)].append(index)
+    ranks = {label: rank for rank, label in enumerate(sorted(counts, key=lambda label: (counts[label], label)))}
+    rarest = np.fromiter((min(map(ranks.__getitem__, _labels_of(e.target)), default=-1) for e in examples), np.int32)
+    shuffled = permutation(len(examples), seed)
+    _, firsts, sizes = np.unique(rarest[shuffled], return_index=True, return_counts=True)
+    by_rank = np.split(shuffled[np.argsort(rarest[shuffled], kind="stable")], np.cumsum(sizes))
+    strata = [by_rank[at] for at in np.argsort(firsts)]
     keys, offsets = np.zeros(len(examples)), permutation(len(strata), derive_seed(seed, "strata"))
-    for members, offset in zip(strata.values(), offsets.tolist(), strict=True):
+    for members, offset in zip(strata, offsets.tolist(), strict=True):
         # The members are spread evenly, and each label at its own offset, so that small ones take turns.
         keys[members] = (np.arange(len(members)) + (offset + 0.5) / len(strata)) / len(members)
         keys[members[-1 if spare else 0]] += 1 if spare else -1

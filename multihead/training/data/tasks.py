@@ -1,8 +1,8 @@
 """A task as training knows it: first as the user defined it, and then with its data."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,11 @@ from multihead.core.scheduler import Scheduler
 from multihead.heads.base import Head
 from multihead.model.task import Task, check_name
 from multihead.text.cache import TokenCache
+from multihead.text.tokenizer import memoized
 from multihead.training.data.sets import TrainingSet
+
+# Of a set on disk, so many examples are checked before the run, and so many texts' pieces are kept during it.
+_SURVEYED, _RECENT_TEXTS = 20_000, 4096
 
 
 class TaskDefinition(TaskSettings):
@@ -48,7 +52,10 @@ class PreparedTask(Task):
 
     def sizes(self, epoch: int, rows: Sequence[int]) -> np.ndarray:
         """The tokens of each of these examples."""
-        return self.data.at(epoch).sizes[list(rows)]
+        data = self.data.at(epoch)
+        if not data.is_on_disk:
+            return data.sizes[list(rows)]
+        return data.reader.collate([data.pool[row] for row in rows], "train", range(len(rows))).sizes
 
     def for_model(self, **changes: Any) -> Task:
         """The task as a finished model knows it, without its data."""
@@ -67,14 +74,21 @@ def by_head(tasks: PreparedTasks) -> dict[str, PreparedTasks]:
 def tokenize(tasks: PreparedTasks) -> dict[str, PreparedTask]:
     """The tasks with each example's size, and with readers that have the pieces of their texts at hand."""
     cache, notes = TokenCache(), Notes()
+    # Tasks on the same texts ask for each one's pieces within a few steps of one another.
+    remembering = functools.cache(lambda tokenizer: memoized(tokenizer, _RECENT_TEXTS))
 
     def tokenize_set(task: PreparedTask, data: TrainingSet) -> TrainingSet:
         if not data.pool:
             return data
-        surveyed, sizes = task.for_model(reader=data.reader).survey(
-            data.pool, "train", notes, cache, data.summary.texts
-        )
+        bound = task.for_model(reader=data.reader)
+        if data.is_on_disk:
+            bound.survey(data.pool[:: -(-len(data.pool) // _SURVEYED)], "train", notes, TokenCache())
+            surveyed, sizes = bound.using(remembering(data.reader.tokenizer)), data.sizes
+        else:
+            surveyed, sizes = bound.survey(data.pool, "train", notes, cache, data.summary.texts)
         notes.report()
         return replace(data, reader=surveyed.reader, sizes=sizes)
 
-    return {name: replace(task, data=task.data.map(partial(tokenize_set, task))) for name, task in tasks.items()}
+    return {
+        name: replace(task, data=task.data.map(functools.partial(tokenize_set, task))) for name, task in tasks.items()
+    }

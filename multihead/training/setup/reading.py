@@ -4,11 +4,13 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from multihead.backbones.base import Backbone
 from multihead.config.settings import RunSettings, finished_teacher
 from multihead.core.errors import ConfigError, unknown
+from multihead.core.example_file import ExampleFile, on_disk_if_many
 from multihead.core.options import Configurable
 from multihead.core.records import Example, Schema
 from multihead.core.scheduler import Scheduler
@@ -155,8 +157,11 @@ def _stated_options(heads: Iterable[Head | None]) -> dict[str, Any]:
 def _learn_schemas(sets: Mapping[str, Sequence[TrainingSet]]) -> dict[str, Schema]:
     """For tasks that share a head. Its labels come from all the data that it will see, in every task and phase."""
 
-    def examples(*names: str) -> list[Example]:
-        return [example for name in names for data in sets[name] for example in data.examples]
+    def examples(*names: str) -> Sequence[Example]:
+        parts = [data.examples for name in names for data in sets[name]]
+        if not any(isinstance(part, ExampleFile) for part in parts):
+            return list(chain(*parts))
+        return parts[0] if len(parts) == 1 else on_disk_if_many(chain(*parts))
 
     readers = {name: phases[0].reader for name, phases in sets.items()}
     pooled, schemas = next(iter(readers.values())).learn(examples(*sets)), {}
