@@ -27,8 +27,12 @@ class Task:
 
 def requests(folder: Path) -> tuple[Sentences, Sentences, list[str]]:
     """The words, tags and intents of one split of SNIPS or ATIS."""
-    words, tags, intents = ((folder / name).read_text("utf-8").splitlines() for name in ("seq.in", "seq.out", "label"))
-    return [line.split() for line in words], [line.split() for line in tags], [line.strip() for line in intents]
+    words, tags, intents = (lines_of(folder / name) for name in ("seq.in", "seq.out", "label"))
+    return [line.split() for line in words], [line.split() for line in tags], intents
+
+
+def lines_of(file: Path) -> list[str]:
+    return [line.strip() for line in file.read_text("utf-8").splitlines()]
 
 
 def tagged(tokenizer: Any, words: Sentences, tags: Sentences, tag_ids: Mapping[str, int]) -> Iterator[Sample]:

@@ -49,15 +49,18 @@ class Task(Protocol):
 
 
 class Intents:
-    """Adds only a target: the tokens are those of the slots beside it."""
+    """One label for each text."""
 
     def __init__(self, paths: Mapping[str, Path], tokenizer: Any) -> None:
-        self.intents = {split: peer_data.requests(path)[2] for split, path in paths.items()}
+        self.intents = {split: peer_data.lines_of(path / "label") for split, path in paths.items()}
+        self.paths, self.tokenizer = paths, tokenizer
         self.ids = peer_data.numbered(self.intents["train"])
         self.width = len(self.ids)
 
     def samples(self, split: str) -> Iterator[Sample]:
-        return ({"intent": np.asarray(self.ids.get(intent, peer_data.NO_TAG))} for intent in self.intents[split])
+        texts = peer_data.lines_of(self.paths[split] / "seq.in")
+        for row, encoded in peer_data.tokenized(self.tokenizer, [texts], truncation=True):
+            yield peer_data.sample(encoded, intent=self.ids.get(self.intents[split][row], peer_data.NO_TAG))
 
     def loss(self, logits: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
         return cross_entropy(logits[:, 0], batch["intent"])
@@ -175,8 +178,8 @@ def evaluate(model: Model, tasks: Mapping[str, Task], split: str) -> dict[str, d
     return {name: task.scores(split, [outputs[row][name] for row in sorted(outputs)]) for name, task in tasks.items()}
 
 
-def train(model: Model, tasks: Mapping[str, Task], epochs: int, seed: int) -> int:
-    """Leaves the model with the weights of the epoch that is best on dev, and returns that epoch's number."""
+def steps(model: Model, tasks: Mapping[str, Task], epochs: int, seed: int) -> Iterator[tuple[int, int]]:
+    """Trains, and after each step gives its number and that of the last."""
     samples = samples_of(tasks, "train")
     lengths = np.array([len(sample["input_ids"]) for sample in samples])
     groups = [
@@ -184,19 +187,31 @@ def train(model: Model, tasks: Mapping[str, Task], epochs: int, seed: int) -> in
         for part, lr in ((model.encoder, LR), (model.heads, HEAD_LR))
         for ndim, decay in ((1, 0), (2, WEIGHT_DECAY))
     ]
-    optimizer, steps = torch.optim.AdamW(groups, fused=True), epochs * (len(samples) // BATCH_SIZE)
-    schedule = get_linear_schedule_with_warmup(optimizer, round(WARMUP * steps), steps)
-    draw, best_score = np.random.default_rng(seed), -np.inf
-    for number in range(1, epochs + 1):
+    optimizer, total = torch.optim.AdamW(groups, fused=True), epochs * (len(samples) // BATCH_SIZE)
+    schedule, draw = (
+        get_linear_schedule_with_warmup(optimizer, round(WARMUP * total), total),
+        np.random.default_rng(seed),
+    )
+    # The sampler's batches run from long texts to short ones, so they are shuffled too.
+    orders = (epoch(lengths, BATCH_SIZE, grouped=True, seed=int(draw.integers(2**31))) for _ in range(epochs))
+    for step, rows in enumerate(chain.from_iterable(map(draw.permutation, orders)), 1):
         model.train()
-        # The sampler's batches run from long texts to short ones, so they are shuffled too.
-        for rows in draw.permutation(epoch(lengths, BATCH_SIZE, grouped=True, seed=int(draw.integers(2**31)))):
-            batch = collate([samples[row] for row in rows])
-            sum(tasks[name].loss(logits, batch) for name, logits in model(batch).items()).backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
-            schedule.step()
-            optimizer.zero_grad()
+        batch = collate([samples[row] for row in rows])
+        sum(tasks[name].loss(logits, batch) for name, logits in model(batch).items()).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+        yield step, total
+
+
+def train(model: Model, tasks: Mapping[str, Task], epochs: int, seed: int) -> int:
+    """Leaves the model with the weights of the epoch that is best on dev, and returns that epoch's number."""
+    best_score = -np.inf
+    for step, total in steps(model, tasks, epochs, seed):
+        number, rest = divmod(step, total // epochs)
+        if rest:
+            continue
         scores = evaluate(model, tasks, "dev")
         print(f"epoch {number}, dev: {scores}", file=sys.stderr, flush=True)
         if (score := fmean(next(iter(metrics.values())) for metrics in scores.values())) > best_score:

@@ -88,22 +88,34 @@ def longer_alone(bench: Bench) -> dict[str, Any]:
     return {"alone": main_scores(scores)}
 
 
+def clinc_task(bench: Bench) -> dict[str, Any]:
+    splits = {"train": "train_10", "dev": "valid", "test": "test"}
+    return {"type": "classify", **{split: str(bench.data / "clinc150" / name) for split, name in splits.items()}}
+
+
+def clinc_teacher(bench: Bench) -> Path:
+    """It is trained by a command of its own, so that it can be scored on test."""
+    return bench.train("clinc-teacher", {"backbone": E5_BASE, "tasks": {"intent": clinc_task(bench)}})
+
+
+def clinc_student(bench: Bench, layers: int | None = None) -> Path:
+    taught = {"teacher": str(clinc_teacher(bench)), "unlabelled": str(bench.data / "clinc150/train/seq.in")}
+    config = {"backbone": {"name": MINILM, "layers": layers}, "tasks": {"intent": clinc_task(bench) | taught}}
+    return bench.train(f"clinc-student-{layers or 'all'}", config)
+
+
 def clinc(bench: Bench) -> dict[str, Any]:
-    """The teacher is trained by a command of its own, so that it can be scored on test."""
-    folder = bench.data / "clinc150"
-    splits = {"train": folder / "train_10", "dev": folder / "valid", "test": folder / "test"}
-    task = {"type": "classify", **{split: str(path) for split, path in splits.items()}}
-    runs = {"teacher": bench.train("clinc-teacher", {"backbone": E5_BASE, "tasks": {"intent": task}})}
-    taught = task | {"teacher": str(runs["teacher"]), "unlabelled": str(folder / "train/seq.in")}
-    runs["student"] = bench.train("clinc-student", {"backbone": MINILM, "tasks": {"intent": taught}})
-    return {name: dev_and_test(run) for name, run in runs.items()}
+    return {"teacher": dev_and_test(clinc_teacher(bench)), "student": dev_and_test(clinc_student(bench))}
+
+
+def clinc_shallow(bench: Bench) -> dict[str, Any]:
+    """Dev accuracy alone, since it chooses among these."""
+    return {layers: summary_of(clinc_student(bench, layers))["dev"]["intent"]["accuracy"] for layers in (4, 3)}
 
 
 def clinc_plain(bench: Bench) -> dict[str, Any]:
     """MiniLM with no teacher, for as many steps as the student. Dev picks its best epoch."""
-    folder = bench.data / "clinc150"
-    splits = {"train": folder / "train_10", "dev": folder / "valid", "test": folder / "test"}
-    task = {"type": "classify", **{split: str(path) for split, path in splits.items()}}
+    task = clinc_task(bench)
     config = {"backbone": MINILM, "num_epochs": 40, "evaluation": {"every": 184}, "tasks": {"intent": task}}
     return {"plain": dev_and_test(bench.train("clinc-plain", config))}
 
@@ -221,6 +233,7 @@ ROWS: dict[str, Callable[[Bench], dict[str, Any]]] = {
     "alone_longer": longer_alone,
     "clinc": clinc,
     "clinc_plain": clinc_plain,
+    "clinc_shallow": clinc_shallow,
     "merge": merge,
     "merge_speed": merge_speed,
     "lines_100k": lambda bench: many_lines(bench, 100_000),
