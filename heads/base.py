@@ -50,10 +50,10 @@ class HeadContext:
 
 
 class _Dropout(paddle.nn.Dropout):
-    """Paddle's own copies its input when it is off."""
+    """When it is off, Paddle's own takes several times as long as a copy."""
 
     def forward(self, input: paddle.Tensor) -> paddle.Tensor:
-        return super().forward(input) if self.training else input
+        return super().forward(input) if self.training else input.clone()
 
 
 class Head(Configurable, paddle.nn.Layer):

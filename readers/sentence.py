@@ -124,7 +124,7 @@ class SentenceReader(Reader):
         return replace(schema, facts={**schema.facts, **pairs})
 
     def check(self, examples: Sequence[Example], notes: Notes) -> None:
-        paired = [example for example in examples if "text_b" in example.inputs]
+        paired = those_with(lambda example: "text_b" in example.inputs, examples)
         if self._pairs and examples and not paired:
             raise DataError(
                 f"{examples[0].where}: there is one text, but the task was trained on pairs.\n"

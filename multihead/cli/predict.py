@@ -97,8 +97,9 @@ def predict(
         with _Progress(on=not typed and (output is not None or not sys.stdout.isatty())) as progress:
             same_words = world.all_gather(writer.same_words)[0]
             batches = reader.batches(file, options, batch_size or PREDICT_BATCH_SIZE, notes)
-            # Whoever writes to standard input may be waiting for the answers so far.
-            found = model.predict_rows(batches, notes, top_k=top_k, same_words=same_words, read_ahead=file != "-")
+            # Whoever writes to a pipe may be waiting for the answers so far.
+            is_stored = file != "-" and ((path := checked_path(file)).is_file() or path.is_dir())
+            found = model.predict_rows(batches, notes, top_k=top_k, same_words=same_words, read_ahead=is_stored)
             for rows, answers in found:
                 if world.is_main:
                     writer.write(rows, answers, model.views)

@@ -23,6 +23,7 @@ _FLOATS_IN_A_ROUND = 1 << 21
 
 def flat_view(tensor: paddle.Tensor) -> np.ndarray:
     """The memory of a contiguous float32 tensor on the CPU, which the caller must keep alive."""
+    assert tensor.dtype == paddle.float32 and tensor.is_contiguous()
     return np.frombuffer((ctypes.c_float * tensor._numel()).from_address(tensor.data_ptr()), np.float32)
 
 
@@ -40,10 +41,11 @@ class Mailboxes:
         size = 4 * 2 * world.size**2 * -(-_FLOATS_IN_A_ROUND // (world.size * (world.size - 1)))
         name, descriptor, memory = f"multihead-{secrets.token_hex(16)}", None, None
         if world.is_main and hasattr(os, "memfd_create"):
-            descriptor = os.memfd_create(name)  # it has no file, so a killed run leaves nothing behind
-            os.ftruncate(descriptor, size)
+            with suppress(OSError):
+                descriptor = os.memfd_create(name)  # it has no file, so a killed run leaves nothing behind
+                os.ftruncate(descriptor, size)
         name, link = world.all_gather((name, Path(f"/proc/{os.getpid()}/fd/{descriptor}")))[0]
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             if name in str(link.readlink()):
                 with link.open("r+b") as file:
                     memory = mmap.mmap(file.fileno(), size)

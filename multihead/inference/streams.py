@@ -51,6 +51,12 @@ def in_streams(
         finally:
             turn.acquire()
 
+    def start(rows: Rows) -> list[Future[Result]]:
+        try:
+            return [pool.submit(work_in_turn, part) for part in _even_parts(rows, streams)]
+        except RuntimeError:  # no thread can start, as once the main one has ended
+            return []
+
     def finish(keep: int = 0) -> Iterator[tuple[Rows, list[Result]]]:
         while len(started) > keep:
             rows, futures = started.pop(0)
@@ -59,15 +65,14 @@ def in_streams(
     try:
         while True:
             try:
-                with turn:
-                    rows = next(batches)
+                rows = next(batches)
             except StopIteration:
                 break
             except Exception:
                 yield from finish()  # what came before a bad input is not lost
                 raise
-            if streams > 1 and (parts := _even_parts(rows, streams)):
-                started.append((rows, [pool.submit(work_in_turn, part) for part in parts]))
+            if streams > 1 and (futures := start(rows)):
+                started.append((rows, futures))
                 yield from finish(keep=int(read_ahead))
             else:
                 yield from finish()

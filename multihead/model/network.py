@@ -103,7 +103,9 @@ class Network:
 
     @property
     def threads(self) -> int:
-        return setup.threads() if setup.can_share_threads() and not devices.on_card() else 1
+        """A part of the user's own may keep something between two lines of its `forward`, so it gets one stream."""
+        is_stock = all(type(part).__module__.startswith("multihead.") for part in self.parts().values())
+        return setup.threads() if is_stock and setup.can_share_threads() and not devices.on_card() else 1
 
     def fingerprint(self) -> str:
         """Names the weights as they are now."""

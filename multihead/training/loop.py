@@ -156,7 +156,8 @@ class _Loop:
         raise exit_for(signal)
 
     def _train(self, run: Run) -> None:
-        every = self._setup.settings.checkpoint.every if self._output else None
+        # The ranks save together, so the main one's settings decide when.
+        saves, every = self._world.all_gather((bool(self._output), self._setup.settings.checkpoint.every))[0]
         with self._feeder.prefetching(range(self._step, self._setup.plan.total_steps)) as batches:
             while not self._should_stop(run):
                 clock = Clock()
@@ -168,9 +169,9 @@ class _Loop:
                 scores = self._validate(run, record) if self._validation.due(record.step) else {}
                 if self._world.is_main:
                     self._folder.log.append(record.to_dict() | scores)
-                if self._validation.best_step == record.step or (every and record.step % every == 0):
+                if self._validation.best_step == record.step or (saves and every and record.step % every == 0):
                     self._save(run)
-        if self._output and self._saved_step != self._step:
+        if saves and self._saved_step != self._step:
             self._save(run)
 
     def _should_stop(self, run: Run) -> bool:

@@ -8,14 +8,34 @@ import sys
 import time
 from pathlib import Path
 
+import multihead as mh
 from multihead.cli.train import run_training
 from multihead.config.file import ConfigFile
+from multihead.engine import paddle
+from tests.micro import requests
 
 ROOT = Path(__file__).parents[2]
 
 
 def train_here(config, output, *, resume=False, **overrides):
     return run_training(ConfigFile(config, {"output": str(output), "progress": False} | overrides), resume=resume)
+
+
+def norms_with_a_layer_in_two_heads(backbone):
+    shared = paddle.nn.Linear(3, 3, weight_attr=paddle.nn.initializer.Assign(paddle.eye(3)))
+
+    class Tied(mh.heads.Classify):
+        def build(self, encoder, schema):
+            super().build(encoder, schema)
+            self.shared = shared
+
+        def forward(self, inputs):
+            return {"logits": self.shared(super().forward(inputs)["logits"])}
+
+    encoder = mh.backbones.load(backbone, dropout=0.0)
+    trainer = mh.MultiHeadTrainer([mh.Trainer(name, encoder, Tied(dropout=0.0)) for name in "ab"], batch_size=8)
+    trainer.fit_readers_with_mixratio([mh.readers.ClassifyReader(requests(32)) for _ in "ab"])
+    return [trainer.train_one_step(trainer.get_one_batch()).grad_norm for _ in range(4)]
 
 
 def paddle_launch(count, logs, *command):

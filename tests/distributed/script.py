@@ -7,9 +7,10 @@ import warnings
 from pathlib import Path
 
 import multihead as mh
+from multihead.distributed.collectives import get_world
 from multihead.engine import paddle, setup
 from tests.distributed.mix import TEXTS
-from tests.distributed.parts import listening, train_here
+from tests.distributed.parts import listening, norms_with_a_layer_in_two_heads, train_here
 from tests.micro import dev_readers, reviews, three_tasks, weights_of
 
 config, backbone, folder = map(Path, sys.argv[1:])
@@ -62,6 +63,10 @@ seen["own rows"] = [[e.where for p in b.micro_batches for e in p.batch.tasks[b.t
 seen["all rows"] = [[e.where for e in b.batch.tasks[b.tasks[0]].examples] for b in batches]
 seen["losses"] = [dict(trainer.train_one_step(batch).losses) for batch in batches]
 seen["weights"] = {name: w.tobytes().hex() for name, w in weights_of(trainer.trainers["intent"].backbone).items()}
+
+seen["shares memory"] = get_world().shares_memory
+seen["tied"] = norms_with_a_layer_in_two_heads(backbone)
+seen["one output"] = three_tasks(backbone, epochs=1).train(None if rank else folder / "one output").steps
 
 seen["stopped"] = three_tasks(backbone, hooks=[Stop()]).train().steps, Stop.calls
 patient = three_tasks(backbone, optimizer={"lr": 0}, evaluation={"every": 2, "patience": 1})

@@ -8,7 +8,7 @@ import pytest
 
 import multihead as mh
 from tests.distributed.mix import TEXTS, alike, largest_gap
-from tests.distributed.parts import paddle_launch, running
+from tests.distributed.parts import norms_with_a_layer_in_two_heads, paddle_launch, running
 from tests.micro import history
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")]
@@ -57,6 +57,15 @@ def test_each_rank_builds_only_its_rows_and_with_dropout_all_keep_the_very_same_
         shares = [own["own rows"][step] for own in seen]
         assert all(shares) and sorted(row for share in shares for row in share) == sorted(rows)
     assert agreed(seen, "weights") and all(agreed(seen, "losses"))
+
+
+def test_ranks_that_share_memory_sum_a_weight_that_two_heads_hold_only_once(micro, seen):
+    assert agreed(seen, "shares memory")
+    assert agreed(seen, "tied") == pytest.approx(norms_with_a_layer_in_two_heads(micro), rel=1e-4)
+
+
+def test_a_run_is_saved_although_only_rank_0_names_a_folder(folder, seen):
+    assert (folder / "one output" / "checkpoints" / f"step-{agreed(seen, 'one output')}").is_dir()
 
 
 def test_the_rendezvous_is_confined_to_loopback_and_the_launchers_thread_count_stands(seen):

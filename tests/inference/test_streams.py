@@ -1,7 +1,10 @@
 """A batch is answered in several streams, as it would be in one."""
 
+import os
 import random
 import shutil
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -48,6 +51,31 @@ def test_every_kind_of_task_answers_as_in_one_stream(model, request, on_two_thre
     assert on_two_threads(folder).predict(inputs, top_k=2, batch_size=64) == near(alone, 1e-4)
     assert len(decoding_threads) == 3
     assert not any(thread.name.startswith("multihead-stream") for thread in threading.enumerate())
+
+
+def test_a_head_of_ones_own_is_never_run_twice_at_once(micro, on_two_threads, decoding_threads, nlu):
+    class Own(mh.heads.Classify):
+        pass
+
+    on_two_threads(nlu)
+    trainer = mh.Trainer("intent", mh.backbones.load(micro), Own(init="random"))
+    trainer.fit_reader(mh.readers.ClassifyReader(requests(32)))
+    assert len(trainer.predictor().predict(TEXTS)) == len(TEXTS)
+    assert decoding_threads == {threading.current_thread().name}
+
+
+@pytest.mark.slow
+def test_a_thread_that_outlives_the_main_one_still_gets_its_answers(nlu):
+    script = f"""
+import threading, multihead as mh
+model = mh.load({str(nlu)!r})
+model.predict("once")
+threading.Thread(target=lambda: threading.main_thread().join() or print(len(model.predict({TEXTS!r})))).start()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"OMP_NUM_THREADS": "2"}, capture_output=True
+    )
+    assert done.stdout.split() == [b"200"], done.stderr
 
 
 def test_stream_takes_no_input_beyond_the_batch_that_it_answers(nlu, on_two_threads):

@@ -1,7 +1,8 @@
 """Applies AdamW to the weights that have a gradient. The others keep their values and their moments."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -43,9 +44,7 @@ class Optimizer:
         }
         self._slots = [slot for slots in self._by_part.values() for slot in slots]
         self._by_name = {slot.name: slot for slot in self._slots}
-        # Few of the embeddings' rows have a gradient, so it costs less to update them all over than to send them.
-        divided = (slot for slot in self._slots if slot.weight is not network.backbone.embedding_table)
-        self.owners = _dealt_out(divided, world.size) if world.shares_memory else {}
+        self.owners = _owners(self._slots, network.backbone.embedding_table, world.size) if world.shares_memory else {}
 
     @contextmanager
     def training(self, tasks: Sequence[str], frozen_layers: int) -> Iterator[None]:
@@ -180,12 +179,17 @@ class Optimizer:
         return [slot for prefix in self._network.parts(tasks) for slot in self._by_part[prefix]]
 
 
-def _dealt_out(slots: Iterable[_Slot], ranks: int) -> dict[str, int]:
-    """Each goes to the rank that has least so far, which also evens out any run of layers that a step may train."""
-    loads, owners = [0] * ranks, {}
+def _owners(slots: Sequence[_Slot], embeddings: paddle.Tensor, ranks: int) -> dict[str, int]:
+    """Each weight goes to the rank that has least so far, which also evens out any run of layers that a step trains.
+
+    Every rank updates the embeddings, as few of their rows have a gradient and that costs less than sending them. So it
+    does with a weight that two parts hold, or that is not float32.
+    """
+    loads, owners, uses = [0] * ranks, {}, Counter(id(slot.weight) for slot in slots)
     for slot in slots:
-        owners[slot.name] = rank = loads.index(min(loads))
-        loads[rank] += math.prod(slot.weight.shape)
+        if slot.weight is not embeddings and uses[id(slot.weight)] == 1 and slot.weight.dtype == paddle.float32:
+            owners[slot.name] = rank = loads.index(min(loads))
+            loads[rank] += math.prod(slot.weight.shape)
     return owners
 
 
