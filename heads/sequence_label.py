@@ -20,10 +20,6 @@ from multihead.heads.pooling import Pooler
 from multihead.heads.portable import Form, Takeover, require_last_layer, weights_of
 from multihead.heads.probes import Init, fit_softmax
 
-# Most words are outside any span, and teach little. Averaged over all words, a taught tagger's gradient is weaker than
-# those of the tasks beside it, and it falls behind its teacher.
-_SOFT_LOSS_WEIGHT = 4.0
-
 
 class SequenceLabel(Head):
     """With `crf`, it also learns which tag follows which. Tag sequences are valid either way.
@@ -44,7 +40,9 @@ class SequenceLabel(Head):
     }
     decoder = "sequence_label"
     _label_weights = ("classifier.", "transitions")
-    _soft_weight = _SOFT_LOSS_WEIGHT
+    # Most words are outside any span, and teach little. Averaged over all words, a taught tagger's gradient is weaker
+    # than those of the tasks beside it, and it falls behind its teacher.
+    _soft_weight = 4.0
 
     def __init__(
         self,
@@ -139,7 +137,7 @@ class SequenceLabel(Head):
             return scores["logits"].sum() * 0.0, 0.0
         logits = paddle.gather(scores["logits"], inputs["word_firsts"]).astype("float32")
         log_shares = logits - paddle.logsumexp(logits, axis=1, keepdim=True)
-        return _SOFT_LOSS_WEIGHT * soft_cross_entropy(log_shares, wanted), float(wanted.shape[0])
+        return self._soft_weight * soft_cross_entropy(log_shares, wanted), float(wanted.shape[0])
 
     def _grown(self, name: str, fresh: np.ndarray, saved: np.ndarray) -> np.ndarray:
         if name != "transitions":

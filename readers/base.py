@@ -13,6 +13,7 @@ from multihead.core.batch import Mode, TaskBatch
 from multihead.core.errors import ConfigError, DataError
 from multihead.core.example_file import on_disk_if_many
 from multihead.core.files import expand_path
+from multihead.core.jsonable import to_jsonable
 from multihead.core.notes import Notes
 from multihead.core.options import Configurable, Count, Rate
 from multihead.core.records import Example, Record, Schema
@@ -400,6 +401,11 @@ def keeping_rejected(reader: Reader) -> Reader:
 def file_readers(reader: Reader) -> list[Reader]:
     """A reader for each file of a list that has options of its own. Making them checks those options."""
     return [reader._for_file(part) for part in split_source(reader.source) if isinstance(part, DataFile)]
+
+
+def input_ops(reader: Reader) -> list[object]:
+    """The ops that a reader runs on inputs to predict, in a form that can be compared."""
+    return list(to_jsonable([op for op in reader.ops if "predict" in op.modes]))
 
 
 def input_columns(reader: Reader) -> list[Column]:

@@ -12,7 +12,6 @@ from multihead.cli.arguments import AsJson, Plugins, Tasks, print_json, task_nam
 from multihead.cli.evaluate import Files, files_by_task
 from multihead.core.errors import ConfigError, listing, warn
 from multihead.core.files import checked_path
-from multihead.core.jsonable import to_jsonable
 
 if TYPE_CHECKING:
     from multihead.comparing.diff import TaskDiff
@@ -72,21 +71,14 @@ def diff(
 
 def _runs_sets(models: Mapping[str, "InferenceModel"], names: Sequence[str], split: str | None) -> list["LabelledSet"]:
     """Each task's from the last of the runs that has some. Both models get them as that run reads them."""
+    from multihead.readers.base import input_ops
     from multihead.runs.layout import find_config
     from multihead.training.data.splits import NoSplitError, run_sets
 
     sets: list[LabelledSet] = []
     for name in names:
-        readers = [model.tasks[name].reader for model in models.values()]
-        if (
-            len(
-                {
-                    (type(reader), repr(to_jsonable([op for op in reader.ops if "predict" in op.modes])))
-                    for reader in readers
-                }
-            )
-            > 1
-        ):
+        first, *others = (model.tasks[name].reader for model in models.values())
+        if any(type(other) is not type(first) or input_ops(other) != input_ops(first) for other in others):
             raise ConfigError(
                 f"The two models differ in the type or the ops of task {name!r}, so each must read the data itself. "
                 "Name the files, as TASK=FILE, or leave the task out with --tasks."

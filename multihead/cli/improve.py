@@ -9,7 +9,6 @@ import typer
 
 from multihead.cli.arguments import AsJson, Config, Overrides, Plugins, open_config, print_json
 from multihead.core.errors import ConfigError, missing_extra, unknown
-from multihead.core.files import checked_path
 
 if TYPE_CHECKING:
     from multihead.config.file import ConfigFile
@@ -69,10 +68,7 @@ def tune(
     if find_spec("optuna") is None:
         raise missing_extra("`multihead tune`", "optuna", "tune")
     config_file = open_config(config, overrides, plugins)
-    own = config_file.output.resolve()
-    folder = own.with_name(f"{own.name}-tune") if output is None else checked_path(output).resolve()
-    if folder == own:
-        raise ConfigError(f"{folder} is the config's own output, which is kept for `train`. Choose another with -o.")
+    folder = config_file.folder_for("tune", output)
     from multihead.improving.search import Search
     from multihead.report.terminal import console
 

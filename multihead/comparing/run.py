@@ -47,7 +47,10 @@ def run_comparison(config_file: ConfigFile, count: int, output: Place | None) ->
     content = config_file.content
     settings = RunSettings(**{key: content[key] for key in ("seed", "progress", "fused") if key in content})
     seeds, names = range(settings.seed, settings.seed + checked("seeds", count, Count)), _compared(config_file)
-    cache, screen = RunCache(_folder(config_file, output)), console(stderr=True, quiet=not settings.progress)
+    cache, screen = (
+        RunCache(config_file.folder_for("compare", output)),
+        console(stderr=True, quiet=not settings.progress),
+    )
     trials = Trials(config_file, cache, names, seeds, lambda line: screen.print(line, soft_wrap=True))
     survey = trials.run()
     with cache.summing_up():
@@ -82,14 +85,6 @@ def _compared(config_file: ConfigFile) -> list[str]:
             "Give each a `dev` file or a `dev_fraction`, or make it `auxiliary`."
         )
     return names
-
-
-def _folder(config_file: ConfigFile, output: Place | None) -> Path:
-    train_output = config_file.output.resolve()
-    folder = train_output.parent / f"{train_output.name}-compare" if output is None else checked_path(output).resolve()
-    if folder == train_output:
-        raise ConfigError(f"{folder} is the config's own output, which is kept for `train`. Choose another with -o.")
-    return folder
 
 
 def _sum_up(cache: RunCache, trials: Trials, survey: Survey, seeds: range, *, fused: bool) -> Comparison:

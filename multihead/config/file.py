@@ -1,6 +1,7 @@
 """A YAML config, checked, and turned into the arguments that a user would give in Python."""
 
 import copy
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -76,6 +77,16 @@ class ConfigFile:
         """By default a folder under `runs` that is named after the config."""
         given = self.content.get("output")
         return Path("runs", self.path.stem) if given is None else checked_path(self._resolve("output", given))
+
+    def folder_for(self, command: str, given: str | os.PathLike[str] | None) -> Path:
+        """Where a command that makes many runs keeps them: by default beside `output`, and never in its place."""
+        own = self.output.resolve()
+        folder = own.parent / f"{own.name}-{command}" if given is None else checked_path(given).resolve()
+        if folder == own:
+            raise ConfigError(
+                f"{folder} is the config's own output, which is kept for `train`. Choose another with -o."
+            )
+        return folder
 
     @property
     def start_from(self) -> Path | None:

@@ -28,10 +28,8 @@ def trial_step(precision: Precision, backend: Backend) -> dict[str, float]:
 
 def _step(precision: Precision, backend: Backend) -> dict[str, np.ndarray]:
     """The model learns to name each token's word. It has no dropout, which each device draws in its own way."""
-    draw, rates = (
-        np.random.default_rng(0),
-        dict.fromkeys(("hidden_dropout", "attention_dropout", "output_dropout"), 0.0),
-    )
+    draw = np.random.default_rng(0)
+    rates = dict.fromkeys(("hidden_dropout", "attention_dropout", "output_dropout"), 0.0)
     layer = EncoderLayer(_WIDTH, 2, 4 * _WIDTH, activation="gelu", norm_eps=1e-12, **rates)
     table, head = Table(_WORDS, _WIDTH), dense(_WIDTH, _WORDS)
     weights = [weight for part in (table, layer, head) for weight in part.parameters()]

@@ -34,12 +34,12 @@ def add_answers(graph: onnx.GraphProto, by_task: Mapping[str, AnswerGraph]) -> N
             _tensor(answers.constants[key], names[key]) for key in sorted(used & answers.constants.keys())
         )
         graph.output.extend(own.output)
-        size, scored, asked = (f"{prefix}:{name}" for name in ("size", "scored", "asked"))
+        size, asked = f"{prefix}:size", f"{prefix}:scored"
         graph.node.append(helper.make_node("Size", [port(task, "logits")], [size]))
-        graph.node.append(helper.make_node("Cast", [size], [scored], to=onnx.TensorProto.BOOL))
-        graph.node.append(
-            helper.make_node("And", [scored, f"{_MASK}:has_words" if answers.by_word else scored], [asked])
-        )
+        graph.node.append(helper.make_node("Cast", [size], [asked], to=onnx.TensorProto.BOOL))
+        if answers.by_word:
+            scored, asked = asked, f"{prefix}:asked"
+            graph.node.append(helper.make_node("And", [scored, f"{_MASK}:has_words"], [asked]))
         graph.node.append(optional(own.node, {value.name: value.type for value in own.output}, asked))
 
 

@@ -103,8 +103,9 @@ def export(
     with atomic_dir(target) as folder:
         options = {"int8": int8, "answers": checked("answers", answers, bool)}
         runtime, difference = write_onnx(folder, network, chosen, lambda task: _examples(place, task), **options)
-        dev, origin = _changes(place, chosen, network, runtime) if int8 else {}, provenance(model_in(place) or place)
+        origin, dev = provenance(model_in(place) or place), Changes()
         if int8:
+            dev = _changes(place, chosen, network, runtime)
             origin["scores"] = {name: {key: pair[1] for key, pair in metrics.items()} for name, metrics in dev.items()}
         add_to_manifest(folder, provenance=origin)
         del runtime  # Windows cannot move a file that is open

@@ -12,8 +12,12 @@ def for_trials(config: ConfigFile, command: str) -> ConfigFile:
     """The config as many short runs need it: quiet, with no hooks, and with no way to reach the test data."""
     if Launch.from_environ().size > 1:
         raise ConfigError(f"{command} runs in one process. Start it without a launcher.")
+    return without_test(config.with_content(config.content | {"progress": False, "hooks": ()}))
+
+
+def without_test(config: ConfigFile) -> ConfigFile:
     tasks = {name: task | {"test": None} for name, task in config.tasks.items()}
-    return config.with_content(config.content | {"tasks": tasks, "progress": False, "hooks": ()})
+    return config.with_content(config.content | {"tasks": tasks})
 
 
 def fold_configs(config: ConfigFile, count: int) -> list[ConfigFile]:

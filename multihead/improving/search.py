@@ -20,7 +20,7 @@ from multihead.config.yaml_text import dump_yaml, overridden
 from multihead.core.errors import ConfigError, DataError
 from multihead.core.files import atomic_write
 from multihead.core.seeds import derive_seed
-from multihead.improving.folds import fold_configs, for_trials
+from multihead.improving.folds import fold_configs, for_trials, without_test
 from multihead.runs.folder import RunFolder
 from multihead.training.cached_runs import RunKey, digest
 from multihead.training.from_config import splits_of, start_config
@@ -205,9 +205,8 @@ class Search:
     def _write_best(self, trial: FrozenTrial) -> None:
         """It is whole, as a run's `config.yaml` is, so that it works from any folder."""
         best = self._changed(self._config, trial.params)
-        untested = {name: task | {"test": None} for name, task in best.tasks.items()}
         with warnings.catch_warnings(action="ignore"):
-            setup = start_config(best.with_content(best.content | {"tasks": untested})).setup
+            setup = start_config(without_test(best)).setup
         atomic_write(self._folder / BEST, dump_yaml(run_config(setup, self._folder / _BEST_RUN, splits_of(best), [])))
 
 

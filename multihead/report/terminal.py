@@ -105,12 +105,14 @@ def text_in_brief(view: View, example: Mapping[str, Any]) -> str:
 
 def answer_in_brief(view: View, example: Mapping[str, Any], answer: Mapping[str, Any]) -> str:
     """`answer` is a prediction for the example, or the example itself for its label."""
+    if view.kind == "vector":
+        return "-"
     keys = (view.tags if view.kind == "spans" else None, view.key, *_TARGET_KEYS)
     value: Any = next((answer[key] for key in keys if key and key in answer), [])
     if view.kind == "choice" and isinstance(value, int):
         value = example[view.input][value]
-    if view.kind == "vector" or not isinstance(value, list | tuple):
-        return "-" if view.kind == "vector" else _shortened(f"{value:.4g}" if isinstance(value, float) else str(value))
+    if not isinstance(value, list | tuple):
+        return _shortened(f"{value:.4g}" if isinstance(value, float) else str(value))
 
     def span(item: Mapping[str, Any]) -> str:
         text = item.get("text") or example.get(view.input, "")[item.get("start") : item.get("end")]

@@ -29,6 +29,7 @@ from multihead.inference.evaluation import EvalResult, LabelledSet, evaluate
 from multihead.inference.model import collate
 from multihead.inference.runtime import PREDICT_BATCH_SIZE, Runtime, in_batches
 from multihead.model.task import Task, teaching_task
+from multihead.readers.base import input_ops
 from multihead.readers.ops.base import Op
 from multihead.readers.ops.pipeline import apply_to_input
 from multihead.report.teachers import Measured, TeacherAndStudent
@@ -40,7 +41,6 @@ from multihead.training.loop import Session
 from multihead.training.setup.building import TrainingSetup, set_up
 from multihead.training.setup.stages import plan_teacher, student_name, teacher_name, teacher_of
 from multihead.training.setup.teachers import hand_over, open_teacher, ops_beyond
-from multihead.training.setup.warm_start import input_ops
 from multihead.training.validation import dev_sets
 
 # Texts are labelled so many at a time. A resumed run then has the same batches, and so the very same targets.

@@ -11,7 +11,7 @@ from multihead.engine import devices, paddle
 from multihead.training.progress import Clock
 from tests.distributed.mix import write_mix
 from tests.micro import requests, write_rows
-from tests.tasks.toys import inflected, partners, quizzes, trips
+from tests.tasks.toys import TASKS
 
 NO_CARD = {"CUDA_VISIBLE_DEVICES": "", "CUSTOM_DEVICE_ROOT": ""}
 
@@ -24,15 +24,7 @@ def write_every_kind(folder, backbone, **changes):
     """`write_mix`, for one epoch in fp32, with the kinds that it lacks and a tagger that has no CRF."""
     file = write_mix(folder, backbone, num_epochs=1, precision="fp32", frozen_layers=0, **changes)
     config = yaml.safe_load(file.read_text())
-    more = {
-        "cities": ({"type": "sequence_label"}, trips),
-        "nested": ({"type": "spans", "label": "nested"}, trips),
-        "routes": ({"type": "relation", "entities": "cities"}, trips),
-        "quiz": ({"type": "multiple_choice"}, quizzes),
-        "lemmas": ({"type": "lemma"}, inflected),
-        "search": ({"type": "embedding"}, partners),
-    }
-    for name, (options, rows) in more.items():
+    for name, (options, rows) in TASKS.items():
         files = {
             split: write_rows(folder / f"{name}.{split}.jsonl", rows(14, len(split))).name for split in ("train", "dev")
         }

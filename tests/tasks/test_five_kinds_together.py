@@ -12,17 +12,9 @@ from tests.distributed.parts import train_here
 from tests.inference.models import near
 from tests.inference.test_predict_command import predict
 from tests.micro import write_rows
-from tests.tasks.toys import inflected, partners, quizzes, trips
+from tests.tasks.toys import TASKS, inflected, quizzes, trips
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::multihead.MultiheadWarning")]
-TASKS = {
-    "cities": ({"type": "sequence_label"}, trips),
-    "nested": ({"type": "spans", "label": "nested"}, trips),
-    "routes": ({"type": "relation", "entities": "cities"}, trips),
-    "quiz": ({"type": "multiple_choice"}, quizzes),
-    "lemmas": ({"type": "lemma"}, inflected),
-    "search": ({"type": "embedding"}, partners),
-}
 TEXT = "please oslo to lima now"
 
 

@@ -46,3 +46,14 @@ def partners(count, seed=0):
     draw = random.Random(seed)
     pairs = draw.choices(list(zip(CITIES, FILLERS, strict=False)), k=count)
     return [{"text": f"{draw.choice(list(REQUESTS.values()))} {city}", "text_b": word} for city, word in pairs]
+
+
+# By name, the options and the rows of five kinds of task, with the tagger that the relations build on.
+TASKS = {
+    "cities": ({"type": "sequence_label"}, trips),
+    "nested": ({"type": "spans", "label": "nested"}, trips),
+    "routes": ({"type": "relation", "entities": "cities"}, trips),
+    "quiz": ({"type": "multiple_choice"}, quizzes),
+    "lemmas": ({"type": "lemma"}, inflected),
+    "search": ({"type": "embedding"}, partners),
+}

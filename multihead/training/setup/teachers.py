@@ -23,13 +23,12 @@ from multihead.inference.model import InferenceModel
 from multihead.inference.predictor import Predictor, model_of
 from multihead.model.network import Network
 from multihead.model.task import Task, teaching_task
-from multihead.readers.base import Reader
+from multihead.readers.base import Reader, input_ops
 from multihead.readers.formats import describe_source
 from multihead.readers.ops.base import Op
 from multihead.training.data.soft_targets import TAUGHT_SUFFIX, TaughtExamples, TaughtSet, TaughtTask
 from multihead.training.data.tasks import PreparedTask, PreparedTasks
 from multihead.training.data.unlabelled import TextPool, files_of, read_rows, text_key
-from multihead.training.setup.warm_start import input_ops
 
 # The dev and test data, by split and then by task.
 Splits = Mapping[str, Mapping[str, Any]]

@@ -26,7 +26,7 @@ from multihead.heads.base import Head, is_stock
 from multihead.model.manifest import rebuild_tasks, rebuilding
 from multihead.model.store import read_network
 from multihead.model.task import Task
-from multihead.readers.base import Reader
+from multihead.readers.base import Reader, input_ops
 from multihead.runs.layout import find_start_model
 from multihead.text.schemes import OUTSIDE
 from multihead.training.data.sets import TrainingSet
@@ -230,8 +230,3 @@ def _seen_labels(schema: Schema) -> list[str]:
 def _same_weights(backbone: Backbone, saved: Backbone) -> bool:
     now, before = merged_weights(backbone), saved.state_dict()
     return now.keys() == before.keys() and all(np.array_equal(now[name].numpy(), before[name].numpy()) for name in now)
-
-
-def input_ops(reader: Reader) -> list[object]:
-    """The ops that a reader runs on inputs to predict, in a form that can be compared."""
-    return list(to_jsonable([op for op in reader.ops if "predict" in op.modes]))
