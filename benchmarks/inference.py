@@ -2,8 +2,9 @@
 
     python benchmarks/inference.py RUN
 
-RUN is a run of demo/snips.yaml. The peers get its very weights; multihead has its defaults. Each side stays in a
-process of its own, and they take turns. A ratio is the median of those of the rounds.
+RUN is a run of demo/snips.yaml, with max_len=384 if a long row is to be timed. The peers get its very weights;
+multihead has its defaults. Each side stays in a process of its own, and they take turns. A ratio is the median of those
+of the rounds. The peers need `pip install ml_dtypes` and `pip install --no-deps openvino`.
 """
 
 import argparse
@@ -16,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -70,19 +72,19 @@ def seconds(predict: peers.Predict, texts: list[str]) -> float:
     return time.perf_counter() - start
 
 
-def turns(predict: peers.Predict, file: Path) -> Iterator[dict[str, Any]]:
+def turns(predict: peers.Predict, file: Path, max_len: int) -> Iterator[dict[str, Any]]:
     """The first turn warms up, and gives the labels and the spans' texts that the sides are compared by."""
     lines = file.read_text("utf-8").splitlines()
     texts = [" ".join(line.split()) for line in random.Random(0).sample(lines, TEXTS)]
     answers = [answer.values() for answer in predict(texts[:512])]
     yield {"answers": [[one.get("label") or [span["text"] for span in one["spans"]] for one in row] for row in answers]}
-    long = " ".join(["play", "the", "song"] * LONG_TOKENS).split()[: LONG_TOKENS - 2]  # a token each
+    long = " ".join(islice(cycle(["play", "the", "song"]), LONG_TOKENS - 2))  # a token each
     while True:
-        yield {
-            "texts_per_second": TEXTS / seconds(predict, texts),
-            "one_text_ms": 1000 * statistics.median(seconds(predict, [text]) for text in texts[:SINGLES]),
-            "long_row_ms": 1000 * statistics.median(seconds(predict, [" ".join(long)]) for _ in range(LONG_ROWS)),
-        }
+        turn = {"texts_per_second": TEXTS / seconds(predict, texts)}
+        turn["one_text_ms"] = 1000 * statistics.median(seconds(predict, [text]) for text in texts[:SINGLES])
+        if max_len >= LONG_TOKENS:
+            turn["long_row_ms"] = 1000 * statistics.median(seconds(predict, [long]) for _ in range(LONG_ROWS))
+        yield turn
 
 
 def measure(sides: Mapping[str, tuple[str, Path, Path]], texts: Path, rounds: int) -> Turns:
@@ -128,7 +130,8 @@ def main() -> None:
     parser.add_argument("--texts", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.side:
-        take_turns(turns(open_side(options.side, options.run, options.work), options.texts))
+        max_len = min(task["max_len"] for task in peers.tasks_of(options.run).values())
+        take_turns(turns(open_side(options.side, options.run, options.work), options.texts, max_len))
         return
     with tempfile.TemporaryDirectory() as scratch:
         work = options.work or Path(scratch)
