@@ -113,7 +113,7 @@ def speed_up(found: Turns, side: str, peer: str) -> list[float]:
 
 
 def summary(found: Turns, side: str) -> dict[str, Any]:
-    figures = {key: round(median(found[side][1:], key), 1) for key in found[side][1]}
+    figures = {key: round(median(found[side][1:], key), 1) for key in found[side][1] if key != "peak_memory_mb"}
     pairs = zip(found[side][0]["answers"], next(iter(found.values()))[0]["answers"], strict=True)
     figures["answers_as_the_first_side"] = round(statistics.mean(ours == first for ours, first in pairs), 3)
     peers_run = [peer for peer in (PEER_OF.get(side), "openvino", "transformers") if side in PEER_OF and peer in found]

@@ -110,7 +110,7 @@ def clinc(bench: Bench) -> dict[str, Any]:
 
 def clinc_shallow(bench: Bench) -> dict[str, Any]:
     """Dev accuracy alone, since it chooses among these."""
-    return {layers: summary_of(clinc_student(bench, layers))["dev"]["intent"]["accuracy"] for layers in (4, 3)}
+    return {layers: summary_of(clinc_student(bench, layers))["dev"]["intent"]["accuracy"] for layers in (4, 3, 2)}
 
 
 def clinc_plain(bench: Bench) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from multihead.readers.compact import Compactor
 from multihead.readers.formats.lines import SAMPLE_LINES
 from multihead.readers.formats.sample import Fit, Sample, SampledColumn, Suggestion
 from multihead.readers.ops.pipeline import BoundOp
-from multihead.text.truncation import fit, fit_in_windows
+from multihead.text.truncation import fit, fit_in_windows, fit_singles
 
 TEXT_NAMES = ("text", "text_a", "sentence", "sentence1", "words", "tokens")
 TextColumns = str | int | Annotated[list[str | int], Field(min_length=1, max_length=2)] | None
@@ -184,13 +184,16 @@ class SentenceReader(Reader):
         firsts = [examples[row].inputs["text"] for row in rows]
         if self._window_limit:
             documents, cut = fit_in_windows(self.tokenizer, firsts, seconds, self.max_len, self._window_limit)
-            sequences = [window for document in documents for window in document]
+            tokens = Tokens.pack([window for document in documents for window in document])
             owners = [row for row, document in zip(rows, documents, strict=True) for _ in document]
             fields = {**fields, WINDOW_OFFSETS: offsets_of(list(map(len, documents)))}
+        elif all(second is None for second in seconds):
+            tokens, cut = fit_singles(self.tokenizer, firsts, self.max_len)
         else:
             sequences, cut = fit(self.tokenizer, firsts, seconds, self.max_len)
+            tokens = Tokens.pack(sequences)
         by_sequence = None if owners is None else np.array(owners, np.int64)
-        return TaskBatch(examples, Tokens.pack(sequences), fields, by_sequence, cut=sorted({rows[i] for i in cut}))
+        return TaskBatch(examples, tokens, fields, by_sequence, cut=sorted({rows[i] for i in cut}))
 
     def _beginning(self, example: Example, share: float) -> Example:
         if not self._window_limit:

@@ -145,8 +145,10 @@ def _open(file: Path, threads: int) -> Any:
     options.log_severity_level = 4  # its errors are raised too
     # A plan of memory is made and kept for each shape of input, and here shapes seldom repeat.
     options.enable_mem_pattern = False
+    # Its fused op takes longer than the sum and the GELU apart.
+    choices = {"enable_fallback": False, "disabled_optimizers": ["BiasGeluFusion"]}
     try:
-        return onnxruntime.InferenceSession(str(file), options, ["CPUExecutionProvider"], enable_fallback=False)
+        return onnxruntime.InferenceSession(str(file), options, ["CPUExecutionProvider"], **choices)
     except Exception as error:  # onnxruntime's errors have no base of their own
         raise DamagedError(f"{file} is missing or damaged ({error!s:.300}). Export the model again.") from None
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from multihead.core.batch import Framed, offsets_of
+from multihead.core.batch import Framed, Tokens, flat, offsets_of
 from multihead.core.errors import ConfigError
-from multihead.text.tokenizer import Tokenizer
+from multihead.text.tokenizer import Tokenizer, frame_all
 
 Window = tuple[int, int]
 
@@ -39,6 +39,14 @@ def fit(
         if size > room:
             cut.append(index)
     return sequences, cut
+
+
+def fit_singles(tokenizer: Tokenizer, texts: Sequence[str], max_len: int) -> tuple[Tokens, list[int]]:
+    """What `fit` gives for texts with no second, packed. It frames them all at once, which is quicker."""
+    ids, room = [pieces.ids for pieces in tokenizer.pieces(texts)], room_for(tokenizer, max_len)
+    sizes = np.array(list(map(len, ids)), np.int64)
+    tokens, _ = frame_all(tokenizer, flat(ids), offsets_of(sizes)[:-1], np.minimum(sizes, room))
+    return tokens, np.flatnonzero(sizes > room).tolist()
 
 
 def fit_in_windows(
