@@ -11,6 +11,7 @@ from pathlib import Path
 import onnx
 
 from multihead import __version__
+from multihead.core.batch import Tokens
 from multihead.core.errors import ConfigError
 from multihead.core.records import Example
 from multihead.core.registry import BACKBONES
@@ -43,10 +44,12 @@ def write_onnx(
     *,
     int8: bool,
     answers: bool,
+    samples: Sequence[Tokens] = (),
 ) -> tuple[OnnxRuntime, float]:
     """Returns the written model's runtime, and the largest difference from the network before any quantizing.
 
-    `data` gives a task's own examples, which serve if its reader cannot take made-up inputs.
+    `data` gives a task's own examples, which serve if its reader cannot take made-up inputs. `samples` of
+    real texts set the scales of int8.
     """
     backbone, depth_read = network.backbone, network.unread_layers.start - 1
     network = Network(backbone, {name: network.heads[name] for name in tasks}, network.backend)
@@ -79,7 +82,8 @@ def write_onnx(
     difference = probes.check(runtime)
     if int8:
         encoders = [part for part in network.parts().values() if not isinstance(part, Head)]
-        quantize(model.graph, {weight.name for part in encoders for weight in part.parameters()})
+        names = {weight.name for part in encoders for weight in part.parameters()}
+        quantize(model, names, [*samples, *probes.tokens] if samples else ())
         runtime = saved()
         probes.check(runtime, math.inf)
 

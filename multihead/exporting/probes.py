@@ -51,6 +51,11 @@ class Probes:
             for name in tasks
         }
 
+    @property
+    def tokens(self) -> list[Tokens]:
+        """Texts and pairs, from empty to long."""
+        return [batch.tokens for batch in self._batches]
+
     def check(self, export: Runtime, tolerance: float = TOLERANCE) -> float:
         """The largest difference, as a share of its score where that is over 1. One past the limit raises."""
         try:

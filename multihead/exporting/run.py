@@ -6,10 +6,13 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 from multihead.core import files
+from multihead.core.batch import Tokens, split_tokens
 from multihead.core.errors import ConfigError, MultiheadError, listing, missing_extra, warn
 from multihead.core.files import atomic_dir, writing
 from multihead.core.options import checked
@@ -26,7 +29,7 @@ from multihead.exporting.transformers_folder import (
     SENTENCE_FILES,
     write_transformers,
 )
-from multihead.inference.evaluation import evaluate
+from multihead.inference.evaluation import LabelledSet, evaluate
 from multihead.inference.loading import load_model
 from multihead.inference.runtime import Runtime
 from multihead.model.network import Network
@@ -39,6 +42,7 @@ Format = Literal["onnx", "transformers", "sentence-transformers"]
 Changes = dict[str, dict[str, tuple[float, float]]]
 
 _NOTABLE_LOSS = 0.005
+_SAMPLE_EXAMPLES, _SAMPLE_PASSES, _SAMPLE_PASS_TOKENS = 256, 16, 512
 
 
 @dataclass(frozen=True)
@@ -100,12 +104,15 @@ def export(
 
     warn_of_missing_sources(chosen)
     place = model_path(source, checkpoint)
+    answers = checked("answers", answers, bool)
+    sets = _dev_sets(place, chosen) if int8 else []
     with atomic_dir(target) as folder:
-        options = {"int8": int8, "answers": checked("answers", answers, bool)}
-        runtime, difference = write_onnx(folder, network, chosen, lambda task: _examples(place, task), **options)
-        origin, dev = provenance(model_in(place) or place), Changes()
+        runtime, difference = write_onnx(
+            folder, network, chosen, partial(_examples, place), int8=int8, answers=answers, samples=_samples(sets)
+        )
+        dev = _changes(sets, network, runtime) if sets else {}
+        origin = provenance(model_in(place) or place)
         if int8:
-            dev = _changes(place, chosen, network, runtime)
             origin["scores"] = {name: {key: pair[1] for key, pair in metrics.items()} for name, metrics in dev.items()}
         add_to_manifest(folder, provenance=origin)
         del runtime  # Windows cannot move a file that is open
@@ -186,13 +193,26 @@ def _examples(run: Path, task: Task) -> Sequence[Example]:
         return []
 
 
-def _changes(run: Path, tasks: Mapping[str, Task], network: Runtime, quantized: Runtime) -> Changes:
+def _dev_sets(run: Path, tasks: Mapping[str, Task]) -> list[LabelledSet]:
     try:
-        _, sets = run_sets(run, tasks, "dev")
+        return run_sets(run, tasks, "dev")[1]
     except MultiheadError as error:
         cause = str(error).splitlines()[0].partition(". ")[0].removesuffix(".")
         warn(f"What int8 costs was not measured ({cause}). Compare the run and the export with `multihead evaluate`.")
-        return {}
+        return []
+
+
+def _samples(sets: Sequence[LabelledSet]) -> list[Tokens]:
+    """Some examples from all over each set, in small passes."""
+    samples: list[Tokens] = []
+    for data in sets:
+        examples = data.examples[:: len(data.examples) // _SAMPLE_EXAMPLES + 1]
+        passes = split_tokens(data.task.collate(examples, "eval", range(len(examples))).tokens, _SAMPLE_PASS_TOKENS)
+        samples += islice(passes, _SAMPLE_PASSES)
+    return samples
+
+
+def _changes(sets: Sequence[LabelledSet], network: Runtime, quantized: Runtime) -> Changes:
     before, after = evaluate(network, sets), evaluate(quantized, sets)
     for name, result in before.items():
         merit = result.task.decoder.merit

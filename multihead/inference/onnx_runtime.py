@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from multihead.core.batch import Batch, TaskBatch, Tokens
-from multihead.core.errors import ConfigError, missing_extra
+from multihead.core.errors import ConfigError, MultiheadError, missing_extra
 from multihead.core.machine import thread_count
 from multihead.core.saved import DamagedError, checksum
 from multihead.core.spec import WINDOW_OFFSETS, WindowRule
@@ -135,7 +135,8 @@ def _without_telemetry() -> Iterator[None]:
 
 
 @_without_telemetry()
-def _open(file: Path, threads: int) -> Any:
+def open_session(graph: str | bytes, threads: int) -> Any:
+    """`graph` is a file's path, or its content."""
     try:
         import onnxruntime
     except ImportError:
@@ -147,8 +148,14 @@ def _open(file: Path, threads: int) -> Any:
     options.enable_mem_pattern = False
     # Its fused op takes longer than the sum and the GELU apart.
     choices = {"enable_fallback": False, "disabled_optimizers": ["BiasGeluFusion"]}
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], **choices)
+
+
+def _open(file: Path, threads: int) -> Any:
     try:
-        return onnxruntime.InferenceSession(str(file), options, ["CPUExecutionProvider"], **choices)
+        return open_session(str(file), threads)
+    except MultiheadError:
+        raise
     except Exception as error:  # onnxruntime's errors have no base of their own
         raise DamagedError(f"{file} is missing or damaged ({error!s:.300}). Export the model again.") from None
 

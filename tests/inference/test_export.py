@@ -206,6 +206,14 @@ def test_int8_reports_each_dev_score_and_shrinks_the_file(tmp_path, tiny):
     assert 0 < np.linalg.norm(ours - theirs) < 0.1 * np.linalg.norm(theirs)
     assert export.predict(texts) == near([export.predict(text) for text in texts], 1e-3)
 
+    # Each of the 8 products runs in integers, and the dev data has fixed the scale of some.
+    import onnx
+
+    session_of(tmp_path / "out", optimized_model_filepath=str(tmp_path / "optimized.onnx"), log_severity_level=3)
+    ops = [node.op_type for node in onnx.load(tmp_path / "optimized.onnx").graph.node]
+    assert 0 < ops.count("QGemm") == 8 - ops.count("MatMulIntegerToFloat")
+    assert {node.domain for node in onnx.load(tmp_path / "out" / "model.onnx").graph.node} == {""}
+
 
 def test_int8_without_dev_data_says_so_and_keeps_every_task(whole, exported, tmp_path):
     out = shutil.copytree(exported, tmp_path / "out")
