@@ -75,14 +75,14 @@ def turn(step: int, total: int, seconds: float, scores: dict[str, dict[str, floa
     return {"step": step, "is_last": step == total, "seconds": seconds, "score": score}
 
 
-def first_at(turns: list[dict[str, Any]], target: float) -> dict[str, float] | None:
-    times = itertools.accumulate(turn["seconds"] for turn in turns)
-    reached = (
-        {"step": turn["step"], "seconds": round(seconds)}
-        for turn, seconds in zip(turns, times, strict=True)
-        if turn["score"] >= target - 1e-9
-    )
-    return next(reached, None)
+def arrivals(turns: list[dict[str, Any]], target: float) -> dict[str, int | None]:
+    """The seconds until a score first reaches the target, and until none falls below it again."""
+    times = [round(seconds) for seconds in itertools.accumulate(turn["seconds"] for turn in turns)]
+    reached = [turn["score"] >= target - 1e-9 for turn in turns]
+    return {
+        "first_there": next((times[at] for at in range(len(turns)) if reached[at]), None),
+        "stays_there": next((times[at] for at in range(len(turns)) if all(reached[at:])), None),
+    }
 
 
 def compare(name: str, seed: int) -> dict[str, Any]:
@@ -98,7 +98,7 @@ def compare(name: str, seed: int) -> dict[str, Any]:
         side: {
             "final_score": round(100 * turns[-1]["score"], 2),
             "whole_run_seconds": round(sum(turn["seconds"] for turn in turns)),
-            "reaches_the_peers_final_score": first_at(turns, target),
+            **arrivals(turns, target),
         }
         for side, turns in found.items()
     }
