@@ -83,6 +83,11 @@ class TrainingSet:
         """If so, it has no `sizes`, and each example is tokenized as it is drawn."""
         return isinstance(self.examples, ExampleFile)
 
+    def sizes_of(self, rows: Sequence[int]) -> np.ndarray:
+        if not self.is_on_disk:
+            return self.sizes[list(rows)]
+        return self.reader.collate([self.pool[row] for row in rows], "train", range(len(rows))).sizes
+
     @cached_property
     def summary(self) -> DataSummary:
         source = self.reader.source

@@ -11,8 +11,7 @@ from multihead.core.example_file import labelled_among
 from multihead.core.records import Example, digest
 from multihead.core.seeds import derive_seed, permutation
 from multihead.planning.budgets import exact
-from multihead.training.data.sets import Source
-from multihead.training.data.tasks import PreparedTask
+from multihead.training.data.sets import Source, TrainingSet
 
 _SAMPLE_EXAMPLES, _PER_LABEL, _SAMPLE_TOKENS = 2000, 20, 60_000
 
@@ -68,17 +67,16 @@ def _shuffled_families(
     return shuffled
 
 
-def bounded_sample(task: PreparedTask, seed: int) -> list[Example]:
-    """Labelled examples of a tokenized task, with every label among them, few enough to encode in seconds.
+def bounded_sample(data: TrainingSet, seed: int) -> list[Example]:
+    """Labelled examples of a tokenized set, with every label among them, few enough to encode in seconds.
 
     Of a long example it has only the beginning.
     """
-    data = task.data.at(0)
     rows = np.flatnonzero(np.fromiter((example.target is not None for example in data.examples), bool))
     labels = len(data.reader.schema.labels)
     order = stratified_order(labelled_among(data.examples), derive_seed(seed, "sample"))
     first = rows[order[: max(_SAMPLE_EXAMPLES, _PER_LABEL * labels)]].tolist()
-    sizes = task.sizes(0, first)
+    sizes = data.sizes_of(first)
     count = max(int(np.searchsorted(np.cumsum(np.minimum(sizes, LONG_EXAMPLE)), _SAMPLE_TOKENS)), labels, 1)
     chosen = sorted(zip(first[:count], sizes.tolist(), strict=False))
     shares = ((data.examples[row], LONG_EXAMPLE / max(size, 1)) for row, size in chosen)

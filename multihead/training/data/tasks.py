@@ -52,10 +52,7 @@ class PreparedTask(Task):
 
     def sizes(self, epoch: int, rows: Sequence[int]) -> np.ndarray:
         """The tokens of each of these examples."""
-        data = self.data.at(epoch)
-        if not data.is_on_disk:
-            return data.sizes[list(rows)]
-        return data.reader.collate([data.pool[row] for row in rows], "train", range(len(rows))).sizes
+        return self.data.at(epoch).sizes_of(rows)
 
     def for_model(self, **changes: Any) -> Task:
         """The task as a finished model knows it, without its data."""

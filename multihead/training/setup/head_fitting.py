@@ -46,7 +46,7 @@ def fit_new_heads(setup: TrainingSetup) -> dict[str, HeadFit]:
         assert head.attachment is not None
         if not (sharing and head.attachment.is_new and is_untrained(head)):
             continue
-        samples = {task.name: bounded_sample(task, setup.settings.seed) for task in sharing}
+        samples = {task.name: bounded_sample(task.data.at(0), setup.settings.seed) for task in sharing}
         batches = (inputs for task in sharing for inputs in _frozen_inputs(setup.network, task, samples[task.name]))
         random = head.attachment.random_weights or _weights_of(head)
         with paddle.no_grad():
