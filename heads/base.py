@@ -49,13 +49,6 @@ class HeadContext:
     legacy: bool
 
 
-class _Dropout(paddle.nn.Dropout):
-    """When it is off, Paddle's own takes several times as long as a copy."""
-
-    def forward(self, input: paddle.Tensor) -> paddle.Tensor:
-        return super().forward(input) if self.training else input.clone()
-
-
 class Head(Configurable, paddle.nn.Layer):
     """A subclass declares `inputs_attrs` and its `decoder`, and writes `build`, `forward` and `loss`.
 
@@ -81,7 +74,7 @@ class Head(Configurable, paddle.nn.Layer):
 
     def __init__(self, *, dropout: Rate = 0.1, layer: int | Literal["mix"] = -1) -> None:
         super().__init__()
-        self.dropout = _Dropout(dropout)
+        self.dropout = paddle.nn.Dropout(dropout)
         self.layer = layer
 
     def get_config(self) -> dict[str, Any]:

@@ -47,10 +47,8 @@ def run_comparison(config_file: ConfigFile, count: int, output: Place | None) ->
     content = config_file.content
     settings = RunSettings(**{key: content[key] for key in ("seed", "progress", "fused") if key in content})
     seeds, names = range(settings.seed, settings.seed + checked("seeds", count, Count)), _compared(config_file)
-    cache, screen = (
-        RunCache(config_file.folder_for("compare", output)),
-        console(stderr=True, quiet=not settings.progress),
-    )
+    cache = RunCache(config_file.folder_for("compare", output))
+    screen = console(stderr=True, quiet=not settings.progress)
     trials = Trials(config_file, cache, names, seeds, lambda line: screen.print(line, soft_wrap=True))
     survey = trials.run()
     with cache.summing_up():

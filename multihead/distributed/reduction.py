@@ -88,9 +88,8 @@ class GradientSum:
             if owned := {name: grad.contiguous() for name, grad in grads.items() if name in owners}:
                 world.reduce_to_owners([(owners[name], grad) for name, grad in owned.items()])
                 grads |= owned
-            for bucket in _buckets(
-                {name: grad for name, grad in grads.items() if name != sparse and name not in owned}
-            ):
+            rest = {name: grad for name, grad in grads.items() if name != sparse and name not in owned}
+            for bucket in _buckets(rest):
                 grads |= _start_bucket(world, bucket)()
         grads |= self._summed
         return {name: grads[name] for name in taking_part}

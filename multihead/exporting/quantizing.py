@@ -45,12 +45,13 @@ def quantize(model: onnx.ModelProto, names: Collection[str], samples: Sequence[T
     for node in graph.node:
         if not products.keys().isdisjoint(node.output):
             (x, name), out = node.input, node.output[0]
-            whole, scales = _rounded(numpy_helper.to_array(weights[name]), 0, _MATRIX_STEPS)
-            added |= {f"{name}:int8": whole, f"{name}:scales": scales[0], f"{name}:zeros": np.zeros_like(whole[0])}
+            if f"{name}:int8" not in added:  # ALBERT's layers share their matrices
+                whole, scales = _rounded(numpy_helper.to_array(weights[name]), 0, _MATRIX_STEPS)
+                added |= {f"{name}:int8": whole, f"{name}:scales": scales[0], f"{name}:zeros": np.zeros_like(whole[0])}
             nodes += _product(x, name, out)  # `set_nodes` drops it again if nothing reads it
             if x in peaks and out in biases:
                 bias, biased = numpy_helper.to_array(stored[biases[out].input[1]]), biases[out].output[0]
-                if constants := _fixed_constants(biased, peaks[x], scales[0], bias):
+                if constants := _fixed_constants(biased, peaks[x], np.asarray(added[f"{name}:scales"]), bias):
                     added, replaced = added | constants, replaced | {biased}
                     nodes += _fixed_product(x, name, biased)
         elif _looks_up(node) and (name := node.input[0]) in weights and weights[name].dims[0] >= _LEAST_TABLE_ROWS:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from multihead.core.batch import Batch, TaskBatch, Tokens
+from multihead.core.batch import Batch, TaskBatch
 from multihead.core.errors import ConfigError, listing, unknown
 from multihead.core.notes import Notes
 from multihead.core.records import Example, digest
@@ -23,7 +23,7 @@ from multihead.model.task import Task
 from multihead.readers.formats.conll import FIELDS
 from multihead.readers.inputs import InputParser
 from multihead.text.tokenizer import memoized
-from multihead.text.truncation import fit
+from multihead.text.truncation import fit_singles
 
 # For each input, its id and then its predictions by task.
 Answers = list[dict[str, Any]]
@@ -94,10 +94,10 @@ class InferenceModel:
         items = enumerate(each_input(inputs, parsers, notes))
         texts = [text_to_embed(parsers, item, f"Text {i}") for i, item in items]
         for batch in in_batches(texts, BATCH_SIZE, lambda text: {"text": text}):
-            sequences, cut = fit(reader.tokenizer, batch, None, reader.max_len)
+            tokens, cut = fit_singles(reader.tokenizer, batch, reader.max_len)
             if cut:
                 notes.add("Texts longer than max_len were cut to fit", f"text {done + cut[0]}", len(cut))
-            tokens, done = Tokens.pack(sequences), done + len(batch)
+            done += len(batch)
             for at, rows in enumerate(np.split(self.runtime.states(tokens, layer), tokens.offsets[1:-1])):
                 yield rows if pooling is None else rows.mean(0) if pooling == "mean" else rows[0].copy(), at in cut
         notes.report()

@@ -86,7 +86,7 @@ class Scheme:
         found: list[Span] = []
         open_label = None
         for at, tag in enumerate(tags):
-            role, label = (OUTSIDE, "") if tag == OUTSIDE else self.parts(tag)
+            role, label = self.parts(tag)
             if role in "IE" and label == open_label:
                 found[-1] = Span(found[-1].start, at + 1, label)
             elif role != OUTSIDE:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from multihead.backbones.base import Backbone
 from multihead.backbones.branch import Branch
 from multihead.config.sections import AdamW
-from multihead.distributed.world import SINGLE_PROCESS, World
+from multihead.distributed.world import World
 from multihead.engine import paddle
 from multihead.model.network import Network
 
@@ -34,7 +34,7 @@ class Optimizer:
     Only its owner needs its summed gradient, or keeps its moments up to date.
     """
 
-    def __init__(self, network: Network, settings: AdamW, world: World = SINGLE_PROCESS) -> None:
+    def __init__(self, network: Network, settings: AdamW, world: World) -> None:
         self._network = network
         self._world = world
         self.settings = settings
